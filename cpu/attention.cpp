@@ -18,6 +18,14 @@ int group_size(const Attention& attention) {
     return attention.queries.width / attention.keys.width;
 }
 
+void store_rounded(const KvCache& cache, CacheType type, std::byte* head, int position, const float* numbers) {
+    with_cache_format(type, [&]<class Format>(Format) {
+        for (int block = 0; block < cache.blocks(); ++block) {
+            cache.store_block<Format>(head, position, block, numbers);
+        }
+    });
+}
+
 /// Merges the stretches of one tile into the output.
 void finish(const Kernels& kernels, const Attention& attention, const AttentionTile& tile,
             std::span<const PartialAttention> parts) {
@@ -73,14 +81,25 @@ void AttentionRunner::store(const Attention& attention, const BatchView& batch) 
     processor_.for_rows(attention.keys.count, 4 * attention.keys.width, [&](int token) {
         const TokenSlot slot = batch.slots[token];
         for (int head = 0; head < cache.heads; ++head) {
-            const size_t start = cache.head_start(slot.sequence, head);
-            uint16_t key[max_head_width];
-            processor_.kernels.to_halves(attention.keys[token] + head * width, width, key);
-            for (int column = 0; column < width; ++column) {
-                cache.keys[start + cache.key_index(slot.position, column)] = key[column];
+            const float* key = attention.keys[token] + head * width;
+            const float* value = attention.values[token] + head * width;
+            std::byte* keys = cache.keys_of(slot.sequence, head);
+            std::byte* values = cache.values_of(slot.sequence, head);
+            if (cache.types.keys == CacheType::f16) {
+                uint16_t halves[max_head_width];
+                processor_.kernels.to_halves(key, width, halves);
+                for (int column = 0; column < width; ++column) {
+                    reinterpret_cast<uint16_t*>(keys)[cache.key_index(slot.position, column)] = halves[column];
+                }
+            } else {
+                store_rounded(cache, cache.types.keys, keys, slot.position, key);
             }
-            processor_.kernels.to_halves(attention.values[token] + head * width, width,
-                                         cache.values + start + cache.value_index(slot.position, 0));
+            if (cache.types.values == CacheType::f16) {
+                processor_.kernels.to_halves(value, width,
+                                             reinterpret_cast<uint16_t*>(values) + cache.value_index(slot.position, 0));
+            } else {
+                store_rounded(cache, cache.types.values, values, slot.position, value);
+            }
         }
     });
 }

@@ -10,13 +10,6 @@
 namespace moe::cpu {
 namespace {
 
-/// Every operation is done when its call returns, so there is never anything to wait for.
-class PassedEvent final : public Event {
-public:
-    void record() override {}
-    void wait() override {}
-};
-
 class CpuBackend final : public Backend {
 public:
     CpuBackend(Processor& processor, const Workload& workload)
@@ -31,17 +24,14 @@ public:
     }
 
     std::string name() const override { return "CPU"; }
-    bool is_host() const override { return true; }
 
     Buffer allocate(size_t size_bytes) override { return map_memory(size_bytes, processor_.workers.shared_memory()); }
-    Buffer allocate_pinned(size_t size_bytes) override { return allocate(size_bytes); }
     void prepare_weights(const Matrix& matrix) override { place_matrix(processor_.workers, matrix); }
     void copy(void* target, const void* source, size_t size_bytes) override {
         std::memmove(target, source, size_bytes);
     }
     void zero(void* target, size_t size_bytes) override { std::memset(target, 0, size_bytes); }
 
-    std::unique_ptr<Event> create_event() override { return std::make_unique<PassedEvent>(); }
     void synchronize() override {}
 
     void matmul(ConstRows input, std::span<const Projection> projections) override {

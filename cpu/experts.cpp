@@ -27,11 +27,17 @@ size_t ExpertRunner::size_bytes(const Workload& workload, int nodes) {
 
 void ExpertRunner::run(const SlicedExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) {
     const ExpertLayout& layout = experts.layout;
+    list_visits(experts, routes);
+    if (visits_.empty()) {
+        for (int token = 0; token < output.count; ++token) {
+            std::fill_n(output[token], output.width, 0.0F);
+        }
+        return;
+    }
     inputs_.reset(input);
     for (NodeExperts& node : nodes_) {
         node.reset(layout, inputs_.for_type(layout.gate_type), inputs_.for_type(layout.up_type));
     }
-    list_visits(experts, routes);
     deal_slices(experts);
     run_nodes(input.count);
     add_nodes(output);
@@ -41,7 +47,7 @@ void ExpertRunner::list_visits(const SlicedExperts& experts, RowsOf<const Route>
     visits_.clear();
     for (int token = 0; token < routes.count; ++token) {
         for (const Route& route : std::span(routes[token], routes.width)) {
-            if (experts.slices[route.expert * experts.layout.slices()] != nullptr) {
+            if (experts.has(route.expert)) {
                 visits_.push_back({route.expert, token, route.weight});
             }
         }

@@ -14,8 +14,13 @@ namespace moe::cpu {
 /// A layer's experts in host memory.
 struct SlicedExperts {
     ExpertLayout layout;
-    std::span<const std::byte* const> slices;  ///< [expert][slice]; null for an expert that is elsewhere
-    std::span<const uint8_t> nodes;            ///< likewise: the node that holds each slice, and computes it
+    std::span<const std::byte* const> slices;       ///< [expert][slice]; null for an expert that is elsewhere
+    std::span<const uint8_t> nodes;                 ///< likewise: the node that holds each slice, and computes it
+    std::span<const std::byte* const> on_gpu = {};  ///< [expert], if given: not null for one that is to be left out
+
+    bool has(int expert) const {
+        return slices[expert * layout.slices()] != nullptr && (on_gpu.empty() || on_gpu[expert] == nullptr);
+    }
 };
 
 class NodeExperts;

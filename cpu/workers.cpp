@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cpu/memory.h"
+#include "cpu/spinner.h"
 #include "libmoe/core/error.h"
 
 namespace moe::cpu {
@@ -18,28 +19,6 @@ namespace {
 
 /// Longer than a GPU takes over one layer or the output head, so that decoding never has to wake a thread.
 constexpr std::chrono::milliseconds spin_before_sleep{2};
-
-/// Paces a busy wait. After some microseconds it offers the core, in case the awaited thread needs that very one.
-class Spinner {
-public:
-    /// Returns whether it yielded.
-    bool pause() {
-        if (++rounds_ % rounds_per_yield == 0) {
-            std::this_thread::yield();
-            return true;
-        }
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        asm volatile("yield");
-#endif
-        return false;
-    }
-
-private:
-    static constexpr unsigned rounds_per_yield = 1024;
-    unsigned rounds_ = 0;
-};
 
 template <class Condition>
 void spin_until(const Condition& holds) {

@@ -4,9 +4,10 @@ if(NOT MOE_HAS_CUDA)
 endif()
 
 moe_library(moe_gpu
-    SOURCES cublas.cpp cuda_backend.cpp devices.cpp experts.cpp matmul.cpp scratch.cpp stream.cpp
-        kernels/attention.cu kernels/elementwise.cu kernels/expert_groups.cu kernels/matvec.cu kernels/recurrent.cu
-        kernels/rounding.cu kernels/route.cu kernels/unpack.cu
+    SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp matmul.cpp memory.cpp
+        scratch.cpp stream.cpp
+        kernels/attention.cu kernels/attention_tiles.cu kernels/elementwise.cu kernels/expert_groups.cu
+        kernels/matvec.cu kernels/recurrent.cu kernels/rounding.cu kernels/route.cu kernels/unpack.cu
     PUBLIC moe_core
     PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 target_compile_definitions(moe_gpu PRIVATE

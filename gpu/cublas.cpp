@@ -8,10 +8,14 @@
 namespace moe::gpu {
 namespace {
 
-/// Written out, because the header overloads the name for C++.
+// Written out, because the header overloads the names for C++.
 using GemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void*,
                                     const void*, cudaDataType, int, const void*, cudaDataType, int, const void*, void*,
                                     cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+using BatchedGemmFunction = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                           const void*, const void*, cudaDataType, int, long long, const void*,
+                                           cudaDataType, int, long long, const void*, void*, cudaDataType, int,
+                                           long long, int, cublasComputeType_t, cublasGemmAlgo_t);
 
 /// Looks where the dynamic loader does, then in the toolkit that made this build.
 void* open_library(const Stream& stream) {
@@ -55,6 +59,7 @@ struct Cublas::Library {
     decltype(cublasSetWorkspace)* set_workspace = find<decltype(cublasSetWorkspace)>("cublasSetWorkspace_v2");
     decltype(cublasGetStatusString)* describe = find<decltype(cublasGetStatusString)>("cublasGetStatusString");
     GemmFunction* gemm = find<GemmFunction>("cublasGemmEx");
+    BatchedGemmFunction* batched_gemm = find<BatchedGemmFunction>("cublasGemmStridedBatchedEx");
 };
 
 Cublas::Cublas(const Stream& stream, std::span<std::byte> workspace)
@@ -73,16 +78,28 @@ Cublas::Cublas(const Stream& stream, std::span<std::byte> workspace)
 
 Cublas::~Cublas() = default;
 
-void Cublas::multiply(const PlainRows& weights, const PlainRows& input, Rows output) const {
+void Cublas::multiply(const PlainRows& weights, const PlainRows& input, Rows output, int products, Sums sums) const {
     const cudaDataType type = weights.precision == Precision::half ? CUDA_R_16F : CUDA_R_32F;
     const float one = 1;
-    const float zero = 0;
+    const float kept = sums == Sums::add ? 1 : 0;
+    const int rows = weights.count / products;
+    const int tokens = input.count / products;
+    const int pitch = weights.pitch;
     stream_.select();
     // Our rows are cuBLAS's columns, so in its terms this is C = A'B.
-    library_->check(library_->gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, weights.count, input.count, weights.pitch,
-                                   &one, weights.data, type, weights.pitch, input.data, type, input.pitch, &zero,
-                                   output.data, CUDA_R_32F, output.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
-                    "cublasGemmEx");
+    if (products == 1) {
+        library_->check(library_->gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, rows, tokens, pitch, &one, weights.data,
+                                       type, pitch, input.data, type, pitch, &kept, output.data, CUDA_R_32F,
+                                       output.stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                        "cublasGemmEx");
+        return;
+    }
+    library_->check(
+        library_->batched_gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, rows, tokens, pitch, &one, weights.data, type,
+                               pitch, int64_t{rows} * pitch, input.data, type, pitch, int64_t{tokens} * pitch, &kept,
+                               output.data, CUDA_R_32F, output.stride, int64_t{tokens} * output.stride, products,
+                               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmStridedBatchedEx");
 }
 
 }  // namespace moe::gpu

@@ -14,13 +14,17 @@ namespace moe::gpu {
 /// cuBLAS on one stream. The library is opened here rather than linked: it is large, and a machine may lack it.
 class Cublas {
 public:
+    enum class Sums { replace, add };
+
     /// The workspace is device memory, aligned to 256 bytes.
     Cublas(const Stream& stream, std::span<std::byte> workspace);
     ~Cublas();
 
     /// output[token][row] = input[token] . weights[row], summed in single precision.
-    /// The two operands have the same precision and pitch.
-    void multiply(const PlainRows& weights, const PlainRows& input, Rows output) const;
+    /// The two operands have the same precision and pitch. The rows of all three are cut into `products` equal parts,
+    /// which are multiplied apart.
+    void multiply(const PlainRows& weights, const PlainRows& input, Rows output, int products = 1,
+                  Sums sums = Sums::replace) const;
 
 private:
     struct Library;

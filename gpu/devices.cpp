@@ -1,5 +1,7 @@
 #include <cuda_runtime_api.h>
 
+#include <fstream>
+
 #include "gpu/gpu.h"
 #include "libmoe/core/error.h"
 
@@ -26,6 +28,16 @@ std::string explain_absence(cudaError_t status) {
         return "the NVIDIA driver shows no GPU";
     }
     return fmt::format("cudaGetDeviceCount failed: {}", cudaGetErrorString(status));
+}
+
+/// CUDA tells only its own version, which many releases of the driver share.
+std::string describe_driver() {
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    std::string release;
+    std::ifstream("/sys/module/nvidia/version") >> release;
+    return fmt::format("driver {}for CUDA {}, runtime {}", release.empty() ? "" : release + " ", version_text(version),
+                       version_text(CUDART_VERSION));
 }
 
 /// Adds a device to the survey; or the reason why it cannot be used, such as another process owning it.
@@ -57,7 +69,7 @@ Survey find_devices() {
     if (status != cudaSuccess || count == 0) {
         return {.devices = {}, .why_none = explain_absence(status)};
     }
-    Survey survey;
+    Survey survey = {.devices = {}, .why_none = {}, .driver = describe_driver()};
     for (int index = 0; index < count; ++index) {
         examine(index, survey);
     }

@@ -1,8 +1,7 @@
 #include "gpu/experts.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
+#include <utility>
 
 #include "gpu/kernels/kernels.h"
 #include "gpu/matmul.h"
@@ -54,77 +53,105 @@ void run_routes(const Context& context, const ResidentExperts& experts, ConstRow
     VectorInput units = {ups, {}};
     if (info_of(layout.down_type).quantised) {
         units.rounded = scratch.rounded.rows(visits, layout.width / rounding_block);
-        round_gated_rows(context.stream, ups, gates, units.rounded);
+        round_gated_rows(context.stream, ups, gates, Activation::silu, units.rounded);
     } else {
         gate(context.stream, ups, gates, Activation::silu);
     }
     matvec_down(context.stream, routed, units, {matrices.down, output});
 }
 
-/// Expert e has the visitors from entry e up to entry e + 1.
-using GroupStarts = std::array<int, max_experts + 1>;
+void run_group(const Context& context, const ExpertMatrices& matrices, const Starts& starts,
+               std::span<const GroupRow> pinned_rows, ConstRows input, Rows output) {
+    const Scratch& scratch = context.scratch;
+    const int count = static_cast<int>(pinned_rows.size());
+    const std::span<GroupRow> rows(scratch.group_rows.rows(count, 1).data, count);
+    const Parcel parcel = {rows.data(), pinned_rows.data(), rows.size_bytes()};
+    ferry(context.stream, {&parcel, 1});
 
-GroupStarts sort_by_expert(RowsOf<const Route> routes, Visitor* visitors) {
-    GroupStarts starts{};
-    for (const Route& route : std::span(routes.data, routes.count * routes.width)) {
-        ++starts.at(route.expert + 1);
-    }
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    GroupStarts next = starts;
-    for (int token = 0; token < routes.count; ++token) {
-        for (const Route& route : std::span(routes[token], routes.width)) {
-            visitors[next[route.expert]++] = {token, route.weight};
-        }
-    }
-    return starts;
-}
-
-/// Adds what one expert gives to the outputs of its visitors.
-void run_group(const Context& context, const ExpertMatrices& matrices, const std::byte* expert,
-               std::span<const Visitor> visitors, ConstRows input, Rows output) {
-    const int count = static_cast<int>(visitors.size());
-    const Rows gates = context.scratch.gates.rows(count, matrices.gate.rows);
-    const Rows ups = context.scratch.ups.rows(count, matrices.up.rows);
-    const Rows results = context.scratch.expert_outputs.rows(count, matrices.down.rows);
-
-    BatchProduct widening(context, input, visitors);
-    widening.multiply(matrices.gate, expert, gates);
-    widening.multiply(matrices.up, expert, ups);
+    const Rows gates = scratch.gates.rows(count, matrices.gate.rows);
+    const Rows ups = scratch.ups.rows(count, matrices.up.rows);
+    BatchProduct widening(context, input, rows);
+    widening.multiply(matrices.gate, starts, gates);
+    widening.multiply(matrices.up, starts, ups);
     activate_units(context.stream, ups, gates, widening.scales());
 
+    const Rows results = scratch.expert_outputs.rows(count, matrices.down.rows);
     BatchProduct narrowing(context, ups);
-    narrowing.multiply(matrices.down, expert, results);
-    add_to_visitors(context.stream, results, narrowing.scales(), visitors.data(), output);
-}
-
-void run_groups(const Context& context, const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
-                Rows output) {
-    const Scratch& scratch = context.scratch;
-    const RowsOf<Route> host_routes = scratch.host_routes.rows(routes.count, routes.width);
-    export_routes_and_clear(context.stream, routes, host_routes, output);
-    context.stream.synchronize();
-    const GroupStarts starts = sort_by_expert(host_routes, scratch.host_visitors.data);
-    context.stream.copy(scratch.visitors.data, scratch.host_visitors.data, starts.back() * sizeof(Visitor));
-
-    const ExpertMatrices matrices = matrices_of(experts.layout);
-    for (size_t expert = 0; expert < experts.host_table.size(); ++expert) {
-        const std::byte* start = experts.host_table[expert];
-        const int end = starts.at(expert + 1);
-        for (int first = starts[expert]; start != nullptr && first < end; first += max_pass_tokens) {
-            const int count = std::min(max_pass_tokens, end - first);
-            run_group(context, matrices, start, scratch.visitors.whole().subspan(first, count), input, output);
-        }
-    }
+    narrowing.multiply(matrices.down, starts, results);
+    add_to_visitors(context.stream, results, narrowing.scales(), rows.data(), output);
 }
 
 }  // namespace
 
 void run_experts(const Context& context, const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                  Rows output) {
-    if (input.count <= max_decode_tokens) {
-        run_routes(context, experts, input, routes, output);
-    } else {
-        run_groups(context, experts, input, routes, output);
+    for (int first = 0; first < input.count; first += max_routed_tokens) {
+        const int count = std::min(max_routed_tokens, input.count - first);
+        run_routes(context, experts, input.rows(first, count), routes.rows(first, count), output.rows(first, count));
+    }
+}
+
+ExpertGroups::ExpertGroups(Stream& stream, int tokens)
+    : half_was_read_{stream.create_event(Event::Kind::plain), stream.create_event(Event::Kind::plain)},
+      latest_rows_(tokens, -1) {}
+
+void ExpertGroups::add(const Context& context, const ExpertLayout& layout, std::span<const VisitedExpert> experts,
+                       ConstRows input, Rows output) {
+    if (input.count > std::ssize(latest_rows_)) {
+        refuse_operation(input.count * sizeof(int), latest_rows_.size() * sizeof(int));
+    }
+    const ExpertMatrices matrices = matrices_of(layout);
+    const auto run = [&](std::span<const VisitedExpert> group) {
+        Starts starts;
+        for (const VisitedExpert& expert : group) {
+            starts.of[starts.count++] = expert.weights;
+        }
+        const std::span<GroupRow> rows = take_rows(context.scratch, group.size() * group[0].visitors.size());
+        list_rows(group, rows);
+        run_group(context, matrices, starts, rows, input, output);
+    };
+    while (!experts.empty()) {
+        const int size = group_size(experts);
+        if (size > 1) {
+            run(experts.first(size));
+        }
+        for (std::span<const Visitor> left = experts[0].visitors; size == 1 && !left.empty();) {
+            const VisitedExpert pass = {experts[0].weights, left.first(std::min<size_t>(left.size(), max_pass_tokens))};
+            run({&pass, 1});
+            left = left.subspan(pass.visitors.size());
+        }
+        experts = experts.subspan(size);
+    }
+}
+
+std::span<GroupRow> ExpertGroups::take_rows(const Scratch& scratch, size_t count) {
+    if (used_rows_ + count > scratch.host_group_rows[half_].size) {
+        half_was_read_[half_]->record();
+        half_ ^= 1;
+        half_was_read_[half_]->wait();
+        used_rows_ = 0;
+    }
+    used_rows_ += count;
+    return {scratch.host_group_rows[half_].rows(static_cast<int>(used_rows_), 1).data + used_rows_ - count, count};
+}
+
+void ExpertGroups::list_rows(std::span<const VisitedExpert> group, std::span<GroupRow> rows) {
+    int row = 0;
+    for (const VisitedExpert& expert : group) {
+        const int end = row + static_cast<int>(group[0].visitors.size());
+        for (const auto [token, weight] : expert.visitors) {
+            const int previous = std::exchange(latest_rows_[token], row);
+            if (previous >= 0) {
+                rows[previous].next = row;
+            }
+            rows[row++] = {token, weight, -1, previous < 0};
+        }
+        while (row < end) {
+            rows[row++] = {expert.visitors[0].token, 0, -1, false};
+        }
+    }
+    for (const GroupRow& listed : rows) {
+        latest_rows_[listed.token] = -1;
     }
 }
 

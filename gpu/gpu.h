@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/backend.h"
+#include "libmoe/core/accelerator.h"
 
 namespace moe::gpu {
 
@@ -20,7 +20,8 @@ struct Device {
 
 struct Survey {
     std::vector<Device> devices;
-    std::string why_none;  ///< such as "no NVIDIA driver is installed"
+    std::string why_none;     ///< such as "no NVIDIA driver is installed"
+    std::string driver = {};  ///< the versions of the driver and of this build's runtime
 };
 
 /// Lists the GPUs. Having none, or no driver, is no error.
@@ -30,6 +31,6 @@ Survey find_devices();
 size_t scratch_bytes(const Workload& workload);
 
 /// Throws, naming the cure, if this build has no code for the card or cuBLAS cannot be loaded.
-std::unique_ptr<Backend> open_backend(int device_index, const Workload& workload);
+std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& workload);
 
 }  // namespace moe::gpu

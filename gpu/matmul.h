@@ -8,6 +8,8 @@
 namespace moe::gpu {
 
 void matmul(const Context& context, ConstRows input, std::span<const Projection> projections);
+void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
+                  const Projection& projection);
 
 /// Products of one pass of tokens with any number of matrices, through cuBLAS. It holds the scratch memory for
 /// plain rows, so only the newest of these objects is usable.
@@ -17,9 +19,10 @@ void matmul(const Context& context, ConstRows input, std::span<const Projection>
 class BatchProduct {
 public:
     /// Takes every row of the input; or, given `visitors` in device memory, the rows that they name.
-    BatchProduct(const Context& context, ConstRows input, std::span<const Visitor> visitors = {});
+    BatchProduct(const Context& context, ConstRows input, std::span<const GroupRow> visitors = {});
 
-    void multiply(const SlicedMatrix& matrix, const std::byte* start, Rows output);
+    /// The tokens are cut into as many equal parts as there are starts, and each part meets its own matrix.
+    void multiply(const SlicedMatrix& matrix, const Starts& starts, Rows output);
     const float* scales() const { return scales_; }
 
 private:
@@ -27,7 +30,7 @@ private:
 
     Context context_;
     ConstRows input_;
-    const Visitor* visitors_;
+    const GroupRow* visitors_;
     int tokens_;
     float* scales_;
     std::optional<PlainRows> plain_input_;

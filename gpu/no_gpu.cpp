@@ -8,7 +8,7 @@ Survey find_devices() {
     return {.devices = {}, .why_none = "this build has no CUDA support"};
 }
 
-std::unique_ptr<Backend> open_backend(int device_index, const Workload& /*workload*/) {
+std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& /*workload*/) {
     throw failure("cannot open GPU {}: this build has no CUDA support; install the CUDA Toolkit and run scripts/build",
                   device_index);
 }

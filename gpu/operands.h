@@ -4,12 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "libmoe/core/operations.h"
+#include "gpu/work_sizes.h"
 
 namespace moe::gpu {
-
-/// Batches up to this size are decoding: their kernels read packed weights, and their grids ignore the positions.
-constexpr int max_decode_tokens = 8;
 
 constexpr int rounding_block = 32;
 
@@ -81,10 +78,24 @@ struct ExpertMatrices {
     SlicedMatrix down;
 };
 
-/// A token that is routed to a given expert.
-struct Visitor {
+/// Where each of some matrices of one shape starts.
+struct Starts {
+    int count = 0;
+    const std::byte* of[max_group_experts] = {};
+};
+
+/// One visitor of one expert of a group. The rows of a token form a chain, so that one thread adds them all.
+struct GroupRow {
     int32_t token;
     float weight;
+    int32_t next;   ///< negative at the end of the chain
+    int32_t leads;  ///< whether a chain starts here; padding is in none
+};
+
+/// The state of a running softmax: weights are exp(score - peak), and add up to `total`.
+struct Softmax {
+    float peak;
+    float total;
 };
 
 }  // namespace moe::gpu

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "gpu/attention_splits.h"
 #include "gpu/gpu.h"
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
@@ -13,10 +12,16 @@ namespace {
 constexpr size_t region_alignment = 256;
 constexpr size_t cublas_workspace_bytes = 4 * mebibyte;
 
-/// Room for 4,096 rows in half precision, within a bound; and always for one panel in single precision.
+/// Room for 4,096 rows in half precision, within a bound; and always for a panel of each of a group in single
+/// precision.
 size_t plain_weight_bytes(size_t pitch) {
-    return std::max(std::min<size_t>(4096 * pitch * sizeof(uint16_t), 32 * mebibyte),
-                    tile_rows * pitch * sizeof(float));
+    return std::max(std::min<size_t>(4096 * pitch * sizeof(uint16_t), 48 * mebibyte),
+                    max_group_experts * tile_rows * pitch * sizeof(float));
+}
+
+/// Padding at most doubles a group.
+size_t padded_visits(const Workload& workload) {
+    return workload.tokens > max_decode_tokens ? size_t{2} * workload.tokens * workload.experts_used : 0;
 }
 
 /// Hands out the regions of a block, one after another.
@@ -33,6 +38,47 @@ struct Carver {
     }
 };
 
+void carve_for_products(Scratch& scratch, const Workload& workload, Carver& device) {
+    const size_t widest = std::max({workload.matrix_columns, workload.expert_hidden, workload.expert_width});
+    const size_t pitch = round_up<size_t>(widest, pitch_multiple);
+    const size_t routed_tokens = std::min(workload.tokens, max_routed_tokens);
+    const size_t routed_visits = routed_tokens * workload.experts_used;
+    const size_t batch_tokens = workload.tokens > max_decode_tokens ? workload.tokens : 0;
+    const size_t pass_tokens = std::min<size_t>(batch_tokens, max_pass_tokens);
+    const size_t group_rows = std::min<size_t>(padded_visits(workload), max_pass_tokens);
+    const size_t units = std::max(routed_visits, group_rows) * workload.expert_width;
+
+    device.carve(scratch.rounded,
+                 std::max(routed_tokens * widest, routed_visits * workload.expert_width) / rounding_block);
+    device.carve(scratch.plain_weights, batch_tokens > 0 ? plain_weight_bytes(pitch) : 0);
+    device.carve(scratch.plain_input, std::max(pass_tokens, group_rows) * pitch * sizeof(float));
+    device.carve(scratch.input_scales, std::max(pass_tokens, group_rows));
+    device.carve(scratch.gates, units);
+    device.carve(scratch.ups, units);
+    device.carve(scratch.expert_outputs, group_rows * workload.expert_hidden);
+    device.carve(scratch.group_rows, group_rows);
+}
+
+void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& device) {
+    const size_t heads = workload.query_heads;
+    const size_t partials =
+        std::min<size_t>(workload.tokens * heads * useful_splits(workload.context), wanted_blocks * block_queries);
+    device.carve(scratch.attention_partials, partials * partial_floats(workload.head_width));
+    if (workload.tokens <= max_decode_tokens) {
+        return;
+    }
+    const size_t queries = std::min(workload.tokens, scored_tokens(workload.query_heads)) * heads;
+    const size_t positions = std::min(round_up(workload.context, pitch_multiple), max_scored_positions);
+    const size_t pitch = round_up(workload.head_width, pitch_multiple);
+    device.carve(scratch.plain_queries, queries * pitch);
+    device.carve(scratch.plain_keys, workload.cache_heads * positions * pitch);
+    device.carve(scratch.plain_values, workload.cache_heads * positions * pitch);
+    device.carve(scratch.scores, queries * positions);
+    device.carve(scratch.score_weights, queries * positions);
+    device.carve(scratch.softmaxes, queries);
+    device.carve(scratch.weighted_values, queries * pitch);
+}
+
 }  // namespace
 
 void refuse_operation(size_t needed_bytes, size_t available_bytes) {
@@ -41,31 +87,17 @@ void refuse_operation(size_t needed_bytes, size_t available_bytes) {
 }
 
 Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* pinned_block) {
-    const size_t widest = std::max({workload.matrix_columns, workload.expert_hidden, workload.expert_width});
-    const size_t pitch = round_up<size_t>(widest, pitch_multiple);
-    const size_t decode_tokens = std::min(workload.tokens, max_decode_tokens);
-    const size_t decode_visits = decode_tokens * workload.experts_used;
-    const size_t batch_tokens = workload.tokens > max_decode_tokens ? workload.tokens : 0;
-    const size_t batch_visits = batch_tokens * workload.experts_used;
-    const size_t pass_tokens = std::min<size_t>(batch_tokens, max_pass_tokens);
-    const size_t units = std::max(decode_visits, pass_tokens) * workload.expert_width;
-
-    Carver device{device_block};
-    device.carve(cublas_workspace, cublas_workspace_bytes);
-    device.carve(rounded, std::max(decode_tokens * widest, decode_visits * workload.expert_width) / rounding_block);
-    device.carve(plain_weights, batch_tokens > 0 ? plain_weight_bytes(pitch) : 0);
-    device.carve(plain_input, pass_tokens * pitch * sizeof(float));
-    device.carve(input_scales, pass_tokens);
-    device.carve(gates, units);
-    device.carve(ups, units);
-    device.carve(expert_outputs, pass_tokens * workload.expert_hidden);
-    device.carve(visitors, batch_visits);
-    device.carve(attention_partials, attention_scratch_floats(workload));
-    device_bytes = device.used_bytes;
+    Carver products{device_block};
+    products.carve(cublas_workspace, cublas_workspace_bytes);
+    Carver attention = products;
+    carve_for_products(*this, workload, products);
+    carve_for_attention(*this, workload, attention);
+    device_bytes = std::max(products.used_bytes, attention.used_bytes);
 
     Carver pinned{pinned_block};
-    pinned.carve(host_routes, batch_visits);
-    pinned.carve(host_visitors, batch_visits);
+    for (Region<GroupRow>& half : host_group_rows) {
+        pinned.carve(half, padded_visits(workload));
+    }
     pinned_bytes = pinned.used_bytes;
 }
 

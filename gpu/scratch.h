@@ -8,9 +8,6 @@
 
 namespace moe::gpu {
 
-/// Larger batches go through a matrix in several passes.
-constexpr int max_pass_tokens = 2048;
-
 [[noreturn]] void refuse_operation(size_t needed_bytes, size_t available_bytes);
 
 /// A part of the scratch memory. Its contents last for one operation.
@@ -37,19 +34,27 @@ struct Scratch {
     explicit Scratch(const Workload& workload, std::byte* device_block = nullptr, std::byte* pinned_block = nullptr);
 
     Region<std::byte> cublas_workspace;
-    Region<RoundedBlock> rounded;      ///< the input of a matrix-vector product
-    Region<std::byte> plain_weights;   ///< some rows of a matrix, unpacked
-    Region<std::byte> plain_input;     ///< one pass of tokens
-    Region<float> input_scales;        ///< by which each of those tokens was divided
-    Region<float> gates;               ///< visits x expert width
-    Region<float> ups;                 ///< likewise
-    Region<float> expert_outputs;      ///< visits x hidden
-    Region<Visitor> visitors;          ///< a batch's routes, sorted by expert
+
+    // For matrix products and experts.
+    Region<RoundedBlock> rounded;     ///< the input of a matrix-vector product
+    Region<std::byte> plain_weights;  ///< some rows of a matrix, unpacked
+    Region<std::byte> plain_input;    ///< one pass of tokens
+    Region<float> input_scales;       ///< by which each of those tokens was divided
+    Region<float> gates;              ///< visits x expert width
+    Region<float> ups;                ///< likewise
+    Region<float> expert_outputs;     ///< visits x hidden
+    Region<GroupRow> group_rows;
+
+    // For attention, in the same memory.
     Region<float> attention_partials;  ///< what each share of a split context gives
+    Region<uint16_t> plain_queries, plain_keys, plain_values;
+    Region<float> scores;
+    Region<uint16_t> score_weights;
+    Region<Softmax> softmaxes;
+    Region<float> weighted_values;
     size_t device_bytes = 0;
 
-    Region<Route> host_routes;
-    Region<Visitor> host_visitors;
+    Region<GroupRow> host_group_rows[2];  ///< each has room for a whole batch, and lasts until the GPU has read it
     size_t pinned_bytes = 0;
 };
 

@@ -1,18 +1,16 @@
 #include "gpu/stream.h"
 
-#include <algorithm>
-
 #include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
 
 namespace moe::gpu {
 namespace {
 
 class StreamEvent final : public Event {
 public:
-    explicit StreamEvent(const Stream& stream) : stream_(stream) {
+    StreamEvent(const Stream& stream, Kind kind) : stream_(stream) {
         stream_.select();
-        stream_.check(cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+        const unsigned flags = kind == Kind::timed ? cudaEventDefault : cudaEventDisableTiming;
+        stream_.check(cudaEventCreateWithFlags(&handle_, flags), "cudaEventCreateWithFlags");
     }
     StreamEvent(const StreamEvent&) = delete;
     StreamEvent& operator=(const StreamEvent&) = delete;
@@ -20,6 +18,15 @@ public:
 
     void record() override { stream_.check(cudaEventRecord(handle_, stream_.select()), "cudaEventRecord"); }
     void wait() override { stream_.check(cudaEventSynchronize(handle_), "cudaEventSynchronize"); }
+    bool passed() override { return stream_.is_done(cudaEventQuery(handle_), "cudaEventQuery"); }
+
+    double seconds_since(const Event& earlier) const override {
+        float milliseconds = 0;
+        stream_.check(cudaEventElapsedTime(&milliseconds, handle_of(earlier), handle_), "cudaEventElapsedTime");
+        return milliseconds / 1e3;
+    }
+
+    static cudaEvent_t handle_of(const Event& event) { return static_cast<const StreamEvent&>(event).handle_; }
 
 private:
     const Stream& stream_;
@@ -49,42 +56,17 @@ cudaStream_t Stream::select() const {
 
 void Stream::check(cudaError_t status, const char* call) const {
     if (status != cudaSuccess) {
+        cudaGetLastError();  // Or cuBLAS, or the program around us, would take it for a failure of its own.
         throw failure("{}: {} failed: {}", device_name(), call, cudaGetErrorString(status));
     }
 }
 
-Buffer Stream::allocate(size_t size_bytes) const {
-    select();
-    void* memory = nullptr;
-    const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(size_bytes, 1));
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    if (status == cudaErrorMemoryAllocation && cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess) {
-        throw failure("{}: cudaMalloc failed: out of memory for {}, with {} of {} free", device_name(),
-                      format_bytes(size_bytes), format_bytes(free_bytes), format_bytes(total_bytes));
-    }
-    check(status, "cudaMalloc");
-    Buffer buffer(static_cast<std::byte*>(memory), [this](std::byte* start) {
-        drain();
-        cudaFree(start);
-    });
-    zero(memory, size_bytes);
-    return buffer;
+bool Stream::is_done(cudaError_t status, const char* call) const {
+    check(status == cudaErrorNotReady ? cudaSuccess : status, call);
+    return status == cudaSuccess;
 }
 
-Buffer Stream::allocate_pinned(size_t size_bytes) const {
-    select();
-    void* memory = nullptr;
-    // With unified addressing every device then reaches the memory at the host's own address.
-    check(cudaHostAlloc(&memory, std::max<size_t>(size_bytes, 1), cudaHostAllocPortable | cudaHostAllocMapped),
-          fmt::format("cudaHostAlloc of {}", format_bytes(size_bytes)).c_str());
-    return {static_cast<std::byte*>(memory), [this](std::byte* start) {
-                drain();
-                cudaFreeHost(start);
-            }};
-}
-
-void Stream::copy(void* target, const void* source, size_t size_bytes) const {
+void Stream::copy(void* target, const void* source, size_t size_bytes) {
     if (size_bytes > 0) {
         check(cudaMemcpyAsync(target, source, size_bytes, cudaMemcpyDefault, select()), "cudaMemcpyAsync");
     }
@@ -96,11 +78,19 @@ void Stream::zero(void* target, size_t size_bytes) const {
     }
 }
 
-std::unique_ptr<Event> Stream::create_event() const {
-    return std::make_unique<StreamEvent>(*this);
+std::unique_ptr<Event> Stream::create_event(Event::Kind kind) {
+    return std::make_unique<StreamEvent>(*this, kind);
 }
 
-void Stream::synchronize() const {
+void Stream::wait_for(const Event& event) {
+    check(cudaStreamWaitEvent(select(), StreamEvent::handle_of(event)), "cudaStreamWaitEvent");
+}
+
+bool Stream::is_idle() {
+    return is_done(cudaStreamQuery(select()), "cudaStreamQuery");
+}
+
+void Stream::synchronize() {
     check(cudaStreamSynchronize(select()), "cudaStreamSynchronize");
 }
 

@@ -39,6 +39,8 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
             {"n_gpu_layers", std::ssize(plan.layers) - plan.layers_on(on_cpu) + (plan.output == on_cpu ? 0 : 1)},
             {"n_cpu_moe", cpu_expert_layers},
             {"n_ubatch", plan.limits.batch_tokens},
+            {"type_k", name_of(plan.limits.cache_types.keys)},
+            {"type_v", name_of(plan.limits.cache_types.values)},
             {"n_prompt", test.prompt},
             {"n_gen", test.generated},
             {"n_depth", test.depth},
@@ -48,6 +50,7 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
             {"cpu_dense_ms", 1e3 * speed.token_times.cpu_dense},
             {"cpu_experts_ms", 1e3 * speed.token_times.cpu_experts},
             {"gpu_ms", 1e3 * speed.token_times.gpu},
+            {"cache_hit_rate", speed.hit_rate},
             {"samples_ts", speed.samples}};
 }
 
@@ -58,9 +61,11 @@ std::string text_of(const Json& value, int indent = -1) {
 void print_markdown(const Json& result, bool first) {
     if (first) {
         print(
-            "| placement    | threads | ngl | ncmoe |    ub |            test |           tokens/s | predicted "
+            "| placement    | threads | ngl | ncmoe |    ub |        KV |            test |           tokens/s | "
+            "predicted "
             "| dense ms | experts ms | GPU ms |\n"
-            "| ------------ | ------: | --: | ----: | ----: | --------------: | -----------------: | --------: "
+            "| ------------ | ------: | --: | ----: | ----: | --------: | --------------: | -----------------: | "
+            "--------: "
             "| -------: | ---------: | -----: |\n");
     }
     const auto number = [&](const char* key) { return result[key].get<int>(); };
@@ -69,10 +74,12 @@ void print_markdown(const Json& result, bool first) {
                     number("n_depth") > 0 ? fmt::format(" @ d{}", number("n_depth")) : "");
     const auto real = [&](const char* key) { return result[key].get<double>(); };
     print(fmt::format(
-        "| {:12} | {:7} | {:3} | {:5} | {:5} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | {:10.2f} | {:6.2f} |\n",
+        "| {:12} | {:7} | {:3} | {:5} | {:5} | {:>9} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | {:10.2f} | "
+        "{:6.2f} |\n",
         result["placement"].get<std::string>(), number("n_threads"), number("n_gpu_layers"), number("n_cpu_moe"),
-        number("n_ubatch"), test, real("avg_ts"), real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"),
-        real("cpu_experts_ms"), real("gpu_ms")));
+        number("n_ubatch"), result["type_k"].get<std::string>() + "/" + result["type_v"].get<std::string>(), test,
+        real("avg_ts"), real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"),
+        real("gpu_ms")));
 }
 
 void print_csv(const Json& full, bool first) {
@@ -92,9 +99,9 @@ void print_csv(const Json& full, bool first) {
 }
 
 /// Every placement is planned before any is loaded. One that cannot fit is left out, unless it is the only one.
-std::vector<std::optional<Plan>> plan_all(const std::vector<Problem>& problems, int tokens) {
+std::vector<std::optional<Plan>> plan_all(std::vector<Problem>& problems, int tokens) {
     std::vector<std::optional<Plan>> plans;
-    for (const Problem& problem : problems) {
+    for (Problem& problem : problems) {
         try {
             plans.emplace_back(problem.solve());
         } catch (const NoFit& refusal) {
@@ -135,6 +142,7 @@ void run(const BenchOptions& options) {
     }
     const std::vector<std::optional<Plan>> plans = plan_all(problems, longest);
 
+    RunLogs logs(options.run, file, options.placements.front());
     Json results = Json::array();
     for (size_t index = 0; index < plans.size(); ++index) {
         if (!plans[index]) {
@@ -144,7 +152,7 @@ void run(const BenchOptions& options) {
         learn_cpu_rates(machine, options.remeasure && results.empty());
         learn_gpu_rates(machine, options.remeasure && results.empty());
         announce(*plans[index], problems[index]);
-        LoadedModel model(description, machine, *plans[index]);
+        LoadedModel model(description, machine, *plans[index], &logs);
         for (const SpeedTest& test : tests) {
             Json result = {{"model_filename", file.parts().front().path().string()},
                            {"placement", options.placements[index].file.value_or("auto")}};

@@ -1,4 +1,5 @@
 #include "libmoe/core/error.h"
+#include "libmoe/core/operations.h"
 #include "moe-run/placement_flags.h"
 #include "placement/notation.h"
 
@@ -9,6 +10,14 @@ void add_model(Flags& flags, ModelChoice& model) {
     flags.text("-m,--model", "FILE", model.path, "a GGUF file, or any part of a split one");
     flags.text("--hf-repo", "REPO[:QUANT]", model.hub_repository, "(-hf) a model on Hugging Face, downloaded once");
     flags.exclude("--hf-repo", "-m");
+}
+
+void add_run_flags(Flags& flags, RunFlags& run) {
+    flags.heading("Run time (docs/runtime.md)");
+    flags.text("--record-routes", "FILE", run.routes_file, "write the experts that each token chooses, as CSV");
+    flags.text("--trace", "FILE", run.trace_file, "write a timeline that ui.perfetto.dev opens");
+    flags.on("--no-graphs", run.by_events, "launch a decode step's kernels one by one");
+    flags.on("--no-pin", run.unpinned, "leave the experts unpinned, and upload them through a ring of buffers");
 }
 
 void add_sampling(Flags& flags, SamplingOptions& sampling) {
@@ -97,15 +106,37 @@ void add_flags(Flags& flags, TuneOptions& options) {
     flags.integer("-n,--n-gen", options.generation_size, 1, most_context, "and of its answer [256]");
 }
 
+void add_flags(Flags& flags, ReplayOptions& options) {
+    flags.text("routes", "FILE", options.routes_file, "from --record-routes; - is standard input");
+    flags.require("routes");
+    flags.integer("--experts", options.experts, 1, max_experts, "in each layer [the highest that the file names]");
+    flags.real("--cache-fraction", options.cache_fraction, "the share of the experts that the cache holds [0.25]");
+    flags.real("--uploads-per-token", options.uploads_a_token, "the cache's budget [8]");
+    flags.on("--json", options.json, "print JSON");
+}
+
+void add_flags(Flags& flags, SelftestOptions& options) {
+    flags.on("--quick", options.quick, "use small operands, and measure no rates");
+}
+
 template <class Options>
 std::optional<Command> parse(const std::vector<std::string>& arguments, const std::string& name,
                              const std::string& help) {
-    constexpr bool sweeps = std::is_same_v<Options, BenchOptions>;
-    constexpr bool places = !std::is_same_v<Options, TokenizeOptions> && !std::is_same_v<Options, InspectOptions>;
     Options options;
+    constexpr bool sweeps = requires {
+        options.placements;
+    };
+    constexpr bool places = sweeps || requires {
+        options.placement;
+    };
     Flags flags(name, help);
-    add_model(flags, options.model);
+    if constexpr (requires { options.model; }) {
+        add_model(flags, options.model);
+    }
     add_flags(flags, options);
+    if constexpr (requires { options.run; }) {
+        add_run_flags(flags, options.run);
+    }
     std::optional<PlacementFlags> placement;
     if (places) {
         placement.emplace(flags, sweeps);
@@ -138,6 +169,8 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
          parse<PlanOptions>},
         {"bench", "Measures prompt and decode speed.", parse<BenchOptions>},
         {"tune", "Searches for the fastest placement, and writes it to a file.", parse<TuneOptions>},
+        {"replay", "Runs the expert cache's policy over recorded routes.", parse<ReplayOptions>},
+        {"selftest", "Checks every GPU against the CPU, and prints a report.", parse<SelftestOptions>},
     };
     std::string help = "Runs a language model: one answer with -p, or else a chat. Other commands:\n";
     for (const Subcommand& subcommand : subcommands) {

@@ -85,6 +85,13 @@ void OutputFile::write(std::span<const std::byte> bytes) {
     }
 }
 
+void OutputFile::publish() {
+    if (std::fflush(file_.get()) != 0 || (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)) {
+        throw failure("cannot write {}: {}", path_.string(), last_error());
+    }
+    draft_.clear();
+}
+
 void OutputFile::finish() {
     if (std::fclose(file_.release()) != 0 || (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)) {
         throw failure("cannot write {}: {}", path_.string(), last_error());

@@ -27,6 +27,8 @@ public:
     ~OutputFile();
 
     void write(std::span<const std::byte> bytes);
+    /// Takes that place now, for a file that is of use however far it gets. More may be written.
+    void publish();
     void finish();
 
 private:

@@ -25,7 +25,7 @@ std::string spelt_out(const std::string& flag) {
         {"-mg", "--main-gpu"},          {"-sys", "--system-prompt"}, {"-no-cnv", "--raw"},
         {"--no-conversation", "--raw"}, {"-fitt", "--fit-target"},   {"-ot", "--override-tensor"},
         {"-dev", "--device"},           {"-ts", "--tensor-split"},   {"-sm", "--split-mode"},
-        {"-np", "--parallel"},
+        {"-np", "--parallel"},          {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
     };
     const auto found = long_names.find(flag);
     return found == long_names.end() ? flag : std::string(found->second);
@@ -40,7 +40,7 @@ constexpr std::string_view switch_values = "0 1 0,1 1,0 on off auto";
 constexpr std::string_view unsupported =
     "-ser --lora --lora-scaled --mmproj --grammar --grammar-file -j --json-schema --rope-scaling --rope-scale "
     "--rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow "
-    "--yarn-beta-fast -ctk --cache-type-k -ctv --cache-type-v";
+    "--yarn-beta-fast";
 
 }  // namespace
 

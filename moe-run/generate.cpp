@@ -83,10 +83,14 @@ public:
         }
 
         const Stopwatch answer_time;
+        const ExpertCounts before = model_.decoder().expert_counts();
         std::string text = write(logits);
         const size_t steps = read_.size() - prompt.size();
         print(text.ends_with('\n') ? "" : "\n");
-        note(steps == 0 ? prompt_speed : prompt_speed + ". " + speed("Decode", steps, answer_time.seconds()));
+        const double hit_rate = model_.decoder().expert_counts().hit_rate_since(before).value_or(0);
+        note(steps == 0 ? prompt_speed
+                        : prompt_speed + ". " + speed("Decode", steps, answer_time.seconds()) +
+                              (hit_rate > 0 ? fmt::format(", {:.0f} % cache hits", 100 * hit_rate) : ""));
         return text;
     }
 
@@ -181,9 +185,11 @@ void run(const GenerateOptions& options) {
         std::min<int64_t>(std::ssize(prompt) + std::max(options.max_tokens, answer_room), most_context));
     const Plan plan = problem.solve();
     check_fits(prompt, plan.limits.context);
+    RunLogs logs(options.run, file, options.placement,
+                 {options.prompt_file.value_or(""), options.template_file.value_or("")});
 
     announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan);
+    LoadedModel model(description, problem.machine, plan, &logs);
     Writer writer(model, tokenizer, sampler, options);
     if (question) {
         writer.answer(prompt);

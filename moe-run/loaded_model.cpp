@@ -4,6 +4,7 @@
 
 #include "gpu/gpu.h"
 #include "libmoe/model/footprint.h"
+#include "moe-run/card_check.h"
 #include "moe-run/plan_report.h"
 #include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
@@ -28,21 +29,27 @@ void announce(const Plan& plan, Problem problem) {
     }
 }
 
-LoadedModel::LoadedModel(const Description& model, const Machine& machine, Plan plan) : plan_(std::move(plan)) {
+LoadedModel::LoadedModel(const Description& model, const Machine& machine, Plan plan, RunLogs* logs)
+    : plan_(std::move(plan)), logs_(logs) {
     const Stopwatch stopwatch;
     processor_.emplace(plan_.nodes);
     std::vector<Backend*> backends(plan_.gpus.size());
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan_.gpus[place].in_use()) {
+            check_card_once(machine.gpus[place].device);
             gpus_.push_back(gpu::open_backend(machine.gpus[place].device, workload_of(model, plan_.limits)));
             backends[place] = gpus_.back().get();
         }
     }
     processor_->workers.pin_caller();  // Not sooner: the driver's threads would inherit the one core.
-    decoder_.emplace(model, plan_, *processor_, backends, progress_bar());
+    RunOptions options = logs == nullptr ? RunOptions() : logs->run_options();
+    options.progress = progress_bar();
+    options.warn = [](std::string_view text) { note(fmt::format("warning: {}", text)); };
+    decoder_.emplace(model, plan_, *processor_, backends, options);
     batch_.reserve(plan_.limits.batch_tokens);
     logits_.resize(model.vocabulary);
-    note(fmt::format("Loaded in {:.1f} s, with {} kernels", stopwatch.seconds(), processor_->kernels.name));
+    note(fmt::format("Loaded in {:.1f} s, with {} kernels{}", stopwatch.seconds(), processor_->kernels.name,
+                     decoder_->uses_graphs() ? " and CUDA graphs" : ""));
     if (machine.has_numa) {
         report_locality();
     }
@@ -74,6 +81,9 @@ std::span<float> LoadedModel::feed(std::span<const Token> tokens) {
             tokens = tokens.subspan(1);
         }
         decoder_->decode(batch_, logits_);
+        if (logs_ != nullptr) {
+            logs_->flush();
+        }
     }
     return logits_;
 }

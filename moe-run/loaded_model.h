@@ -3,6 +3,7 @@
 #include "libmoe/model/decoder.h"
 #include "libmoe/text/token.h"
 #include "moe-run/problem.h"
+#include "moe-run/run_logs.h"
 
 namespace moe::program {
 
@@ -11,7 +12,8 @@ void announce(const Plan& plan, Problem problem);
 
 class LoadedModel {
 public:
-    LoadedModel(const Description& model, const Machine& machine, Plan plan);
+    /// The logs, if any, must outlive it.
+    LoadedModel(const Description& model, const Machine& machine, Plan plan, RunLogs* logs = nullptr);
     ~LoadedModel();
 
     const Plan& plan() const { return plan_; }
@@ -24,6 +26,7 @@ private:
     void report_locality() const;
 
     Plan plan_;
+    RunLogs* logs_;
     std::vector<std::unique_ptr<Backend>> gpus_;
     std::optional<cpu::Processor> processor_;
     std::optional<Decoder> decoder_;

@@ -45,10 +45,11 @@ void run(const LogitsOptions& options) {
     }
     refuse_to_overwrite(options.tokens_file, options.output_file);
     refuse_to_overwrite(file, options.output_file);
+    RunLogs logs(options.run, file, options.placement, {options.tokens_file, options.output_file});
     OutputFile output(options.output_file);
 
     announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan);
+    LoadedModel model(description, problem.machine, plan, &logs);
     const size_t batch_tokens = model.plan().limits.batch_tokens;
     std::vector<float> logits;
     for (size_t first = 0; first < tokens.size(); first += batch_tokens) {
@@ -59,6 +60,7 @@ void run(const LogitsOptions& options) {
         output.write(std::as_bytes(std::span(logits)));
     }
     output.finish();
+    logs.flush();
 }
 
 }  // namespace moe::program

@@ -20,8 +20,15 @@ struct PlacementOptions {
     Wishes wishes;
     LayerFlags layers;
     std::optional<std::string> file;
-    int batch_limit = INT_MAX;
+    std::optional<std::string> routes_file;
     std::string loose_command;  ///< the user's own, less the flags that restrict the placement
+};
+
+/// For the commands that run a model.
+struct RunFlags {
+    std::optional<std::string> trace_file, routes_file;
+    bool by_events = false;
+    bool unpinned = false;
 };
 
 /// A machine other than this one. Rates are in GB or G multiplies a second.
@@ -43,6 +50,7 @@ struct SamplingOptions {
 struct GenerateOptions {
     ModelChoice model;
     PlacementOptions placement;
+    RunFlags run;
     SamplingOptions sampling;
     std::optional<std::string> prompt, prompt_file, system_prompt, template_file;
     std::string template_variables;
@@ -60,6 +68,7 @@ struct TokenizeOptions {
 struct LogitsOptions {
     ModelChoice model;
     PlacementOptions placement;
+    RunFlags run;
     std::string tokens_file, output_file;
 };
 
@@ -80,6 +89,7 @@ struct PlanOptions {
 struct BenchOptions {
     ModelChoice model;
     std::vector<PlacementOptions> placements;
+    RunFlags run;
     std::vector<int> prompt_sizes = {512};
     std::vector<int> generation_sizes = {128};
     std::vector<int> depths = {0};
@@ -97,8 +107,19 @@ struct TuneOptions {
     int seconds = 600;
 };
 
+struct ReplayOptions {
+    std::string routes_file;
+    std::optional<int> experts;
+    std::optional<float> cache_fraction, uploads_a_token;
+    bool json = false;
+};
+
+struct SelftestOptions {
+    bool quick = false;
+};
+
 using Command = std::variant<GenerateOptions, TokenizeOptions, LogitsOptions, InspectOptions, PlanOptions, BenchOptions,
-                             TuneOptions>;
+                             TuneOptions, ReplayOptions, SelftestOptions>;
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
@@ -111,5 +132,7 @@ void run(const InspectOptions& options);
 void run(const PlanOptions& options);
 void run(const BenchOptions& options);
 void run(const TuneOptions& options);
+void run(const ReplayOptions& options);
+void run(const SelftestOptions& options);
 
 }  // namespace moe::program

@@ -90,8 +90,18 @@ void PlacementFlags::add_limits() {
             each.wishes.batch_tokens = count;
         };
     };
-    add_list("--ubatch-size", "N", batch, "(-ub) tokens that go through the layers together [512]");
-    flags_.integer("-b,--batch-size", base_.batch_limit, 1, INT_MAX, "an upper limit on -ub");
+    add_list("--ubatch-size", "N", batch, "(-ub) tokens that go through the layers together [512 to 8192]");
+    flags_.integer("-b,--batch-size", base_.wishes.batch_limit, 1, INT_MAX, "an upper limit on -ub");
+    const auto cache_type = [](const char* flag, std::optional<CacheType> Wishes::*setting) {
+        return [=](const std::string& text) -> Change {
+            return [=, type = cache_type_named(flag, lower_case(text))](PlacementOptions& each) {
+                each.wishes.*setting = type;
+            };
+        };
+    };
+    add_list("--cache-type-k", "TYPE", cache_type("-ctk", &Wishes::key_type),
+             "(-ctk) keys in f16, q8_0, q5_1 or q4_0 [f16]");
+    add_list("--cache-type-v", "TYPE", cache_type("-ctv", &Wishes::value_type), "(-ctv) values likewise");
 }
 
 void PlacementFlags::add_layers() {
@@ -118,7 +128,9 @@ void PlacementFlags::add_gpus() {
             each.wishes.expert_cache_bytes = size;
         };
     };
-    add_list("--expert-cache", "SIZE", cache, "VRAM of each GPU for experts that no rule places; 0; or auto");
+    add_list("--expert-cache", "SIZE", cache, "VRAM of each GPU for experts that no rule puts there; 0; or auto");
+    flags_.text("--routes", "FILE", base_.routes_file, "recorded routes, for the cache's first experts and hit rate");
+    flags_.on("--reproducible", wishes.reproducible, "freeze the cache and the splits: one seed, one output");
     const auto mebibytes = [&](const std::string& name, std::optional<size_t>& target, const std::string& help) {
         flags_.add(
             name, "N",

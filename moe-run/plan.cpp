@@ -31,6 +31,7 @@ void find_rates(Machine& machine, const PlanOptions& options) {
         set_rate(gpu.rates.read, described.vram_rate, "--vram-rate");
         set_rate(gpu.rates.multiplies, described.gpu_rate, "--gpu-rate");
         set_rate(gpu.rates.link, described.pcie_rate, "--pcie-rate");
+        set_rate(gpu.rates.far_link, described.pcie_rate, "--pcie-rate");
     }
 }
 
@@ -40,10 +41,14 @@ void run(const PlanOptions& options) {
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
     Problem problem = pose_problem(file, description, options.placement, options.machine);
-    const Plan plan = problem.solve();
+    Plan plan = make_plan(problem.model, problem.machine, problem.wishes);
     find_rates(problem.machine, options);
+    if (!problem.wishes.reproducible) {
+        plan = make_plan(problem.model, problem.machine, problem.wishes);
+    }
     if (options.output_file) {
         refuse_to_overwrite(file, *options.output_file);
+        refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
         write_text(*options.output_file,
                    write_placement(plan, problem.machine, "For " + file.parts().front().path().filename().string()));
     }

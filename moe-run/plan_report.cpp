@@ -34,10 +34,11 @@ std::string why_no_gpu(const Plan& plan, const Machine& machine) {
 
 std::string bar(std::string_view label, const Plan::Memory& memory, std::string_view remark) {
     constexpr size_t width = 40;
-    const auto [dense, state, work, experts] = memory.contents;
+    const auto [dense, state, work, experts, cache] = memory.contents;
     std::string cells;
     size_t so_far = 0;
-    for (const auto& [letter, size_bytes] : {std::pair{'D', dense}, {'S', state}, {'W', work}, {'E', experts}}) {
+    for (const auto& [letter, size_bytes] :
+         {std::pair{'D', dense}, {'S', state}, {'W', work}, {'E', experts}, {'C', cache}}) {
         so_far += size_bytes;
         cells.resize(
             std::min(width, (so_far * width + memory.budget_bytes / 2) / std::max<size_t>(memory.budget_bytes, 1)),
@@ -56,7 +57,32 @@ std::string bars(const Plan& plan, const Machine& machine) {
         text += bar(fmt::format("node {}", plan.nodes[node].os_index), plan.node_memory[node],
                     counted(plan.nodes[node].threads, "thread"));
     }
-    return text + "         D dense weights, S sequence state, W work buffers, E experts\n";
+    return text + "         D dense weights, S sequence state, W work buffers, E experts, C cache of experts\n";
+}
+
+std::string pool_uses(const Plan& plan, int place) {
+    if (place == on_cpu) {
+        return {};
+    }
+    const ExpertPool& pool = plan.gpus[place].pool;
+    std::string text = fmt::format("copies of {:.0f} % of its layers' experts in RAM", 100 * plan.cached_share(place));
+    if (pool.staging_bytes > 0) {
+        text += fmt::format("; long prompts stream through {}", format_bytes(pool.staging_bytes));
+    }
+    return text;
+}
+
+std::string hit_rates(const Plan& plan, const Machine& machine) {
+    std::string text;
+    for (int place = 0; place < std::ssize(plan.gpus); ++place) {
+        if (const std::optional<double>& replayed = plan.gpus[place].hit_rate; plan.cached_share(place) > 0) {
+            text += fmt::format(
+                "Cache hits   {:.0f} % on GPU {}, {}\n", 100 * replayed.value_or(plan.cached_share(place)),
+                machine.gpus[place].device,
+                replayed ? "over the recorded routes" : "with uniform routes; --routes FILE replays real ones");
+        }
+    }
+    return text;
 }
 
 std::string holdings(const Plan& plan, int place, const Contents& contents) {
@@ -91,7 +117,8 @@ std::string holdings(const Plan& plan, int place, const Contents& contents) {
            row("work", contents.work, fmt::format("for batches of {}", counted(plan.limits.batch_tokens, "token"))) +
            row("experts", contents.experts,
                list({{!whole.empty(), "all of layers " + format_intervals(whole)},
-                     {!partial.empty(), "some of layers " + format_intervals(partial)}}));
+                     {!partial.empty(), "some of layers " + format_intervals(partial)}})) +
+           row("cache", contents.cache, pool_uses(plan, place));
 }
 
 std::string reasons(const Plan& plan, const Problem& problem) {
@@ -119,7 +146,8 @@ Json memory_as_json(Json result, const Plan::Memory& memory) {
                    {"dense_bytes", memory.contents.dense},
                    {"state_bytes", memory.contents.state},
                    {"work_bytes", memory.contents.work},
-                   {"expert_bytes", memory.contents.experts}});
+                   {"expert_bytes", memory.contents.experts},
+                   {"cache_bytes", memory.contents.cache}});
     return result;
 }
 
@@ -142,11 +170,14 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine) {
     }
     for (int place = 0; place < std::ssize(plan.gpus); ++place) {
         if (const Plan::Memory& memory = plan.gpus[place]; memory.in_use()) {
-            lines.push_back(fmt::format("GPU {} ({}): {} of {}, for {}{} of {} layers and {} of {} experts",
-                                        machine.gpus[place].device, machine.gpus[place].name,
-                                        format_bytes(memory.contents.total()), format_bytes(memory.budget_bytes),
-                                        plan.output == place ? "the output head, " : "", plan.layers_on(place),
-                                        plan.layers.size(), plan.experts_on(place), all_experts));
+            lines.push_back(
+                fmt::format("GPU {} ({}): {} of {}, for {}{} of {} layers and {} of {} experts{}",
+                            machine.gpus[place].device, machine.gpus[place].name, format_bytes(memory.contents.total()),
+                            format_bytes(memory.budget_bytes), plan.output == place ? "the output head, " : "",
+                            plan.layers_on(place), plan.layers.size(), plan.experts_on(place), all_experts,
+                            plan.cached_share(place) > 0
+                                ? fmt::format(", with {:.0f} % of the rest cached", 100 * plan.cached_share(place))
+                                : ""));
         }
     }
     if (std::ranges::none_of(plan.gpus, &Plan::Memory::in_use)) {
@@ -169,15 +200,15 @@ std::string report(const Plan& plan, const Problem& problem) {
                 fmt::format("GPU {}\n{}", machine.gpus[place].device, holdings(plan, place, plan.gpus[place].contents));
         }
     }
-    return text + fmt::format(
-                      "RAM\n{}\n{}\n"
-                      "Predicted    prompt {:.0f} tokens/s; decode {:.1f} tokens/s, and {:.1f} with the context full\n"
-                      "Bottleneck   {}\n"
-                      "Best change  {}\n",
-                      holdings(plan, on_cpu, plan.ram.contents), reasons(plan, problem),
-                      predict_prompt_speed(plan, machine), predict_decode_speed(plan, machine),
-                      speed_at_full_context(plan, machine), bottleneck(plan, machine),
-                      best_change(plan, problem.model, machine, problem.wishes));
+    return text +
+           fmt::format(
+               "RAM\n{}\n{}\n"
+               "Predicted    prompt {:.0f} tokens/s; decode {:.1f} tokens/s, and {:.1f} with the context full\n{}"
+               "Bottleneck   {}\n"
+               "Best change  {}\n",
+               holdings(plan, on_cpu, plan.ram.contents), reasons(plan, problem), predict_prompt_speed(plan, machine),
+               predict_decode_speed(plan, machine), speed_at_full_context(plan, machine), hit_rates(plan, machine),
+               bottleneck(plan, machine), best_change(plan, problem.model, machine, problem.wishes));
 }
 
 std::string report_as_json(const Plan& plan, const Problem& problem) {
@@ -185,10 +216,16 @@ std::string report_as_json(const Plan& plan, const Problem& problem) {
     Json result = {{"context", plan.limits.context},
                    {"sequences", plan.limits.sequences},
                    {"batch_tokens", plan.limits.batch_tokens},
+                   {"cache_type_k", name_of(plan.limits.cache_types.keys)},
+                   {"cache_type_v", name_of(plan.limits.cache_types.values)},
                    {"gpus", Json::array()}};
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         const Machine::Gpu& gpu = machine.gpus[place];
         result["gpus"].push_back(memory_as_json({{"device", gpu.device}, {"name", gpu.name}}, plan.gpus[place]));
+        result["gpus"].back().update(
+            {{"staging_bytes", plan.gpus[place].pool.staging_bytes},
+             {"uploads_per_token", plan.gpus[place].pool.uploads_a_token},
+             {"hit_rate", plan.gpus[place].hit_rate.value_or(plan.cached_share(static_cast<int>(place)))}});
     }
     for (size_t index = 0; index < plan.nodes.size(); ++index) {
         const CpuNode& node = plan.nodes[index];
@@ -197,8 +234,9 @@ std::string report_as_json(const Plan& plan, const Problem& problem) {
     }
     result["ram"] = memory_as_json(Json::object(), plan.ram);
     for (const LayerPlace& layer : plan.layers) {
-        result["layers"].push_back(
-            {{"dense", device_name(machine, layer.dense)}, {"gpu_experts", format_intervals(layer.gpu_experts)}});
+        result["layers"].push_back({{"dense", device_name(machine, layer.dense)},
+                                    {"gpu_experts", format_intervals(layer.gpu_experts)},
+                                    {"first_cached", format_intervals(layer.first_cached)}});
     }
     result["output"] = device_name(machine, plan.output);
     result["predicted"] = {{"prompt_tokens_per_second", predict_prompt_speed(plan, machine)},

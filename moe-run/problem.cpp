@@ -3,7 +3,9 @@
 #include "gpu/gpu.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/model/footprint.h"
+#include "libmoe/model/forecast.h"
 #include "moe-run/files.h"
+#include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
@@ -72,18 +74,40 @@ Wishes wishes_of(const GgufFile& file, const Description& model, const Placement
             wishes.threads_per_node = stored.threads_per_node;
         }
         wishes.rules.insert(wishes.rules.end(), stored.rules.begin(), stored.rules.end());
+        for (const auto setting : {&Wishes::key_type, &Wishes::value_type}) {
+            wishes.*setting = wishes.*setting ? wishes.*setting : stored.*setting;
+        }
+        wishes.preloads = stored.preloads;
         wishes.gpus = stored.gpus;
         wishes.nodes = stored.nodes;
         wishes.cpu_origin = stored.cpu_origin;
-    }
-    if (options.batch_limit < wishes.batch_tokens.value_or(default_batch_tokens)) {
-        wishes.batch_tokens = options.batch_limit;
     }
     std::ranges::for_each(flags.notes, note);
     return wishes;
 }
 
 }  // namespace
+
+Machine this_machine_with_gpus() {
+    Machine machine = machine_at_start();
+    add_real_gpus(machine);
+    return machine;
+}
+
+Plan Problem::solve() {
+    Plan plan = make_plan(model, machine, wishes);
+    const auto uploads = [](const Plan::Memory& gpu) { return gpu.pool.size_bytes > 0; };
+    if (wishes.reproducible || std::ranges::none_of(plan.gpus, uploads)) {
+        return plan;
+    }
+    learn_cpu_rates(machine, false);
+    for (size_t place = 0; place < plan.gpus.size(); ++place) {
+        if (plan.gpus[place].in_use()) {
+            learn_gpu_rates(machine, place, false);
+        }
+    }
+    return make_plan(model, machine, wishes);
+}
 
 GgufFile open_model(const ModelChoice& choice) {
     if (!choice.hub_repository.empty()) {
@@ -102,6 +126,10 @@ Problem pose_problem(const GgufFile& file, const Description& model, const Place
                      const MachineOptions& described) {
     Problem problem = {outline_of(model, gpu::scratch_bytes), machine_for(options, described),
                        wishes_of(file, model, options), options.loose_command};
+    if (const std::optional<std::string>& name = options.routes_file) {
+        const auto routes = std::make_shared<const RecordedRoutes>(read_routes(read_text(*name), *name));
+        problem.model.foresee = [routes, name](Plan& plan) { foresee(plan, *routes, *name); };
+    }
     // As in llama.cpp, a choice among GPUs means nothing where there are none.
     if (problem.machine.gpus.empty()) {
         problem.wishes.devices.reset();
@@ -112,7 +140,7 @@ Problem pose_problem(const GgufFile& file, const Description& model, const Place
 void refuse_to_overwrite(const std::filesystem::path& input, const std::string& output) {
     std::error_code ignored;
     if (std::filesystem::is_regular_file(input, ignored) && std::filesystem::equivalent(input, output, ignored)) {
-        throw bad_input("-o is {}, which is also an input", output);
+        throw bad_input("the output is {}, which is also an input", output);
     }
 }
 

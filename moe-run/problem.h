@@ -13,8 +13,11 @@ struct Problem {
     Wishes wishes;
     std::string loose_command;
 
-    Plan solve() const { return make_plan(model, machine, wishes); }
+    /// For this machine. If experts are to be uploaded, it learns the rates first.
+    Plan solve();
 };
+
+Machine this_machine_with_gpus();
 
 /// Opens the file, after downloading it if need be.
 GgufFile open_model(const ModelChoice& choice);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <bit>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -28,14 +29,14 @@ Rates cached(const std::string& hardware, bool anew, const Measure& measure) {
     if (folder.empty() || !all.is_object()) {
         all = Json::object();
     }
+    using Numbers = std::array<double, sizeof(Rates) / sizeof(double)>;
     const auto is_rate = [](const Json& value) { return value.is_number() && value > 0; };
-    if (const Json& known = all[key];
-        !anew && known.is_array() && known.size() == 3 && std::all_of(known.begin(), known.end(), is_rate)) {
-        return {known[0], known[1], known[2]};
+    if (const Json& known = all[key]; !anew && known.is_array() && known.size() == Numbers().size() &&
+                                      std::all_of(known.begin(), known.end(), is_rate)) {
+        return std::bit_cast<Rates>(known.get<Numbers>());
     }
     const Rates rates = measure();
-    const auto [first, second, third] = rates;
-    all[key] = {first, second, third};
+    all[key] = std::bit_cast<Numbers>(rates);
     std::error_code error;
     if (std::filesystem::create_directories(folder, error); !error) {
         try {
@@ -58,15 +59,20 @@ void learn_cpu_rates(Machine& machine, bool anew) {
     machine.rates = cached<CpuRates>(hardware, anew, [&] { return measure_cpu_rates(machine); });
 }
 
-void learn_gpu_rates(Machine& machine, bool anew) {
+void learn_gpu_rates(Machine& machine, size_t place, bool anew) {
     // A card with less to spare keeps the assumed rates.
     const size_t least_bytes = gpu::scratch_bytes(rate_workload) + 32 * mebibyte;
-    for (Machine::Gpu& card : machine.gpus) {
-        if (card.free_bytes > least_bytes) {
-            card.rates = cached<GpuRates>(fmt::format("GPU {}, {}", card.device, card.name), anew, [&] {
-                return measure_gpu_rates(*gpu::open_backend(card.device, rate_workload), card.free_bytes - least_bytes);
-            });
-        }
+    if (Machine::Gpu& card = machine.gpus[place]; card.free_bytes > least_bytes) {
+        card.rates = cached<GpuRates>(fmt::format("GPU {}, {}", card.device, card.name), anew, [&] {
+            return measure_gpu_rates(*gpu::open_backend(card.device, rate_workload), card.free_bytes - least_bytes,
+                                     machine, card.node);
+        });
+    }
+}
+
+void learn_gpu_rates(Machine& machine, bool anew) {
+    for (size_t place = 0; place < machine.gpus.size(); ++place) {
+        learn_gpu_rates(machine, place, anew);
     }
 }
 

@@ -36,6 +36,7 @@ Speed measure_speed(LoadedModel& model, const SpeedTest& test, int repetitions) 
 
     Speed speed;
     const PhaseTimes before = decoder.times();
+    const ExpertCounts counts_before = decoder.expert_counts();
     while (std::ssize(speed.samples) < repetitions) {
         decoder.restore(0, start);
         const Stopwatch stopwatch;
@@ -48,6 +49,7 @@ Speed measure_speed(LoadedModel& model, const SpeedTest& test, int repetitions) 
     for (const auto phase : {&PhaseTimes::cpu_dense, &PhaseTimes::cpu_experts, &PhaseTimes::gpu}) {
         speed.token_times.*phase = (decoder.times().*phase - before.*phase) / repetitions / test.tokens();
     }
+    speed.hit_rate = decoder.expert_counts().hit_rate_since(counts_before).value_or(0);
     return speed;
 }
 

@@ -17,6 +17,7 @@ struct SpeedTest {
 struct Speed {
     std::vector<double> samples;  ///< tokens a second, for each repetition
     PhaseTimes token_times;       ///< the mean
+    double hit_rate = 0;          ///< of the expert caches, while decoding
 
     double mean() const;
     double deviation() const;

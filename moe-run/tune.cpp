@@ -24,7 +24,7 @@ struct Variation {
 /// The likeliest gains come first. What the user has fixed is left alone.
 std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, int prompt_size) {
     std::vector<Variation> variations;
-    for (const int tokens : {2048, 1024, 4096, 256}) {
+    for (const int tokens : {2048, 1024, 4096, 8192, 256}) {
         if (!fixed.batch_tokens && tokens <= prompt_size) {
             variations.push_back(
                 {fmt::format("-ub {}", tokens), [=](Wishes& wishes) { wishes.batch_tokens = tokens; }});
@@ -41,7 +41,7 @@ std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, in
     }
     size_t most_bytes = 0;
     for (const Plan::Memory& gpu : plan.gpus) {
-        most_bytes = std::max(most_bytes, gpu.contents.experts);
+        most_bytes = std::max(most_bytes, gpu.contents.experts + gpu.pool.cache_bytes);
     }
     for (const size_t size_bytes : {most_bytes / 2, size_t{0}}) {
         if (!fixed.expert_cache_bytes && most_bytes > 0) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "placement/cost_model.h"
-
 namespace moe {
 namespace {
 
@@ -71,7 +69,9 @@ std::string bottleneck(const Plan& plan, const Machine& machine) {
 std::optional<Plan> loose_plan(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes) {
     wishes.context = plan.limits.context;
     std::optional<Plan> loose = plan_if_it_fits(model, machine, wishes.unconstrained());
-    if (loose && loose->layers == plan.layers && loose->output == plan.output && loose->threads() == plan.threads()) {
+    const auto contents = [](const Plan::Memory& gpu) { return gpu.contents.cache; };
+    if (loose && loose->layers == plan.layers && std::ranges::equal(loose->gpus, plan.gpus, {}, contents, contents) &&
+        loose->output == plan.output && loose->threads() == plan.threads()) {
         loose.reset();
     }
     return loose;

@@ -1,6 +1,7 @@
 // What holds a plan back, and what would help.
 #pragma once
 
+#include "placement/cost_model.h"
 #include "placement/planner.h"
 
 namespace moe {
@@ -10,9 +11,6 @@ std::string bottleneck(const Plan& plan, const Machine& machine);
 
 /// The plan that these wishes give without their restrictions, if that is another.
 std::optional<Plan> loose_plan(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes);
-
-/// A smaller gain is within the error of a prediction.
-constexpr double worthwhile_gain = 1.05;
 
 /// The one change that is predicted to speed decoding most. One that costs no money comes first.
 std::string best_change(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes);

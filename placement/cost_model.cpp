@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "libmoe/core/backend.h"
+
 namespace moe {
 namespace {
 
@@ -16,11 +18,12 @@ constexpr double barrier_seconds = 2e-6;  ///< for each node
 constexpr double barriers_a_layer = 8;
 constexpr double launch_seconds = 4e-6;
 constexpr double launches_a_layer = 24;
-constexpr double launches_an_expert = 10;  ///< in a prompt
+constexpr double launches_an_expert = 2;  ///< of a prompt, which shares eleven with a few others
 constexpr double crossing_seconds = 20e-6;
-constexpr int gpu_decode_tokens = 8;
 constexpr double unpacked_traffic = 4;    ///< bytes of FP16 written and read for each weight of a prompt
-constexpr double plain_kernel_cost = 10;  ///< of a multiply in attention or the delta rule, against one in cuBLAS
+constexpr double plain_kernel_cost = 10;  ///< of a multiply outside cuBLAS, against one in it
+constexpr double score_traffic = 16;      ///< bytes written and read for each score of a prompt's attention
+constexpr double activation_traffic = 6;  ///< times that a prompt's activations are written or read
 
 class CpuCosts {
 public:
@@ -51,6 +54,9 @@ public:
         return products(work, visited, visits, expert_seconds_a_byte_) + 2 * barrier_;
     }
 
+    double expert_read(const Work& work) const { return work.bytes * expert_seconds_a_byte_ * (1 + cpu_small_share); }
+    double expert_visit(const Work& work) const { return work.cpu_effort / multiply_rate_ * (1 + cpu_small_share); }
+
 private:
     /// The read rate is measured with one token's multiplies in it.
     double products(const Work& work, double readings, double tokens, double seconds_a_byte) const {
@@ -70,7 +76,7 @@ public:
     GpuCosts(const GpuRates& rates, int tokens) : rates_(rates), tokens_(tokens) {}
 
     double products(const Work& work, double readings, double tokens) const {
-        if (tokens_ <= gpu_decode_tokens) {
+        if (tokens_ <= max_decode_tokens) {
             return readings * work.bytes / rates_.read;
         }
         return readings * (work.bytes + unpacked_traffic * work.multiplies) / rates_.read +
@@ -82,13 +88,18 @@ public:
             return std::max(work.bytes / rates_.read,
                             tokens_ * work.multiplies * plain_kernel_cost / rates_.multiplies);
         };
-        return products(size.matrices, 1, tokens_) + plain(size.recurrence) + positions * plain(size.position) +
+        const double position = tokens_ <= max_decode_tokens
+                                    ? plain(size.position)
+                                    : tokens_ * (size.position.multiplies / rates_.multiplies +
+                                                 size.query_heads * score_traffic / rates_.read);
+        return products(size.matrices, 1, tokens_) + plain(size.recurrence) + positions * position +
+               activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read +
                launches_a_layer * launch_seconds;
     }
 
     double experts(const Work& work, double visited, double visits) const {
         return products(work, visited, visits) +
-               (tokens_ > gpu_decode_tokens ? visited * launches_an_expert * launch_seconds : 0);
+               (tokens_ > max_decode_tokens ? visited * launches_an_expert * launch_seconds : 0);
     }
 
     double crossing(size_t token_bytes) const {
@@ -99,6 +110,53 @@ private:
     GpuRates rates_;
     int tokens_;
 };
+
+/// Uploads come from every node's memory, in proportion to its share of the experts.
+double upload_seconds_a_byte(const Plan& plan, const Machine::Gpu& gpu) {
+    double seconds = 0;
+    for (const CpuNode& node : plan.nodes) {
+        seconds += node.expert_share /
+                   (gpu.node.value_or(node.os_index) == node.os_index ? gpu.rates.link : gpu.rates.far_link);
+    }
+    return seconds;
+}
+
+/// Routes are taken to be uniform, but for a hit rate that recorded ones gave.
+void add_experts(PhaseTimes& times, const Plan& plan, const Machine& machine, size_t layer, int tokens) {
+    const ModelSizes::Layer& size = plan.sizes.layers[layer];
+    const int place = plan.layers[layer].dense;
+    const CpuCosts cpu(plan, machine.rates);
+    const double visits = static_cast<double>(tokens) * size.experts_used / size.experts;
+    const double visited = 1 - std::pow(1 - static_cast<double>(size.experts_used) / size.experts, tokens);
+    if (place == on_cpu) {
+        times.cpu_experts += cpu.experts(size.expert, size.experts * visited, size.experts * visits);
+        return;
+    }
+    const Plan::Memory& memory = plan.gpus[place];
+    const GpuCosts gpu(machine.gpus[place].rates, tokens);
+    const ExpertCosts costs = expert_costs(plan, machine, layer);
+    const double hits = tokens <= max_decode_tokens && memory.hit_rate ? *memory.hit_rate : plan.cached_share(place);
+    double missing = plan.experts_of(layer, on_cpu) * (1 - hits);
+    const bool streams = memory.pool.staging_bytes > 0 && tokens > max_decode_tokens && costs.repays_streaming(visits);
+    if (streams) {
+        const size_t room = memory.pool.staging_bytes / size.expert_bytes;
+        missing -=
+            std::min<double>({missing, static_cast<double>(room), static_cast<double>(costs.uploads_ahead(tokens))});
+    }
+    const double held = size.experts - missing;
+    const double gpu_seconds = gpu.experts(size.expert, held * visited, held * visits);
+    if (streams) {
+        const std::vector<float> each(std::lround(missing * visited), static_cast<float>(visits / visited));
+        const Split split = best_split(costs, {each, tokens, gpu_seconds});
+        times.cpu_experts += split.cpu_seconds;
+        times.gpu += split.seconds - split.cpu_seconds + crossing_seconds;
+        return;
+    }
+    const double cpu_seconds = missing > 0 ? cpu.experts(size.expert, missing * visited, missing * visits) : 0;
+    times.cpu_experts += cpu_seconds;
+    times.gpu += std::max(gpu_seconds - cpu_seconds, 0.0) +
+                 (plan.experts_of(layer, on_cpu) > 0 ? gpu.crossing(2 * plan.sizes.activation_bytes) : 0);
+}
 
 void add_batch(PhaseTimes& times, const Plan& plan, const Machine& machine, int tokens, int depth, bool is_last) {
     const CpuCosts cpu(plan, machine.rates);
@@ -119,17 +177,10 @@ void add_batch(PhaseTimes& times, const Plan& plan, const Machine& machine, int 
         (place == on_cpu ? times.cpu_dense : times.gpu) +=
             place == on_cpu ? cpu.layer(size, tokens, positions) : gpu(place, tokens).layer(size, positions);
 
-        // The last layer's experts serve only the logits. Routes are taken to be uniform.
+        // The last layer's experts serve only the logits.
         const int routed = index + 1 < plan.layers.size() ? tokens : static_cast<int>(is_last);
-        const double chance = size.experts_used / std::max<double>(size.experts, 1);
-        const double visited = 1 - std::pow(1 - chance, routed);
-        const auto in_vram = static_cast<double>(plan.layers[index].gpu_experts.size());
-        if (in_vram > 0 && routed > 0) {
-            times.gpu += gpu(place, routed).experts(size.expert, in_vram * visited, in_vram * chance * routed);
-        }
-        if (const double in_ram = size.experts - in_vram; in_ram > 0 && routed > 0) {
-            times.cpu_experts += cpu.experts(size.expert, in_ram * visited, in_ram * chance * routed);
-            times.gpu += place == on_cpu ? 0 : gpu(place, routed).crossing(2 * plan.sizes.activation_bytes);
+        if (size.experts > 0 && routed > 0) {
+            add_experts(times, plan, machine, index, routed);
         }
     }
     if (is_last) {
@@ -141,6 +192,33 @@ void add_batch(PhaseTimes& times, const Plan& plan, const Machine& machine, int 
 }
 
 }  // namespace
+
+ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer) {
+    const ModelSizes::Layer& size = plan.sizes.layers[layer];
+    const int place = plan.layers[layer].dense;
+    if (place == on_cpu || size.experts == 0) {
+        return {};
+    }
+    const Machine::Gpu& card = machine.gpus[place];
+    const CpuCosts cpu(plan, machine.rates);
+    const int tokens = std::max(plan.limits.batch_tokens, max_decode_tokens + 1);
+    const GpuCosts gpu(card.rates, tokens);
+    return {.cpu_read = cpu.expert_read(size.expert),
+            .cpu_visit = cpu.expert_visit(size.expert),
+            .gpu_unpack = gpu.experts(size.expert, 1, 0),
+            .gpu_visit = gpu.experts(size.expert, 0, 1),
+            .upload = static_cast<double>(size.expert_bytes) * upload_seconds_a_byte(plan, card),
+            .token_crossing = 2 * static_cast<double>(plan.sizes.activation_bytes) / card.rates.link,
+            .token_lead = gpu.layer(size, tokens / 2.0) / tokens};
+}
+
+double upload_budget(const Plan& plan, const Machine& machine, int place) {
+    double slowest = 0;
+    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+        slowest = std::max(slowest, plan.layers[layer].dense == place ? expert_costs(plan, machine, layer).upload : 0);
+    }
+    return plan.gpus[place].pool.cache_bytes > 0 ? predict(plan, machine, 1, 0).total() / 2 / slowest : 0;
+}
 
 PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int depth) {
     PhaseTimes times;

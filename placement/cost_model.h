@@ -6,17 +6,25 @@
 
 namespace moe {
 
-/// Seconds, by who does the work. The three take turns, so they add up.
+/// A smaller gain is within the error of a prediction.
+constexpr double worthwhile_gain = 1.05;
+
+/// Seconds, by who does the work. They add up, because what the CPU's experts hide of a GPU's work is left out.
 struct PhaseTimes {
     double cpu_dense = 0;
     double cpu_experts = 0;
-    double gpu = 0;  ///< with launches and crossings of the link
+    double gpu = 0;  ///< with launches, crossings of the link, and waits for uploads
 
     double total() const { return cpu_dense + cpu_experts + gpu; }
 };
 
 /// For `tokens` more of a sequence that has `depth`, and the logits of the last.
 PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int depth);
+
+/// What the engine goes by when it shares a layer's experts out. All zero for a layer that is not on a GPU.
+ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer);
+/// The experts that a GPU's cache may upload for each token: what its link carries in half a token's time.
+double upload_budget(const Plan& plan, const Machine& machine, int place);
 
 /// In tokens a second, from an empty context.
 double predict_prompt_speed(const Plan& plan, const Machine& machine);

@@ -22,6 +22,12 @@ void check_range(std::string_view origin, std::span<const Interval> intervals, s
     }
 }
 
+void check_ranges(const Rule& rule, const ModelSizes& sizes) {
+    check_range(rule.layers_origin, rule.layers, "layer", static_cast<int>(sizes.layers.size()));
+    check_range(rule.ids_origin, rule.ids, "expert",
+                std::ranges::max(sizes.layers, {}, &ModelSizes::Layer::experts).experts);
+}
+
 int place_of(const Rule& rule, const Machine& machine) {
     if (rule.on.kind == DeviceName::Kind::gpu) {
         return place_of_device(rule.on.number, machine, rule.origin);
@@ -65,6 +71,21 @@ Demand demand_of_layer(std::span<const Rule> rules, std::span<const int> places,
 
 }  // namespace
 
+void mark_preloads(Plan& plan, std::span<const Rule> preloads) {
+    for (const Rule& rule : preloads) {
+        check_ranges(rule, plan.sizes);
+    }
+    for (int index = 0; index < std::ssize(plan.layers); ++index) {
+        LayerPlace& layer = plan.layers[index];
+        for (int id = 0; id < plan.sizes.layers[index].experts && plan.cached_share(layer.dense) > 0; ++id) {
+            const auto names = [&](const Rule& rule) { return covers(rule.layers, index) && covers(rule.ids, id); };
+            if (std::ranges::any_of(preloads, names) && !std::ranges::binary_search(layer.gpu_experts, id)) {
+                layer.first_cached.push_back(id);
+            }
+        }
+    }
+}
+
 int place_of_device(int device, const Machine& machine, std::string_view origin) {
     const auto found = std::ranges::find(machine.gpus, device, &Machine::Gpu::device);
     if (found == machine.gpus.end()) {
@@ -80,9 +101,7 @@ std::vector<Demand> demands_of(std::span<const Rule> rules, const ModelSizes& si
     std::vector<int> places;
     Demand output;
     for (const Rule& rule : rules) {
-        check_range(rule.layers_origin, rule.layers, "layer", layers);
-        check_range(rule.ids_origin, rule.ids, "expert",
-                    std::ranges::max(sizes.layers, {}, &ModelSizes::Layer::experts).experts);
+        check_ranges(rule, sizes);
         places.push_back(place_of(rule, machine));
         if (rule.part == Rule::Part::output && output.dense == Demand::anywhere) {
             output.dense = places.back();

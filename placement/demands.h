@@ -23,6 +23,9 @@ struct Demand {
 /// device that does not exist, and for experts on a GPU that does not run their layer.
 std::vector<Demand> demands_of(std::span<const Rule> rules, const ModelSizes& sizes, const Machine& machine);
 
+/// Sets `first_cached` of the layers on GPUs. Throws bad input for a layer or expert that does not exist.
+void mark_preloads(Plan& plan, std::span<const Rule> preloads);
+
 /// The index in `machine.gpus` of the GPU with CUDA's number `device`.
 int place_of_device(int device, const Machine& machine, std::string_view origin);
 

@@ -1,9 +1,11 @@
 #include "placement/gpu_layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <tuple>
 
+#include "libmoe/core/backend.h"
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
 
@@ -15,6 +17,11 @@ struct Strategy {
     std::vector<int> cards;
     std::vector<double> targets;
     double overshoot = 0.5;  ///< the share of a layer that may lie beyond a target
+};
+
+struct PoolWishes {
+    size_t ram_excess_bytes;
+    bool frozen;
 };
 
 /// Places units: each layer, and last the output head.
@@ -34,7 +41,7 @@ public:
         return static_cast<double>(total);
     }
 
-    Plan follow(const Strategy& strategy, std::span<const size_t> cache_bytes) && {
+    Plan follow(const Strategy& strategy, std::span<const size_t> cache_bytes, const PoolWishes& pools) && {
         for (size_t unit = 0; unit < demands_.size(); ++unit) {
             if (demands_[unit].dense >= 0) {
                 put(unit, demands_[unit].dense);
@@ -42,8 +49,13 @@ public:
         }
         deal(strategy, Demand::any_gpu);
         deal(strategy, Demand::anywhere);
+        size_t excess_bytes = pools.ram_excess_bytes;
         for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
-            add_experts(card, std::min(room(card), cache_bytes[card]));
+            const size_t spare_bytes = std::min(room(card), cache_bytes[card]);
+            const bool all_fit = wanted_[card] - needed_[card] <= spare_bytes;
+            const size_t fixed_bytes = fix_experts(card, spare_bytes, all_fit ? SIZE_MAX : excess_bytes);
+            excess_bytes -= all_fit ? 0 : std::min(excess_bytes, fixed_bytes);
+            plan_.gpus[card].pool = pool_for(card, room(card) - fixed_bytes, spare_bytes - fixed_bytes, pools);
             plan_.gpus[card].contents = plan_.contents_of(card);
         }
         return std::move(plan_);
@@ -58,7 +70,7 @@ private:
         const size_t experts = std::ranges::count_if(demands_[unit].experts, [&](Demand::Expert expert) {
             return expert == Demand::Expert::with_dense || (with_free_experts && expert == Demand::Expert::free);
         });
-        return layer.dense_bytes + experts * layer.expert_bytes + (experts > 0 ? layer.table_bytes : 0);
+        return layer.dense_bytes + experts * layer.expert_bytes;
     }
 
     size_t room(int card) const {
@@ -98,27 +110,47 @@ private:
         }
     }
 
-    /// Whole layers first, since those need no visit to the CPU.
-    void add_experts(int card, size_t spare_bytes) {
+    /// Gives a card the experts that the rules put there, and of the free ones as many as fit in `spare_bytes`, until
+    /// they make `enough_bytes`. Whole layers come first, since those need no visit to the CPU.
+    size_t fix_experts(int card, size_t spare_bytes, size_t enough_bytes) {
+        size_t fixed_bytes = 0;
         for (size_t index = plan_.layers.size(); index-- > 0;) {
             const ModelSizes::Layer& size = plan_.sizes.layers[index];
             const std::vector<Demand::Expert>& experts = demands_[index].experts;
-            LayerPlace& layer = plan_.layers[index];
-            bool has_table = std::ranges::count(experts, Demand::Expert::with_dense) > 0;
-            for (int id = 0; id < size.experts && layer.dense == card; ++id) {
-                const size_t cost = size.expert_bytes + (has_table ? 0 : size.table_bytes);
-                const bool chosen = experts[id] == Demand::Expert::free && cost <= spare_bytes;
-                if (chosen) {
-                    spare_bytes -= cost;
-                    has_table = true;
-                } else if (experts[id] == Demand::Expert::free) {
-                    spare_bytes = 0;  // A smaller expert of another layer would not repay its launches.
-                }
+            for (int id = 0; id < size.experts && plan_.layers[index].dense == card; ++id) {
+                const bool chosen = experts[id] == Demand::Expert::free && fixed_bytes < enough_bytes &&
+                                    fixed_bytes + size.expert_bytes <= spare_bytes;
+                fixed_bytes += chosen ? size.expert_bytes : 0;
                 if (chosen || experts[id] == Demand::Expert::with_dense) {
-                    layer.gpu_experts.push_back(id);
+                    plan_.layers[index].gpu_experts.push_back(id);
                 }
             }
         }
+        return fixed_bytes;
+    }
+
+    /// Staging wants room for a whole layer, so that the link can work through the mixer. Where the cache can give way
+    /// to it, the two overlap.
+    ExpertPool pool_for(int card, size_t room_bytes, size_t cache_limit_bytes, const PoolWishes& wishes) const {
+        size_t layer_bytes = 0;
+        size_t expert_bytes = 0;
+        for (size_t index = 0; index < plan_.layers.size(); ++index) {
+            if (const int in_ram = plan_.experts_of(index, on_cpu); in_ram > 0 && plan_.layers[index].dense == card) {
+                expert_bytes = std::max(expert_bytes, plan_.sizes.layers[index].expert_bytes);
+                layer_bytes = std::max(layer_bytes, in_ram * plan_.sizes.layers[index].expert_bytes);
+            }
+        }
+        ExpertPool pool;
+        pool.cache_bytes = std::min(cache_limit_bytes, plan_.cacheable_bytes(card));
+        if (plan_.limits.batch_tokens > max_decode_tokens && pool.cache_bytes < plan_.cacheable_bytes(card)) {
+            const size_t share_bytes = std::max(room_bytes / (wishes.frozen ? 4 : 2), room_bytes - pool.cache_bytes);
+            pool.staging_bytes = std::min(std::max(layer_bytes, 2 * expert_bytes), share_bytes);
+            pool.staging_bytes = pool.staging_bytes < 2 * expert_bytes ? 0 : pool.staging_bytes;
+        }
+        pool.cache_bytes = std::min(pool.cache_bytes, room_bytes - (wishes.frozen ? pool.staging_bytes : 0));
+        pool.cache_bytes = pool.cache_bytes < expert_bytes ? 0 : pool.cache_bytes;
+        pool.size_bytes = std::min(room_bytes, pool.cache_bytes + pool.staging_bytes);
+        return pool;
     }
 
     Plan plan_;
@@ -127,7 +159,7 @@ private:
     std::vector<size_t> wanted_;  ///< if all the experts that may came too
 };
 
-/// Sets each card's budget, and returns its limit for experts of the planner's choice.
+/// Sets each card's budget, and returns its limit for experts that no rule puts there.
 std::vector<size_t> set_budgets(Plan& plan, const Machine& machine, const Wishes& wishes) {
     std::vector<size_t> cache_bytes(machine.gpus.size(), wishes.expert_cache_bytes.value_or(Wishes::unlimited));
     for (const Machine::Gpu& gpu : machine.gpus) {
@@ -211,24 +243,27 @@ auto rank(const Plan& plan) {
     for (const Plan::Memory& gpu : plan.gpus) {
         excess_bytes += std::max(gpu.contents.total(), gpu.budget_bytes) - gpu.budget_bytes;
     }
-    size_t read_bytes = plan.output == on_cpu ? plan.sizes.output_bytes_on_gpu : 0;
+    auto read_bytes = static_cast<double>(plan.output == on_cpu ? plan.sizes.output_bytes_on_gpu : 0);
     for (size_t index = 0; index < plan.layers.size(); ++index) {
         const ModelSizes::Layer& size = plan.sizes.layers[index];
-        const size_t in_ram = size.experts - plan.layers[index].gpu_experts.size();
-        read_bytes += plan.layers[index].dense == on_cpu ? size.dense_bytes : 0;
-        read_bytes += in_ram * size.expert_bytes * size.experts_used / std::max(size.experts, 1);
+        const int place = plan.layers[index].dense;
+        // A cache takes the most used experts first, so two that are half full beat a full one and an empty one.
+        const double misses = size.experts_used * std::pow(1 - plan.cached_share(place), 2);
+        read_bytes += static_cast<double>(place == on_cpu ? size.dense_bytes : 0);
+        read_bytes += misses * static_cast<double>(plan.experts_of(index, on_cpu) * size.expert_bytes) /
+                      std::max(size.experts, 1);
     }
     return std::tuple(excess_bytes, read_bytes, std::ranges::count_if(plan.gpus, &Plan::Memory::in_use));
 }
 
 }  // namespace
 
-void lay_out_gpus(Plan& plan, const Machine& machine, const Wishes& wishes) {
+void lay_out_gpus(Plan& plan, const Machine& machine, const Wishes& wishes, size_t ram_excess_bytes) {
     const std::vector<Demand> demands = demands_of(wishes.rules, plan.sizes, machine);
     const std::vector<size_t> cache_bytes = set_budgets(plan, machine, wishes);
     std::vector<Plan> plans;
     for (const Strategy& strategy : list_strategies(plan, machine, wishes, Layout(plan, demands).wanted_bytes())) {
-        plans.push_back(Layout(plan, demands).follow(strategy, cache_bytes));
+        plans.push_back(Layout(plan, demands).follow(strategy, cache_bytes, {ram_excess_bytes, wishes.reproducible}));
     }
     plan = *std::ranges::min_element(plans, {}, rank);
 }

@@ -21,6 +21,7 @@ struct GpuRates {
     double read = 700e9;
     double multiplies = 14e12;
     double link = 12e9;
+    double far_link = link;  ///< from the memory of a node that the card is not on
 };
 
 struct Machine {

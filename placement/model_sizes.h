@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "libmoe/core/cache_type.h"
 #include "libmoe/core/cpu_node.h"
 
 namespace moe {
@@ -15,6 +16,7 @@ struct Limits {
     int context = 0;  ///< tokens of one sequence
     int sequences = 1;
     int batch_tokens = 0;  ///< that go through the layers together
+    CacheTypes cache_types = {};
 };
 
 /// What one token asks of a part.
@@ -35,12 +37,13 @@ struct ModelSizes {
         int experts = 0;
         int experts_used = 0;
         size_t expert_bytes = 0;  ///< of one
-        size_t table_bytes = 0;   ///< what a GPU needs besides, if it holds any
 
         Work matrices = {};
         Work recurrence = {};
         Work position = {};  ///< for each token in the KV cache
         Work expert = {};
+        int query_heads = 0;
+        size_t token_bytes = 0;  ///< of the activations that a token passes through
     };
 
     std::vector<Layer> layers;
@@ -50,14 +53,19 @@ struct ModelSizes {
     size_t workspace_bytes = 0;  ///< on every device in use
     size_t cpu_backend_bytes = 0;
     size_t gpu_backend_bytes = 0;
+    size_t ram_bytes_a_gpu = 0;  ///< pinned, for whatever crosses to it
 
     Work output = {};
     size_t activation_bytes = 0;  ///< of one token
 };
 
+struct Plan;
+
 struct ModelOutline {
     int trained_context = 0;
     std::function<ModelSizes(const Limits&, std::span<const CpuNode>)> sizes;
+    /// Where routes were recorded: sets a plan's hit rates, and the experts that its caches start with.
+    std::function<void(Plan&)> foresee = {};
 };
 
 }  // namespace moe

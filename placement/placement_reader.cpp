@@ -188,6 +188,15 @@ Rule read_rule(const Entry& table) {
     return rule;
 }
 
+Rule read_preload(const Entry& table) {
+    Rule rule = {table.origin()};
+    for (const Entry& entry : table.members({"layers", "ids"})) {
+        (entry.key() == "ids" ? rule.ids : rule.layers) = entry.intervals();
+        (entry.key() == "ids" ? rule.ids_origin : rule.layers_origin) = entry.origin();
+    }
+    return rule;
+}
+
 toml::table parse_toml(std::string_view text, const std::string& name) {
     if (text.find('\0') != std::string_view::npos) {
         throw bad_input("{}:1: the file is not UTF-8 text; if it is UTF-16, save it again as UTF-8", name);
@@ -208,14 +217,19 @@ Wishes read_placement(std::string_view text, const std::string& name) {
     const Entry root("a placement file", document, name);
     check_version(root, name);
     Wishes wishes;
-    for (const Entry& entry :
-         root.members({"version", "context", "sequences", "batch_tokens", "gpu", "cpu", "place"})) {
+    for (const Entry& entry : root.members({"version", "context", "sequences", "batch_tokens", "cache_type_k",
+                                            "cache_type_v", "gpu", "cpu", "place", "preload"})) {
         if (entry.key() == "context") {
             wishes.context = entry.integer_or_auto(0, most_context);
         } else if (entry.key() == "sequences") {
             wishes.sequences = entry.integer_or_auto(1, most_sequences);
         } else if (entry.key() == "batch_tokens") {
             wishes.batch_tokens = entry.integer_or_auto(1, most_batch_tokens);
+        } else if (entry.key() == "cache_type_k" || entry.key() == "cache_type_v") {
+            (entry.key() == "cache_type_k" ? wishes.key_type : wishes.value_type) =
+                cache_type_named(entry.name(), lower_case(entry.text()));
+        } else if (entry.key() == "preload") {
+            std::ranges::transform(entry.items(), std::back_inserter(wishes.preloads), read_preload);
         } else if (entry.key() == "gpu") {
             read_gpus(entry, wishes);
         } else if (entry.key() == "cpu") {

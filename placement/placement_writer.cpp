@@ -16,9 +16,10 @@ public:
     std::string limits() const {
         return fmt::format(
             "version = {}\n{:<22}# tokens of each sequence\nsequences = {}\n{:<22}# that go through the layers "
-            "together\n",
+            "together\ncache_type_k = \"{}\"\ncache_type_v = \"{}\"\n",
             placement_file_version, fmt::format("context = {} ", plan_.limits.context), plan_.limits.sequences,
-            fmt::format("batch_tokens = {} ", plan_.limits.batch_tokens));
+            fmt::format("batch_tokens = {} ", plan_.limits.batch_tokens), name_of(plan_.limits.cache_types.keys),
+            name_of(plan_.limits.cache_types.values));
     }
 
     std::string gpus() const {
@@ -27,9 +28,10 @@ public:
             const Plan::Memory& memory = plan_.gpus[place];
             text += fmt::format(
                 "\n[{}]  # {}: the plan takes {} of {}\nbudget = \"auto\"  # or a size, such as \"22 GiB\"\n"
-                "expert_cache = \"{}\"  # for experts that no rule places; \"auto\" fills the budget\n",
+                "expert_cache = \"{}\"  # for copies of the experts in RAM: a size, 0, or \"auto\" for all that is "
+                "spare\n",
                 device(place), machine_.gpus[place].name, format_bytes(memory.contents.total()),
-                format_bytes(memory.budget_bytes), format_size(loose_bytes(place)));
+                format_bytes(memory.budget_bytes), cache_size(memory));
         }
         return text;
     }
@@ -59,16 +61,23 @@ public:
             const auto is_here = [&](int layer) { return plan_.layers[layer].dense == place && held(layer) > 0; };
             text += rule(layers_where([&](int layer) { return is_here(layer) && is_whole(layer); }), "experts", place);
             for (const int layer : layers_where(is_here)) {
-                if (!is_whole(layer) && layer != loose_layer(place)) {
+                if (!is_whole(layer)) {
                     text += rule({layer}, "experts", place) +
                             fmt::format("ids = \"{}\"\n", format_intervals(plan_.layers[layer].gpu_experts));
                 }
             }
         }
-        const auto has_some_in_ram = [&](int layer) {
-            return !is_whole(layer) && layer != loose_layer(plan_.layers[layer].dense);
-        };
-        return text + rule(layers_where(has_some_in_ram), "experts", on_cpu);
+        return text + rule(layers_where([&](int layer) { return !is_whole(layer); }), "experts", on_cpu);
+    }
+
+    std::string preloads() const {
+        std::string text;
+        for (const int layer : layers_where([&](int each) { return !plan_.layers[each].first_cached.empty(); })) {
+            text += fmt::format("{}[[preload]]\nlayers = {}\nids = \"{}\"\n",
+                                text.empty() ? "\n# The experts that the caches start with.\n" : "\n", layer,
+                                format_intervals(plan_.layers[layer].first_cached));
+        }
+        return text;
     }
 
 private:
@@ -90,20 +99,13 @@ private:
         return layers;
     }
 
-    /// The layer whose first experts top a GPU up, or -1. It gets no rule, so that the file still fits on a day when a
-    /// little less VRAM is free.
-    int loose_layer(int place) const {
-        const std::vector<int> layers = layers_where([&](int layer) {
-            return plan_.layers[layer].dense == place && held(layer) > 0 && !is_whole(layer) &&
-                   plan_.layers[layer].gpu_experts.back() == held(layer) - 1;
-        });
-        return layers.empty() ? -1 : layers.back();
-    }
-
-    size_t loose_bytes(int place) const {
-        const int layer = loose_layer(place);
-        return layer < 0 ? 0
-                         : held(layer) * plan_.sizes.layers[layer].expert_bytes + plan_.sizes.layers[layer].table_bytes;
+    /// "auto" where the cache has all the room, so that the file still fits on a day when less VRAM is free.
+    static std::string cache_size(const Plan::Memory& memory) {
+        const bool has_all =
+            memory.contents.total() == memory.budget_bytes &&
+            memory.pool.cache_bytes + (memory.pool.uploads_a_token > 0 ? 0 : memory.pool.staging_bytes) ==
+                memory.pool.size_bytes;
+        return has_all && memory.pool.cache_bytes > 0 ? "auto" : format_size(memory.pool.cache_bytes);
     }
 
     std::string rule(const std::vector<int>& layers, std::string_view part, int place) const {
@@ -125,7 +127,7 @@ std::string write_placement(const Plan& plan, const Machine& machine, std::strin
     const Writer writer(plan, machine);
     return fmt::format("# {}\n# Use it with --placement. Whatever you delete but the version, the planner chooses.\n",
                        comment) +
-           writer.limits() + writer.gpus() + writer.cpu() + writer.rules();
+           writer.limits() + writer.gpus() + writer.cpu() + writer.rules() + writer.preloads();
 }
 
 }  // namespace moe

@@ -32,6 +32,19 @@ int Plan::experts_on(int place) const {
     return count;
 }
 
+size_t Plan::cacheable_bytes(int place) const {
+    size_t size_bytes = 0;
+    for (size_t layer = 0; layer < layers.size(); ++layer) {
+        size_bytes += layers[layer].dense == place ? experts_of(layer, on_cpu) * sizes.layers[layer].expert_bytes : 0;
+    }
+    return size_bytes;
+}
+
+double Plan::cached_share(int place) const {
+    const size_t cache_bytes = place == on_cpu ? 0 : gpus[place].pool.cache_bytes;
+    return cache_bytes == 0 ? 0 : static_cast<double>(cache_bytes) / static_cast<double>(cacheable_bytes(place));
+}
+
 size_t Plan::arena_bytes(int place) const {
     size_t size_bytes = sizes.workspace_bytes + (place == on_cpu ? sizes.embedding_bytes : 0);
     if (output == place) {
@@ -52,10 +65,15 @@ Contents Plan::contents_of(int place) const {
         const ModelSizes::Layer& size = sizes.layers[layer];
         const int experts = experts_of(layer, place);
         contents.state += layers[layer].dense == place ? size.state_bytes : 0;
-        contents.experts += experts * size.expert_bytes + (experts > 0 && place != on_cpu ? size.table_bytes : 0);
+        contents.experts += experts * size.expert_bytes;
     }
     contents.dense = arena_bytes(place) - sizes.workspace_bytes - contents.state;
     contents.work = sizes.workspace_bytes + (place == on_cpu ? sizes.cpu_backend_bytes : sizes.gpu_backend_bytes);
+    if (place == on_cpu) {
+        contents.work += std::ranges::count_if(gpus, &Memory::in_use) * sizes.ram_bytes_a_gpu;
+    } else if (place < std::ssize(gpus)) {
+        contents.cache = gpus[place].pool.size_bytes;
+    }
     return contents;
 }
 

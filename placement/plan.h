@@ -1,8 +1,10 @@
 // Where each part of a model goes.
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "libmoe/core/expert_sharing.h"
 #include "placement/model_sizes.h"
 
 namespace moe {
@@ -12,7 +14,8 @@ constexpr int on_cpu = -1;
 
 struct LayerPlace {
     int dense = on_cpu;
-    std::vector<int> gpu_experts = {};  ///< ascending; they lie with the dense part, and the others in RAM
+    std::vector<int> gpu_experts = {};   ///< ascending; they lie with the dense part, and the others in RAM
+    std::vector<int> first_cached = {};  ///< ascending; those in RAM that its GPU's cache starts with, at least
 
     bool operator==(const LayerPlace&) const = default;
 };
@@ -23,14 +26,17 @@ struct Contents {
     size_t state = 0;
     size_t work = 0;
     size_t experts = 0;
+    size_t cache = 0;  ///< copies of experts in RAM, with the staging buffers
 
-    size_t total() const { return dense + state + work + experts; }
+    size_t total() const { return dense + state + work + experts + cache; }
 };
 
 struct Plan {
     struct Memory {
         size_t budget_bytes = 0;
         Contents contents;
+        ExpertPool pool = {};
+        std::optional<double> hit_rate = {};  ///< of a GPU's cache, over recorded routes
 
         bool in_use() const { return contents.total() > 0; }
     };
@@ -40,6 +46,7 @@ struct Plan {
     std::vector<LayerPlace> layers;
     int output = on_cpu;
     std::vector<CpuNode> nodes;
+    std::vector<ExpertCosts> expert_costs;  ///< for each layer; without them nothing is streamed
 
     std::vector<Memory> gpus;
     Memory ram;
@@ -51,6 +58,10 @@ struct Plan {
     int layers_on(int place) const;
     int experts_on(int place) const;
     int experts_of(size_t layer, int place) const;
+
+    /// Of the experts in RAM whose layers run on a GPU: their bytes, and the share of them that its cache has room for.
+    size_t cacheable_bytes(int place) const;
+    double cached_share(int place) const;
 
     /// All that a place holds but routed experts and its backend's own memory.
     size_t arena_bytes(int place) const;

@@ -1,9 +1,11 @@
 #include "placement/planner.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
+#include "placement/cost_model.h"
 #include "placement/gpu_layout.h"
 #include "placement/node_layout.h"
 
@@ -11,6 +13,7 @@ namespace moe {
 namespace {
 
 constexpr int usual_context = 32768;
+constexpr int longest_chosen_batch = 8192;
 constexpr int shortest_useful_context = 2048;
 
 bool overflows(const Plan::Memory& memory) {
@@ -27,16 +30,29 @@ bool lies_in_vram(const Plan& plan) {
 
 /// It may overflow.
 Plan draft(const ModelOutline& model, const Machine& machine, const Wishes& wishes, int context) {
-    Plan plan;
+    Plan empty;
     const int sequences = wishes.sequences.value_or(1);
-    const int64_t all_tokens = int64_t{context} * sequences;
-    plan.limits = {context, sequences,
-                   static_cast<int>(std::min<int64_t>(wishes.batch_tokens.value_or(default_batch_tokens), all_tokens))};
-    plan.nodes = choose_threads(machine, wishes);
-    plan.sizes = model.sizes(plan.limits, plan.nodes);
-    lay_out_gpus(plan, machine, wishes);
-    plan.ram = {machine.free_ram_bytes, plan.contents_of(on_cpu)};
-    return plan;
+    const int64_t batch_tokens = std::min<int64_t>(
+        {wishes.batch_tokens.value_or(default_batch_tokens), wishes.batch_limit, int64_t{context} * sequences});
+    empty.limits = {context,
+                    sequences,
+                    static_cast<int>(batch_tokens),
+                    {wishes.key_type.value_or(CacheType::f16), wishes.value_type.value_or(CacheType::f16)}};
+    empty.nodes = choose_threads(machine, wishes);
+    empty.sizes = model.sizes(empty.limits, empty.nodes);
+    const auto lay_out = [&](size_t ram_excess_bytes) {
+        Plan plan = empty;
+        lay_out_gpus(plan, machine, wishes, ram_excess_bytes);
+        plan.ram = {machine.free_ram_bytes, plan.contents_of(on_cpu)};
+        return plan;
+    };
+    // Experts that have a cache are pinned, so the system cannot take any of their memory back.
+    const size_t comfortable_bytes = machine.free_ram_bytes - machine.free_ram_bytes / 16;
+    Plan plan = lay_out(0);
+    if (plan.ram.contents.total() > comfortable_bytes) {
+        plan = lay_out(plan.ram.contents.total() - comfortable_bytes);
+    }
+    return overflows(plan.ram) ? lay_out(SIZE_MAX) : plan;
 }
 
 Plan draft_with_context(const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
@@ -59,8 +75,47 @@ Plan draft_with_context(const ModelOutline& model, const Machine& machine, const
     return plan;
 }
 
+/// An upload serves a whole batch, so where experts stream, the batch doubles for as long as that repays its VRAM.
+Plan with_best_batch(Plan shortest, const ModelOutline& model, const Machine& machine, Wishes wishes) {
+    const auto pool_bytes = [](const Plan& plan) {
+        return std::transform_reduce(plan.gpus.begin(), plan.gpus.end(), size_t{0}, std::plus(),
+                                     [](const Plan::Memory& gpu) { return gpu.pool.size_bytes; });
+    };
+    const auto prompt_seconds = [&](const Plan& plan) {
+        return predict(plan, machine, std::min(plan.limits.context, longest_chosen_batch), 0).total();
+    };
+    lay_out_nodes(shortest, machine);
+    Plan best = shortest;
+    const bool may_grow = !wishes.batch_tokens && std::ranges::any_of(shortest.gpus, [](const Plan::Memory& gpu) {
+        return gpu.pool.staging_bytes > 0;
+    });
+    for (int tokens = 2 * default_batch_tokens; may_grow && tokens <= longest_chosen_batch; tokens *= 2) {
+        wishes.batch_tokens = tokens;
+        Plan plan = draft(model, machine, wishes, shortest.limits.context);
+        if (!fits(plan) || plan.layers_on(on_cpu) > shortest.layers_on(on_cpu) ||
+            pool_bytes(plan) < pool_bytes(shortest) / 4 * 3) {
+            break;
+        }
+        lay_out_nodes(plan, machine);
+        if (prompt_seconds(plan) * worthwhile_gain < prompt_seconds(best)) {
+            best = std::move(plan);
+        }
+    }
+    return best;
+}
+
 Plan finish(Plan plan, const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
-    lay_out_nodes(plan, machine);
+    plan = with_best_batch(std::move(plan), model, machine, wishes);
+    for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
+        plan.expert_costs.push_back(expert_costs(plan, machine, layer));
+    }
+    for (int place = 0; place < std::ssize(plan.gpus) && !wishes.reproducible; ++place) {
+        plan.gpus[place].pool.uploads_a_token = upload_budget(plan, machine, place);
+    }
+    mark_preloads(plan, wishes.preloads);
+    if (model.foresee) {
+        model.foresee(plan);
+    }
     plan.ram_is_tight = plan.ram.contents.total() > machine.free_ram_bytes / 2;
     const int64_t per_node = int64_t{wishes.threads_per_node.value_or(0)} * std::ssize(plan.nodes);
     if (wishes.threads.value_or(std::min<int64_t>(per_node, INT_MAX)) > plan.threads()) {

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "libmoe/core/cache_type.h"
+
 namespace moe {
 
 constexpr int most_context = 1 << 24;
@@ -51,15 +53,19 @@ struct Wishes {
     struct Gpu {
         std::string origin;
         std::optional<size_t> budget_bytes = {};
-        size_t expert_cache_bytes = unlimited;  ///< for the experts that the planner chooses
+        size_t expert_cache_bytes = unlimited;  ///< for the experts that no rule puts there
     };
 
     std::optional<int> context;  ///< 0 for all that the model was trained on
     int least_context = 0;       ///< for when the planner chooses
     std::optional<int> sequences;
     std::optional<int> batch_tokens;
+    int batch_limit = most_batch_tokens;
+    std::optional<CacheType> key_type, value_type;
+    bool reproducible = false;  ///< the caches keep the experts that they start with
 
-    std::vector<Rule> rules;  ///< the first that matches wins
+    std::vector<Rule> rules;     ///< the first that matches wins
+    std::vector<Rule> preloads;  ///< their layers and ids name experts for the caches to start with
 
     std::map<int, Gpu> gpus;                   ///< by CUDA's number
     std::optional<size_t> expert_cache_bytes;  ///< for every GPU, whatever `gpus` says
@@ -81,6 +87,11 @@ struct Wishes {
         loose.least_context = least_context;
         loose.sequences = sequences;
         loose.batch_tokens = batch_tokens;
+        loose.batch_limit = batch_limit;
+        loose.key_type = key_type;
+        loose.value_type = value_type;
+        loose.reproducible = reproducible;
+        loose.preloads = preloads;
         loose.gpu_reserve_bytes = gpu_reserve_bytes;
         return loose;
     }

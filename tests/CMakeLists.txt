@@ -7,8 +7,10 @@ target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SO
 
 # moe_test(NAME SOURCES ... LINK ... [SUITES ...] [LABELS ...]): a doctest program.
 # Each of SUITES becomes a ctest entry of its own, so that its skip shows; one more entry runs the other cases.
-# The label "full" keeps a test for `scripts/test --full`, which also repeats those labelled "kernels" under sanitizers.
+# The label "full" keeps a test for `scripts/test --full`, which also repeats those labelled "kernels" under ASan and
+# UBSan, and those labelled "threads" under TSan.
 add_custom_target(kernel_tests)
+add_custom_target(thread_tests)
 function(moe_test name)
     cmake_parse_arguments(arg "" "" "SOURCES;LINK;SUITES;LABELS" ${ARGN})
     add_executable(test_${name} ${arg_SOURCES})
@@ -26,6 +28,9 @@ function(moe_test name)
     if("kernels" IN_LIST arg_LABELS)
         add_dependencies(kernel_tests test_${name})
     endif()
+    if("threads" IN_LIST arg_LABELS)
+        add_dependencies(thread_tests test_${name})
+    endif()
 endfunction()
 
 # moe_skipped_test(NAME REASON): a ctest entry that shows as skipped.
@@ -34,7 +39,7 @@ function(moe_skipped_test name reason)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 endfunction()
 
-foreach(part core operations cpu placement emulator gpu model)
+foreach(part core operations cpu placement emulator gpu experts model)
     add_subdirectory(${part})
 endforeach()
 if(MOE_PROGRAM)

@@ -110,4 +110,21 @@ MOE_DEVICE float silu(float value) {
     return value * sigmoid(value);
 }
 
+MOE_DEVICE float activate(Activation activation, float value) {
+    return activation == Activation::silu ? silu(value) : sigmoid(value);
+}
+
+/// One of a few arguments. Indexing them by a variable would copy them all to local memory first.
+template <class T, size_t Size>
+MOE_DEVICE T pick(const T (&arguments)[Size], unsigned index) {
+    T picked = arguments[0];
+#pragma unroll
+    for (unsigned other = 1; other < Size; ++other) {
+        if (other == index) {
+            picked = arguments[other];
+        }
+    }
+    return picked;
+}
+
 }  // namespace moe::gpu

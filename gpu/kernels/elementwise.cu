@@ -6,19 +6,57 @@ namespace {
 
 __global__ void empty_kernel() {}
 
+/// The thread block takes one stretch of `norm.width` values. `value_at` is called once for each, before it is read.
+template <class ValueAt>
+MOE_DEVICE void normalise_stretch(const float* source, const Norm& norm, float* output, const ValueAt& value_at) {
+    float squares = 0;
+    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
+        const float value = value_at(index);
+        squares += value * value;
+    }
+    const float factor = 1 / sqrtf(reduce_block(squares, Sum{}) / norm.width + norm.epsilon);
+    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
+        output[index] = source[index] * factor * norm.weights[index];
+    }
+}
+
 /// A block for each head of each row.
 __global__ void normalise_kernel(ConstRows input, Norm norm, Rows output) {
     const int heads = input.width / norm.width;
     const int row = blockIdx.x / heads;
     const int start = blockIdx.x % heads * norm.width;
     const float* source = input[row] + start;
-    float squares = 0;
-    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        squares += source[index] * source[index];
+    normalise_stretch(source, norm, output[row] + start, [&](int index) { return source[index]; });
+}
+
+/// A block for each row.
+__global__ void add_and_normalise_kernel(Rows target, ConstRows addend, float scale, Norm norm, Rows output) {
+    float* sums = target[grid_row()];
+    normalise_stretch(sums, norm, output[grid_row()],
+                      [&](int index) { return sums[index] += scale * addend[grid_row()][index]; });
+}
+
+__global__ void add_branches_kernel(Rows target, Branches branches, float scale) {
+    const int column = grid_column();
+    if (column >= target.width) {
+        return;
     }
-    const float factor = 1 / sqrtf(reduce_block(squares, Sum{}) / norm.width + norm.epsilon);
-    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        output[row][start + index] = source[index] * factor * norm.weights[index];
+    const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : rows[grid_row()][column]; };
+    const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[grid_row()]);
+    target[grid_row()][column] += scale * (opening * value_of(branches.dense) + value_of(branches.routed.by_caller) +
+                                           value_of(branches.routed.by_cpu));
+}
+
+struct Parcels {
+    Parcel of[max_parcels];
+};
+
+/// A thread for each word. blockIdx.y is the parcel.
+__global__ void ferry_kernel(Parcels parcels) {
+    const Parcel parcel = pick(parcels.of, blockIdx.y);
+    const size_t word = static_cast<size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+    if (word < parcel.size_bytes / sizeof(uint32_t)) {
+        static_cast<uint32_t*>(parcel.target)[word] = static_cast<const uint32_t*>(parcel.source)[word];
     }
 }
 
@@ -33,7 +71,7 @@ __global__ void gate_kernel(Rows values, ConstRows gates, Activation activation)
     const int column = grid_column();
     if (column < values.width) {
         const float opening = gates[grid_row()][gates.width == 1 ? 0 : column];
-        values[grid_row()][column] *= activation == Activation::silu ? silu(opening) : sigmoid(opening);
+        values[grid_row()][column] *= activate(activation, opening);
     }
 }
 
@@ -71,6 +109,29 @@ cudaError_t launch_nothing(const Stream& stream) {
 void normalise(const Stream& stream, ConstRows input, const Norm& norm, Rows output) {
     const Grid grid = block_per_reduction(input.count * (input.width / norm.width), norm.width);
     launch(stream, "normalise_kernel", normalise_kernel, grid, input, norm, output);
+}
+
+void add_and_normalise(const Stream& stream, Rows target, ConstRows addend, float scale, const Norm& norm,
+                       Rows output) {
+    launch(stream, "add_and_normalise_kernel", add_and_normalise_kernel, block_per_reduction(target.count, norm.width),
+           target, addend, scale, norm, output);
+}
+
+void add_branches(const Stream& stream, Rows target, const Branches& branches, float scale) {
+    const Grid grid = thread_per_value(target.count, target.width);
+    launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches, scale);
+}
+
+void ferry(const Stream& stream, std::span<const Parcel> parcels) {
+    Parcels packed = {};
+    std::copy(parcels.begin(), parcels.end(), packed.of);
+    int words = 1;
+    for (const Parcel& parcel : parcels) {
+        words = std::max(words, static_cast<int>(parcel.size_bytes / sizeof(uint32_t)));
+    }
+    const int threads = threads_for(words);
+    launch(stream, "ferry_kernel", ferry_kernel, {dim3(divide_up(words, threads), parcels.size()), dim3(threads)},
+           packed);
 }
 
 void add(const Stream& stream, Rows target, ConstRows addend, float scale) {

@@ -4,16 +4,6 @@
 namespace moe::gpu {
 namespace {
 
-__global__ void export_routes_kernel(RowsOf<const Route> routes, RowsOf<Route> exported, Rows output) {
-    const int column = grid_column();
-    if (column < routes.width) {
-        exported[grid_row()][column] = routes[grid_row()][column];
-    }
-    if (column < output.width) {
-        output[grid_row()][column] = 0;
-    }
-}
-
 __global__ void activate_units_kernel(Rows ups, ConstRows gates, const float* scales) {
     const int column = grid_column();
     if (column < ups.width) {
@@ -23,27 +13,27 @@ __global__ void activate_units_kernel(Rows ups, ConstRows gates, const float* sc
     }
 }
 
-__global__ void add_to_visitors_kernel(ConstRows results, const float* scales, const Visitor* visitors, Rows output) {
+__global__ void add_to_visitors_kernel(ConstRows results, const float* scales, const GroupRow* visitors, Rows output) {
     const int column = grid_column();
-    if (column < output.width) {
-        const Visitor visitor = visitors[grid_row()];
-        output[visitor.token][column] += visitor.weight * (scales[grid_row()] * results[grid_row()][column]);
+    const GroupRow first = visitors[grid_row()];
+    if (column >= output.width || first.leads == 0) {
+        return;
     }
+    float sum = 0;
+    for (int row = grid_row(); row >= 0; row = visitors[row].next) {
+        sum += visitors[row].weight * (scales[row] * results[row][column]);
+    }
+    output[first.token][column] += sum;
 }
 
 }  // namespace
-
-void export_routes_and_clear(const Stream& stream, RowsOf<const Route> routes, RowsOf<Route> exported, Rows output) {
-    const Grid grid = thread_per_value(routes.count, std::max(routes.width, output.width));
-    launch(stream, "export_routes_kernel", export_routes_kernel, grid, routes, exported, output);
-}
 
 void activate_units(const Stream& stream, Rows ups, ConstRows gates, const float* scales) {
     const Grid grid = thread_per_value(ups.count, ups.width);
     launch(stream, "activate_units_kernel", activate_units_kernel, grid, ups, gates, scales);
 }
 
-void add_to_visitors(const Stream& stream, ConstRows results, const float* scales, const Visitor* visitors,
+void add_to_visitors(const Stream& stream, ConstRows results, const float* scales, const GroupRow* visitors,
                      Rows output) {
     const Grid grid = thread_per_value(results.count, results.width);
     launch(stream, "add_to_visitors_kernel", add_to_visitors_kernel, grid, results, scales, visitors, output);

@@ -17,12 +17,45 @@ void normalise(const Stream& stream, ConstRows input, const Norm& norm, Rows out
 void add(const Stream& stream, Rows target, ConstRows addend, float scale);
 void gate(const Stream& stream, Rows values, ConstRows gates, Activation activation);
 void rotate(const Stream& stream, Rows heads, const Rotation& rotation, const BatchView& batch);
+void add_and_normalise(const Stream& stream, Rows target, ConstRows addend, float scale, const Norm& norm, Rows output);
+void add_branches(const Stream& stream, Rows target, const Branches& branches, float scale);
+void ferry(const Stream& stream, std::span<const Parcel> parcels);
 /// values[row] *= scales[row]
 void scale_rows(const Stream& stream, Rows values, const float* scales);
 
 // attention.cu
 
-void attend(const Stream& stream, const Attention& attention, const BatchView& batch, std::span<float> partials);
+/// The second half of `attend`, for tokens of any sequences. Its grid depends on no position.
+void attend_token_by_token(const Stream& stream, const Attention& attention, const TokenSlot* slots,
+                           std::span<float> partials);
+
+// attention_tiles.cu
+
+/// The queries of neighbouring tokens of one sequence, in rows ordered by cache head, token and query head.
+struct QueryTile {
+    Attention attention;
+    int first_position;
+    Softmax* softmaxes;
+    Rows sums;  ///< of the values so far, weighted
+};
+
+struct CacheStretch {
+    int sequence;
+    int first_position;
+    int positions;
+};
+
+/// The first half of `attend`.
+void store_in_cache(const Stream& stream, const Attention& attention, const TokenSlot* slots);
+/// Scales the queries into `plain`, and clears the softmaxes and sums.
+void open_query_tile(const Stream& stream, const QueryTile& tile, const PlainRows& plain);
+/// For each head, the keys get a row for each position and the values one for each column. Zeros pad both.
+void unpack_cache(const Stream& stream, const KvCache& cache, CacheStretch stretch, const PlainRows& keys,
+                  const PlainRows& values);
+/// Turns the scores from position `start` on into weights, and shrinks the sums so far to match.
+void soften_scores(const Stream& stream, const QueryTile& tile, int start, ConstRows scores, const PlainRows& weights);
+/// Writes the output.
+void close_query_tile(const Stream& stream, const QueryTile& tile);
 
 // recurrent.cu
 
@@ -36,8 +69,9 @@ void route(const Stream& stream, ConstRows logits, RowsOf<Route> routes);
 // rounding.cu
 
 void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded);
-/// Rounds values * silu(gates).
-void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, RowsOf<RoundedBlock> rounded);
+/// Rounds values * activation(gates).
+void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
+                      RowsOf<RoundedBlock> rounded);
 
 // matvec.cu
 
@@ -52,7 +86,8 @@ struct ExpertProjection {
     Rows output;
 };
 
-void matvec(const Stream& stream, const Projection& projection, const VectorInput& input);
+/// Projections of one type share a launch.
+void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input);
 /// From a row for each token to a row for each visit. Visits to absent experts are left as they were.
 void matvec_gate_and_up(const Stream& stream, const RoutedExperts& experts, const VectorInput& input,
                         const ExpertProjection& gate, const ExpertProjection& up);
@@ -62,21 +97,20 @@ void matvec_down(const Stream& stream, const RoutedExperts& experts, const Vecto
 
 // unpack.cu
 
-/// Fills `plain` with the matrix's rows from `first_row`, which opens a panel. F32 alone takes single precision.
-void unpack_weights(const Stream& stream, const SlicedMatrix& matrix, const std::byte* start, int first_row,
+/// Fills `plain` with as many rows of each matrix, from `first_row`, which opens a panel. F32 alone takes single
+/// precision.
+void unpack_weights(const Stream& stream, const SlicedMatrix& matrix, const Starts& starts, int first_row,
                     const PlainRows& plain);
 /// plain[row] = input[row] / scales[row], choosing the scales. With `visitors`, the rows are those that they name.
-void convert_input(const Stream& stream, ConstRows input, const Visitor* visitors, const PlainRows& plain,
+void convert_input(const Stream& stream, ConstRows input, const GroupRow* visitors, const PlainRows& plain,
                    float* scales);
 
 // expert_groups.cu
 
-/// Copies the routes to where the host can read them, and zeroes the output.
-void export_routes_and_clear(const Stream& stream, RowsOf<const Route> routes, RowsOf<Route> exported, Rows output);
 /// ups = (scale * ups) * silu(scale * gates), with a scale for each row.
 void activate_units(const Stream& stream, Rows ups, ConstRows gates, const float* scales);
-/// output[visitor's token] += visitor's weight * scale * result, for each row of results. Tokens are distinct.
-void add_to_visitors(const Stream& stream, ConstRows results, const float* scales, const Visitor* visitors,
+/// output[visitor's token] += visitor's weight * scale * result, for each row of results.
+void add_to_visitors(const Stream& stream, ConstRows results, const float* scales, const GroupRow* visitors,
                      Rows output);
 
 }  // namespace moe::gpu

@@ -127,15 +127,36 @@ MOE_DEVICE int own_row() {
     return static_cast<int>(blockIdx.y * tile_rows + threadIdx.x);
 }
 
+/// Matrices of one type and width, as if stacked panel on panel.
+struct Stack {
+    static constexpr int most = 4;
+
+    struct Part {
+        Projection projection;
+        int first_row;
+    };
+
+    Part parts[most];
+    int count;
+    int rows;
+};
+
 /// blockIdx.x is the group of tokens, so that the groups of a panel run together and share its way through the cache.
 template <class Format, int Tokens>
-__global__ void __launch_bounds__(max_threads) matvec_kernel(Projection projection, VectorInput input) {
-    const int blocks = projection.weights.columns / Format::block_values;
+__global__ void __launch_bounds__(max_threads) matvec_kernel(Stack stack, VectorInput input) {
+    unsigned index = 0;
+#pragma unroll
+    for (int later = 1; later < Stack::most; ++later) {
+        index += later < stack.count && own_row() >= stack.parts[later].first_row ? 1 : 0;
+    }
+    const Stack::Part part = pick(stack.parts, index);
+    const int row = own_row() - part.first_row;
+    const int blocks = part.projection.weights.columns / Format::block_values;
     const int token = blockIdx.x * Tokens;
     RowSums<Format, Tokens> sums;
-    sums.add_blocks(tile_row<Format>(projection.weights.tiles, blocks, own_row(), 0), threadIdx.y, blocks, blockDim.y,
+    sums.add_blocks(tile_row<Format>(part.projection.weights.tiles, blocks, row, 0), threadIdx.y, blocks, blockDim.y,
                     input, token, 0);
-    sums.store(projection.output, token, own_row());
+    sums.store(part.projection.output, token, row);
 }
 
 /// blockIdx.x is the visit, and blockIdx.z picks one of the two projections.
@@ -192,10 +213,10 @@ Grid panel_grid(int tasks, int rows, int pieces, int tokens_each = 1) {
 }
 
 template <class Format, int Tokens>
-void launch_matvec(const Stream& stream, const Projection& projection, const VectorInput& input) {
-    const Grid grid = panel_grid(divide_up(input.floats.count, Tokens), projection.weights.rows,
-                                 pieces_of<Format>(projection.weights.columns), Tokens);
-    launch(stream, "matvec_kernel", matvec_kernel<Format, Tokens>, grid, projection, input);
+void launch_matvec(const Stream& stream, const Stack& stack, const VectorInput& input) {
+    const Grid grid =
+        panel_grid(divide_up(input.floats.count, Tokens), stack.rows, pieces_of<Format>(input.floats.width), Tokens);
+    launch(stream, "matvec_kernel", matvec_kernel<Format, Tokens>, grid, stack, input);
 }
 
 /// Takes one projection, or two of the same format.
@@ -213,12 +234,20 @@ void launch_widen(const Stream& stream, const RoutedExperts& experts, const Vect
 
 }  // namespace
 
-void matvec(const Stream& stream, const Projection& projection, const VectorInput& input) {
-    with_format(projection.weights.type, [&](auto format) {
-        if (input.floats.count == 1) {
-            launch_matvec<decltype(format), 1>(stream, projection, input);
-        } else {
-            launch_matvec<decltype(format), token_group>(stream, projection, input);
+void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input) {
+    for_each_format([&](auto format) {
+        using Format = decltype(format);
+        Stack stack = {};
+        for (const Projection& projection : projections) {
+            if (projection.weights.type == Format::type) {
+                stack.parts[stack.count++] = {projection, stack.rows};
+                stack.rows += round_up(projection.weights.rows, tile_rows);
+            }
+            if (stack.count == Stack::most || (stack.count > 0 && &projection == &projections.back())) {
+                (input.floats.count == 1 ? launch_matvec<Format, 1> : launch_matvec<Format, token_group>)(stream, stack,
+                                                                                                          input);
+                stack = {};
+            }
         }
     });
 }

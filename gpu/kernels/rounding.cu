@@ -10,7 +10,7 @@ constexpr float largest_code = 127;
 constexpr float smallest_peak = 1e-30F;
 
 /// A thread for each four values. Null gates leave the values as they are.
-__global__ void round_kernel(ConstRows values, ConstRows gates, RowsOf<RoundedBlock> rounded) {
+__global__ void round_kernel(ConstRows values, ConstRows gates, Activation activation, RowsOf<RoundedBlock> rounded) {
     const int first = grid_column() * 4;
     const bool inside = first < values.width;  // the others stay, to take part in the shuffles
     float quad[4] = {};
@@ -18,7 +18,7 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, RowsOf<RoundedBl
 #pragma unroll
     for (int index = 0; index < 4; ++index) {
         if (inside) {
-            const float opening = gates.data == nullptr ? 1 : silu(gates[grid_row()][first + index]);
+            const float opening = gates.data == nullptr ? 1 : activate(activation, gates[grid_row()][first + index]);
             quad[index] = values[grid_row()][first + index] * opening;
         }
         // A NaN has no code, so it spoils the scale instead.
@@ -51,12 +51,13 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, RowsOf<RoundedBl
 }  // namespace
 
 void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded) {
-    round_gated_rows(stream, values, {}, rounded);
+    round_gated_rows(stream, values, {}, {}, rounded);
 }
 
-void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, RowsOf<RoundedBlock> rounded) {
+void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
+                      RowsOf<RoundedBlock> rounded) {
     const Grid grid = thread_per_value(values.count, values.width / 4);
-    launch(stream, "round_kernel", round_kernel, grid, values, gates, rounded);
+    launch(stream, "round_kernel", round_kernel, grid, values, gates, activation, rounded);
 }
 
 }  // namespace moe::gpu

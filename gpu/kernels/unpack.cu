@@ -28,18 +28,13 @@ MOE_DEVICE void unpack_codes(TileRow<Format> block, int first, Span<Element>& sp
 #pragma unroll
     for (int start = 0; start < pitch_multiple; start += Format::group_values) {
         const int group = (first + start) / Format::group_values;
-        const float scale = Format::scale(block, group);
-        float minimum = 0;
-        if constexpr (Format::has_minimum) {
-            minimum = Format::minimum(block, group);
-        }
+        const GroupScale scale = group_scale<Format>(block, group);
 #pragma unroll
         for (int quad = 0; quad < quads; ++quad) {
             const uint32_t codes = Format::codes(block, group * quads + quad);
 #pragma unroll
             for (int index = 0; index < 4; ++index) {
-                const auto code = static_cast<float>(static_cast<int8_t>(codes >> (8 * index)));
-                assign(span.values[start + 4 * quad + index], scale * code - minimum);
+                assign(span.values[start + 4 * quad + index], scale.value(codes, index));
             }
         }
     }
@@ -58,22 +53,23 @@ MOE_DEVICE void unpack_floats(TileRow<Format> head, int count, Span<Element>& sp
 }
 
 /// A thread for each span. threadIdx.x is the row within a panel, so neighbouring lanes read one line of a tile.
+/// blockIdx.z picks the matrix, and `plain` is the rows of the first.
 template <class Format, class Element>
-__global__ void unpack_kernel(SlicedMatrix matrix, const std::byte* start, int first_row, RowsOf<Span<Element>> plain) {
+__global__ void unpack_kernel(SlicedMatrix matrix, Starts starts, int first_row, RowsOf<Span<Element>> plain) {
     const int row = blockIdx.y * tile_rows + threadIdx.x;
     const int index = blockIdx.x * unpack_spans + threadIdx.y;
     if (row >= plain.count || index >= plain.width) {
         return;
     }
     const int column = index * pitch_multiple;
-    const TileRow<Format> block = matrix.block_at<Format>(start, first_row + row, column);
+    const TileRow<Format> block = matrix.block_at<Format>(pick(starts.of, blockIdx.z), first_row + row, column);
     Span<Element> span = {};
     if constexpr (Format::quantised) {
         unpack_codes(block, column % Format::block_values, span);
     } else {
         unpack_floats(block, matrix.columns - column, span);
     }
-    plain[row][index] = span;
+    plain[static_cast<int>(blockIdx.z) * plain.count + row][index] = span;
 }
 
 /// The power of two that, as a divisor, brings `peak` to between 2^14 and 2^15: the top of half precision's range.
@@ -86,7 +82,7 @@ MOE_DEVICE float scale_for(float peak) {
 
 /// A block for each row.
 template <class Element>
-__global__ void convert_kernel(ConstRows input, const Visitor* visitors, RowsOf<Element> plain, float* scales) {
+__global__ void convert_kernel(ConstRows input, const GroupRow* visitors, RowsOf<Element> plain, float* scales) {
     const int row = grid_row();
     const float* source = input[visitors == nullptr ? row : visitors[row].token];
     float peak = 0;
@@ -104,7 +100,7 @@ __global__ void convert_kernel(ConstRows input, const Visitor* visitors, RowsOf<
 }
 
 template <class Element>
-void launch_convert(const Stream& stream, ConstRows input, const Visitor* visitors, const PlainRows& plain,
+void launch_convert(const Stream& stream, ConstRows input, const GroupRow* visitors, const PlainRows& plain,
                     float* scales) {
     launch(stream, "convert_kernel", convert_kernel<Element>, block_per_reduction(plain.count, plain.pitch), input,
            visitors, dense_rows(reinterpret_cast<Element*>(plain.data), plain.count, plain.pitch), scales);
@@ -112,20 +108,21 @@ void launch_convert(const Stream& stream, ConstRows input, const Visitor* visito
 
 }  // namespace
 
-void unpack_weights(const Stream& stream, const SlicedMatrix& matrix, const std::byte* start, int first_row,
+void unpack_weights(const Stream& stream, const SlicedMatrix& matrix, const Starts& starts, int first_row,
                     const PlainRows& plain) {
     const int spans = plain.pitch / pitch_multiple;
-    const Grid grid = {dim3(divide_up(spans, unpack_spans), divide_up(plain.count, tile_rows)),
+    const int rows = plain.count / starts.count;
+    const Grid grid = {dim3(divide_up(spans, unpack_spans), divide_up(rows, tile_rows), starts.count),
                        dim3(tile_rows, std::min(spans, unpack_spans))};
     with_format(matrix.type, [&](auto format) {
         using Format = decltype(format);
         using Element = std::conditional_t<std::is_same_v<Format, F32>, float, uint16_t>;
-        launch(stream, "unpack_kernel", unpack_kernel<Format, Element>, grid, matrix, start, first_row,
-               dense_rows(reinterpret_cast<Span<Element>*>(plain.data), plain.count, spans));
+        launch(stream, "unpack_kernel", unpack_kernel<Format, Element>, grid, matrix, starts, first_row,
+               dense_rows(reinterpret_cast<Span<Element>*>(plain.data), rows, spans));
     });
 }
 
-void convert_input(const Stream& stream, ConstRows input, const Visitor* visitors, const PlainRows& plain,
+void convert_input(const Stream& stream, ConstRows input, const GroupRow* visitors, const PlainRows& plain,
                    float* scales) {
     if (plain.precision == Precision::half) {
         launch_convert<uint16_t>(stream, input, visitors, plain, scales);

@@ -1,3 +1,3 @@
 moe_library(moe_core
-    SOURCES metadata.cpp packing.cpp units.cpp weight_type.cpp
+    SOURCES backend.cpp cache_type.cpp expert_sharing.cpp metadata.cpp packing.cpp timeline.cpp units.cpp weight_type.cpp
     PUBLIC fmt::fmt)

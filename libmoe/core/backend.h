@@ -26,18 +26,13 @@ struct Workload {
     int experts_used = 0;
     int expert_hidden = 0;
     int expert_width = 0;
+    int cache_heads = query_heads;
 };
 
-/// A point in a backend's queue.
-class Event {
-public:
-    virtual ~Event() = default;
+/// Batches up to this size are decoding.
+constexpr int max_decode_tokens = 8;
 
-    /// Moves this event to the present end of the queue.
-    virtual void record() = 0;
-    /// Blocks the host until the queue has passed the event.
-    virtual void wait() = 0;
-};
+class Accelerator;
 
 /// A device: its memory, and a queue of whole-tensor operations that run in order. A call may return before its
 /// work is done. One thread uses a backend at a time. Callers have checked all shapes; no operation gets zero rows.
@@ -47,13 +42,12 @@ public:
 
     /// "CPU", or "CUDA0" and so on.
     virtual std::string name() const = 0;
-    /// Whether the host can use this backend's memory, and finds each operation done when its call returns.
-    virtual bool is_host() const = 0;
+    /// Null if the host can use this backend's memory, and finds each operation done when its call returns.
+    virtual Accelerator* accelerator() { return nullptr; }
+    bool is_host() { return accelerator() == nullptr; }
 
     /// Zeroed memory, aligned to 256 bytes.
     virtual Buffer allocate(size_t size_bytes) = 0;
-    /// Pinned host memory. Copies to and from it are asynchronous, and operations can read it in place.
-    virtual Buffer allocate_pinned(size_t size_bytes) = 0;
 
     /// Tells of a matrix in allocated memory that nothing has written yet, so that it can lie near those who read it.
     virtual void prepare_weights(const Matrix& /*matrix*/) {}
@@ -63,7 +57,6 @@ public:
     virtual void copy(void* target, const void* source, size_t size_bytes) = 0;
     virtual void zero(void* target, size_t size_bytes) = 0;
 
-    virtual std::unique_ptr<Event> create_event() = 0;
     /// Blocks the host until the queue is empty.
     virtual void synchronize() = 0;
 
@@ -86,6 +79,15 @@ public:
     /// output = the weighted sum of each token's routed experts, leaving out those that are not resident.
     virtual void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                              Rows output) = 0;
+
+    // The rest are made of those above. A backend whose every operation has a fixed cost fuses them.
+
+    /// target += scale * addend, and then output = the norm of each whole row of the target.
+    virtual void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output);
+    /// Projects values * activation(gates), which have one shape. It may overwrite the values.
+    virtual void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection);
+    /// target += scale * the sum of the branches. It may overwrite the dense one.
+    virtual void add_branches(Rows target, const Branches& branches, float scale);
 };
 
 }  // namespace moe

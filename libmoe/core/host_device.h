@@ -1,6 +1,7 @@
 // Small helpers that compile for both the host and a CUDA device.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -22,6 +23,11 @@ MOE_HOST_DEVICE constexpr T divide_up(T value, T divisor) {
 template <class T>
 MOE_HOST_DEVICE constexpr T round_up(T value, T multiple) {
     return divide_up(value, multiple) * multiple;
+}
+
+/// The whole part of a number, held within 0 and `most`. NaN gives 0.
+MOE_HOST_DEVICE uint32_t clamped_code(float value, float most) {
+    return static_cast<uint32_t>(value > 0 ? (value < most ? value : most) : 0);
 }
 
 MOE_HOST_DEVICE float float_from_bits(uint32_t bits) {

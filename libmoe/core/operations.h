@@ -5,7 +5,7 @@
 #include <span>
 
 #include "libmoe/core/expert_layout.h"
-#include "libmoe/core/tile.h"
+#include "libmoe/core/kv_cache.h"
 #include "libmoe/core/views.h"
 
 namespace moe {
@@ -51,33 +51,6 @@ struct Rotation {
     const float* frequencies = nullptr;  ///< radians a position, for each pair
     float amplitude = 1;                 ///< multiplies cosine and sine
 };
-
-/// One layer's keys and values, in half precision. Each (sequence, head) has a stretch of both arrays:
-///
-///   keys     [position / 16][padded_width][position % 16]    a packed F16 matrix with a row for each position
-///   values   [position][padded_width]
-///
-/// The cache starts zeroed, and padding stays zero. Positions past a sequence's end may hold anything.
-struct KvCache {
-    uint16_t* keys = nullptr;
-    uint16_t* values = nullptr;
-    int heads = 0;
-    int head_width = 0;
-    int capacity = 0;  ///< positions of one sequence; a multiple of 16
-
-    MOE_HOST_DEVICE int padded_width() const { return round_up(head_width, tile_rows); }
-    MOE_HOST_DEVICE size_t head_start(int sequence, int head) const {
-        return (static_cast<size_t>(sequence) * heads + head) * capacity * padded_width();
-    }
-    MOE_HOST_DEVICE size_t key_index(int position, int column) const {
-        return (static_cast<size_t>(position / tile_rows) * padded_width() + column) * tile_rows + position % tile_rows;
-    }
-    MOE_HOST_DEVICE size_t value_index(int position, int column) const {
-        return static_cast<size_t>(position) * padded_width() + column;
-    }
-};
-
-constexpr int max_head_width = 256;
 
 /// Causal attention. Query head h reads cache head h / (query heads / cache heads).
 struct Attention {
@@ -133,6 +106,19 @@ constexpr int max_experts_used = 32;
 struct Route {
     int32_t expert;
     float weight;
+};
+
+/// The weighted sums of each token's routed experts, in two parts. A part that has no data is zero.
+struct ExpertSums {
+    ConstRows by_caller;  ///< in the memory of the backend that runs the layer
+    ConstRows by_cpu;     ///< in memory that this backend can read
+};
+
+/// What a feed-forward block gives: dense * sigmoid(dense_gates) + routed. Whatever has no data is left out.
+struct Branches {
+    Rows dense;
+    ConstRows dense_gates;  ///< of width 1
+    ExpertSums routed;
 };
 
 /// A layer's routed experts in a backend's own memory.

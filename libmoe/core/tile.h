@@ -45,6 +45,19 @@ struct TileRow {
     }
 };
 
+template <class Format>
+struct TileRowWriter {
+    std::byte* tile;
+    int row;
+
+    MOE_HOST_DEVICE uint32_t& word(int index) const {
+        return reinterpret_cast<uint32_t*>(tile)[index * tile_rows + row];
+    }
+    MOE_HOST_DEVICE uint16_t& half() const {
+        return reinterpret_cast<uint16_t*>(tile + tile_words<Format> * tile_line_bytes)[row];
+    }
+};
+
 /// Block number `block` of row `row`, in a packed matrix whose rows have `row_blocks` blocks.
 template <class Format>
 MOE_HOST_DEVICE TileRow<Format> tile_row(const std::byte* tiles, int row_blocks, int row, int block) {

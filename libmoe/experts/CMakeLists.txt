@@ -1,1 +1,4 @@
-moe_library(moe_experts SOURCES engine.cpp store.cpp PUBLIC moe_cpu)
+moe_library(moe_experts
+    SOURCES engine.cpp card.cpp store.cpp cache.cpp cache_policy.cpp hand_off.cpp staging.cpp uploader.cpp visits.cpp
+        watchdog.cpp replay.cpp route_file.cpp
+    PUBLIC moe_cpu)

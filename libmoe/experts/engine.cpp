@@ -1,103 +1,132 @@
 #include "libmoe/experts/engine.h"
 
-#include "libmoe/core/stopwatch.h"
+#include "libmoe/core/error.h"
 
 namespace moe {
-namespace {
 
-size_t activation_bytes(const Workload& workload) {
-    return sizeof(float) * workload.tokens * workload.expert_hidden;
-}
-
-size_t route_bytes(const Workload& workload) {
-    return sizeof(Route) * workload.tokens * workload.experts_used;
-}
-
-template <class T>
-RowsOf<T> shaped_like(const Buffer& memory, RowsOf<T> rows) {
-    return dense_rows(reinterpret_cast<T*>(memory.get()), rows.count, rows.width);
-}
-
-template <class T>
-RowsOf<const T> send(Backend& backend, RowsOf<const T> rows, const Buffer& pinned) {
-    backend.copy(pinned.get(), rows.data, sizeof(T) * rows.count * rows.width);
-    return shaped_like(pinned, rows);
-}
-
-}  // namespace
-
-ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers)
-    : workers_(processor.workers), runner_(processor, workload) {
+ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers,
+                           EngineOptions options)
+    : workers_(processor.workers), options_(std::move(options)), runner_(processor, workload) {
     for (const ExpertLayer& layer : layers) {
-        Backend& caller = *layer.caller;
-        Layer& stored = layers_.emplace_back(Layer{&caller});
+        StoredLayer& stored = layers_.emplace_back(StoredLayer{layer});
         if (!layer.resident.empty()) {
-            stored.resident.emplace(caller, layer.layout, layer.experts, layer.resident);
+            stored.resident.emplace(*layer.caller, layer.layout, layer.experts, layer.resident);
         }
-        if (std::ssize(layer.resident) == layer.experts) {
-            continue;
+        if (std::ssize(layer.resident) < layer.experts) {
+            stored.in_ram.emplace(processor.workers, layer.layout, layer.experts, layer.resident);
         }
-        stored.in_ram.emplace(processor.workers, layer.layout, layer.experts, layer.resident);
-        if (!caller.is_host() && !crossings_.contains(&caller)) {
-            Crossing& crossing = crossings_[&caller];
-            crossing.input = caller.allocate_pinned(activation_bytes(workload));
-            crossing.routes = caller.allocate_pinned(route_bytes(workload));
-            crossing.output = caller.allocate_pinned(activation_bytes(workload));
-            crossing.arrived = caller.create_event();
+    }
+    for (const ExpertLayer& layer : layers) {
+        if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
+            cards_.try_emplace(gpu, ExpertCache::Surroundings{*gpu, layers_, timeline_, counts_},
+                               static_cast<Card::Host&>(*this), processor.workers, workload, options_);
         }
     }
 }
 
-size_t ExpertEngine::scratch_bytes(const Workload& workload, int nodes, int gpus) {
-    return nodes * cpu::ExpertRunner::size_bytes(workload, nodes) +
-           gpus * (2 * activation_bytes(workload) + route_bytes(workload));
+size_t ExpertEngine::scratch_bytes(const Workload& workload, int nodes) {
+    return nodes * cpu::ExpertRunner::size_bytes(workload, nodes);
+}
+
+size_t ExpertEngine::bytes_for_a_gpu(const Workload& workload, size_t layers, size_t largest_expert_bytes) {
+    return HandOff::pinned_bytes(workload) + ExpertCache::table_bytes(layers, workload.experts) +
+           Uploader::ring_buffers * largest_expert_bytes + sizeof(Visitor) * workload.tokens * workload.experts_used;
 }
 
 std::byte* ExpertEngine::slice(int layer, int expert, int slice) const {
-    const Layer& stored = layers_[layer];
+    const StoredLayer& stored = layers_[layer];
     return stored.resident && stored.resident->holds(expert) ? stored.resident->slice(expert, slice)
                                                              : stored.in_ram->slice(expert, slice);
 }
 
-void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes, Rows spare_output) {
-    const Layer& stored = layers_[layer];
-    Backend& caller = *stored.caller;
-    job_ = {&stored, nullptr, input, routes, spare_output, spare_output};
-    if (stored.in_ram && !caller.is_host()) {
-        const Crossing& crossing = crossings_.at(&caller);
-        job_.input = send(caller, input, crossing.input);
-        job_.routes = send(caller, routes, crossing.routes);
-        // The event also tells that the GPU has read the previous result, which this one overwrites.
-        job_.cpu_output = shaped_like(crossing.output, spare_output);
-        job_.arrived = crossing.arrived.get();
-        job_.arrived->record();
+Card* ExpertEngine::card_of(Backend* backend) {
+    const auto found = cards_.find(backend);
+    return found == cards_.end() ? nullptr : &found->second;
+}
+
+std::optional<std::string> ExpertEngine::finish_loading() {
+    std::optional<std::string> refusal;
+    try {
+        for (StoredLayer& layer : layers_) {
+            if (const Card* card = card_of(layer.setup.caller);
+                options_.pins_experts && layer.in_ram && card && card->uploads_experts()) {
+                layer.in_ram->pin(*layer.setup.caller->accelerator());
+            }
+        }
+    } catch (const Error& error) {
+        refusal = error.what();  // The later layers would fare no better, and a refusal can take long.
     }
-    if (stored.resident) {
-        caller.run_experts(stored.resident->view(), input, routes, spare_output);
+    for (auto& [gpu, card] : cards_) {
+        card.fill_cache();
+    }
+    return refusal;
+}
+
+void ExpertEngine::open_batch(const BatchSize& size) {
+    is_trial_ = size.is_trial;
+    for (auto& [gpu, card] : cards_) {
+        card.open_batch(size);
     }
 }
 
-ConstRows ExpertEngine::wait() {
-    const Layer& stored = *job_.layer;
-    if (!stored.in_ram) {
-        return job_.spare_output;
+void ExpertEngine::close_batch() {
+    for (auto& [gpu, card] : cards_) {
+        card.close_batch();
     }
-    if (job_.arrived != nullptr) {
-        job_.arrived->wait();
+}
+
+void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes, Rows spare_output) {
+    call_ = {layer, input, routes, spare_output};
+    if (Card* card = card_of(layers_[layer].setup.caller)) {
+        card->submit(call_);
     }
+}
+
+ExpertSums ExpertEngine::wait() {
+    if (Card* card = card_of(layers_[call_.layer].setup.caller)) {
+        return card->wait();
+    }
+    see_routes(call_);
+    run_on_cpu(call_, {});
+    return {{}, call_.output};
+}
+
+RecordedStep ExpertEngine::record(Accelerator& gpu, const std::function<void()>& queue_work) {
+    Card* card = card_of(&gpu);
+    return card != nullptr ? card->record(queue_work) : RecordedStep{&gpu, gpu.record(queue_work), {}};
+}
+
+void ExpertEngine::replay(const RecordedStep& step) {
+    if (step.calls.empty()) {
+        step.recording->launch();
+    } else {
+        card_of(step.gpu)->replay(step);
+    }
+}
+
+void ExpertEngine::see_routes(const ExpertCall& call) {
+    if (options_.watch_routes && !is_trial_) {
+        options_.watch_routes(call.layer, call.routes);
+    }
+}
+
+void ExpertEngine::run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) {
+    cpu::SlicedExperts experts = layers_[call.layer].in_ram->view();
+    experts.on_gpu = on_gpu;
     const Stopwatch stopwatch;
-    runner_.run(stored.in_ram->view(), job_.input, job_.routes, job_.cpu_output);
+    timeline_.on_host({"experts", call.layer}, [&] {
+        if (options_.cpu_experts) {
+            options_.cpu_experts(experts, call.input, call.routes, call.output);
+        } else {
+            runner_.run(experts, call.input, call.routes, call.output);
+        }
+    });
     cpu_seconds_ += stopwatch.seconds();
-    if (!stored.resident) {
-        return job_.cpu_output;
-    }
-    stored.caller->add(job_.spare_output, job_.cpu_output, 1);
-    return job_.spare_output;
 }
 
 cpu::PageCount ExpertEngine::sample_pages() const {
     cpu::PageCount count;
-    for (const Layer& layer : layers_) {
+    for (const StoredLayer& layer : layers_) {
         count += layer.in_ram ? layer.in_ram->sample_pages(workers_) : cpu::PageCount();
     }
     return count;

@@ -2,72 +2,69 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
-#include "libmoe/experts/store.h"
+#include "libmoe/experts/card.h"
 
 namespace moe {
 
-struct ExpertLayer {
-    ExpertLayout layout;
-    int experts = 0;
-    Backend* caller = nullptr;       ///< holds the layer's inputs, and reads its results
-    std::vector<int> resident = {};  ///< the experts that lie in a GPU caller's memory rather than in RAM, ascending
-};
-
-class ExpertEngine {
+class ExpertEngine final : private Card::Host {
 public:
     /// Allocates everything. The processor and the callers must outlive the engine.
-    ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers);
+    ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers,
+                 EngineOptions options = {});
+    ExpertEngine(const ExpertEngine&) = delete;
+    ExpertEngine& operator=(const ExpertEngine&) = delete;
 
-    /// The RAM that the engine takes besides the weights.
-    static size_t scratch_bytes(const Workload& workload, int nodes, int gpus);
+    /// The RAM that the engine takes besides the weights, and what it takes more for each GPU.
+    static size_t scratch_bytes(const Workload& workload, int nodes);
+    static size_t bytes_for_a_gpu(const Workload& workload, size_t layers, size_t largest_expert_bytes);
 
     /// Where to write a slice's packed weights: in the caller's memory for a resident expert, and else in RAM.
     std::byte* slice(int layer, int expert, int slice) const;
+
+    /// Once the weights are written: pins those that may be uploaded, and fills the caches. If pinning is refused, it
+    /// goes on without, and returns the reason.
+    std::optional<std::string> finish_loading();
+
+    /// With a GPU, these two enclose each batch, whose layers come in order. The last batch's work is done before the
+    /// first; the second is best called while the GPU still has some.
+    void open_batch(const BatchSize& size);
+    void close_batch();
 
     /// Queues the weighted sum of each token's experts. The caller may queue more work, which then overlaps it, but
     /// leaves the three arguments alone until `wait`. They have no gaps between rows.
     void submit(int layer, ConstRows input, RowsOf<const Route> routes, Rows spare_output);
 
-    /// Joins in the CPU's share of the work. The result is the spare output or pinned memory, and is ready for any
+    /// Joins in the CPU's share of the work. The sums are in the spare output or pinned memory, and are ready for any
     /// operation that the caller queues before its next `submit`.
-    ConstRows wait();
+    ExpertSums wait();
 
+    /// Records a GPU's work for up to `max_decode_tokens`, with its calls of `submit` and `wait`.
+    RecordedStep record(Accelerator& gpu, const std::function<void()>& queue_work);
+    /// Launches it, and returns once the CPU has done its part.
+    void replay(const RecordedStep& step);
+
+    Timeline& timeline() { return timeline_; }
+    const ExpertCounts& counts() const { return counts_; }
     /// All the time that the CPU has spent on experts.
     double cpu_seconds() const { return cpu_seconds_; }
     /// Counts as local the pages of experts in RAM that are on the node whose threads read them.
     cpu::PageCount sample_pages() const;
 
 private:
-    /// The pinned memory through which one GPU's activations cross.
-    struct Crossing {
-        Buffer input;
-        Buffer routes;
-        Buffer output;
-        std::unique_ptr<Event> arrived;
-    };
-
-    struct Layer {
-        Backend* caller;
-        std::optional<HostExperts> in_ram = {};
-        std::optional<DeviceExperts> resident = {};
-    };
-
-    struct Job {
-        const Layer* layer = nullptr;
-        Event* arrived = nullptr;
-        ConstRows input;
-        RowsOf<const Route> routes;
-        Rows cpu_output;
-        Rows spare_output;
-    };
+    void see_routes(const ExpertCall& call) override;
+    void run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) override;
+    Card* card_of(Backend* backend);
 
     const cpu::Workers& workers_;
+    EngineOptions options_;
     cpu::ExpertRunner runner_;
-    std::vector<Layer> layers_;
-    std::map<Backend*, Crossing> crossings_;
-    Job job_;
+    std::vector<StoredLayer> layers_;
+    Timeline timeline_;
+    ExpertCounts counts_;
+    std::map<Backend*, Card> cards_;
+    ExpertCall call_;
+    bool is_trial_ = false;
     double cpu_seconds_ = 0;
 };
 

@@ -42,6 +42,16 @@ HostExperts::HostExperts(cpu::Workers& workers, const ExpertLayout& layout, int 
     }
 }
 
+void HostExperts::pin(Accelerator& gpu) {
+    std::vector<Buffer> pins;
+    for (size_t node = 0; node < node_bytes_.size(); ++node) {
+        if (node_bytes_[node] > 0) {
+            pins.push_back(gpu.pin({node_memory_[node].get(), round_up(node_bytes_[node], cpu::page_bytes())}));
+        }
+    }
+    pins_ = std::move(pins);
+}
+
 cpu::PageCount HostExperts::sample_pages(const cpu::Workers& workers) const {
     cpu::PageCount count;
     for (size_t node = 0; node < node_bytes_.size(); ++node) {
@@ -51,15 +61,10 @@ cpu::PageCount HostExperts::sample_pages(const cpu::Workers& workers) const {
 }
 
 DeviceExperts::DeviceExperts(Backend& backend, const ExpertLayout& layout, int count, std::span<const int> held)
-    : layout_(layout),
-      arena_(backend, table_bytes(count) + held.size() * expert_bytes(layout)),
-      starts_(count),
-      table_(arena_.take<std::byte*>(count)) {
+    : layout_(layout), arena_(backend, held.size() * expert_bytes(layout)), starts_(count) {
     for (const int expert : held) {
         starts_[expert] = arena_.take<std::byte>(layout.expert_bytes());
     }
-    backend.copy(table_, starts_.data(), count * sizeof(std::byte*));
-    backend.synchronize();
 }
 
 }  // namespace moe

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/experts.h"
+#include "libmoe/core/accelerator.h"
 #include "libmoe/core/arena.h"
 
 namespace moe {
@@ -15,6 +16,11 @@ public:
     /// Where to write a slice's packed weights.
     std::byte* slice(int expert, int slice) const { return slices_[expert * layout_.slices() + slice]; }
     cpu::SlicedExperts view() const { return {layout_, slices_, slice_nodes_}; }
+    const ExpertLayout& layout() const { return layout_; }
+
+    /// Pins each node's share for a GPU, which must outlive this. Throws, leaving none pinned, if that is refused.
+    void pin(Accelerator& gpu);
+    bool is_pinned() const { return !pins_.empty(); }
 
     /// Asks the system where some pages of each node's share are.
     cpu::PageCount sample_pages(const cpu::Workers& workers) const;
@@ -22,6 +28,7 @@ public:
 private:
     ExpertLayout layout_;
     std::vector<Buffer> node_memory_;
+    std::vector<Buffer> pins_;
     std::vector<size_t> node_bytes_;
     std::vector<std::byte*> slices_;
     std::vector<uint8_t> slice_nodes_;
@@ -33,18 +40,15 @@ public:
     /// Holds those in `held`, of `count` experts.
     DeviceExperts(Backend& backend, const ExpertLayout& layout, int count, std::span<const int> held);
 
-    static size_t table_bytes(int count) { return round_up(count * sizeof(std::byte*), Arena::alignment); }
     static size_t expert_bytes(const ExpertLayout& layout) { return round_up(layout.expert_bytes(), Arena::alignment); }
 
     bool holds(int expert) const { return starts_[expert] != nullptr; }
     std::byte* slice(int expert, int slice) const { return starts_[expert] + layout_.slice_offset(slice); }
-    ResidentExperts view() const { return {layout_, table_, starts_}; }
 
 private:
     ExpertLayout layout_;
     Arena arena_;
     std::vector<std::byte*> starts_;
-    std::byte** table_;
 };
 
 }  // namespace moe

@@ -36,9 +36,10 @@ public:
           key_norm_{memory.vector(source.key_norm), source.head_width, epsilon},
           rotation_(load_rotation(source.rope, source.head_width, memory)),
           scale_(source.scale),
-          cache_{nullptr, nullptr, source.cache_heads, source.head_width, round_up(limits.context, tile_rows)} {
-        cache_.keys = memory.zeroed<uint16_t>(cache_.head_start(limits.sequences, 0));
-        cache_.values = memory.zeroed<uint16_t>(cache_.head_start(limits.sequences, 0));
+          cache_{nullptr,           nullptr, source.cache_heads, source.head_width, round_up(limits.context, tile_rows),
+                 limits.cache_types} {
+        cache_.keys = memory.zeroed<std::byte>(cache_.head_offset(cache_.types.keys, limits.sequences, 0));
+        cache_.values = memory.zeroed<std::byte>(cache_.head_offset(cache_.types.values, limits.sequences, 0));
     }
 
     int scratch_floats() const override {
@@ -68,19 +69,20 @@ public:
         backend.rotate(rotated, rotation_, step.batch);
         backend.attend({queries, keys, values, cache_, scale_, heads}, step.batch);
         if (gated) {
-            backend.gate(heads, gates, Activation::sigmoid);
+            backend.gated_matmul(heads, gates, Activation::sigmoid, {output_, step.output});
+        } else {
+            project(backend, heads, output_, step.output);
         }
-        project(backend, heads, output_, step.output);
         add_bias(backend, step.output, output_bias_);
     }
 
     std::vector<std::span<std::byte>> state(int sequence, int length) const override {
-        const size_t count = static_cast<size_t>(round_up(length, tile_rows)) * cache_.padded_width();
+        const size_t positions = round_up(length, tile_rows);
         std::vector<std::span<std::byte>> regions;
         for (int head = 0; head < cache_.heads && length > 0; ++head) {
-            for (uint16_t* halves : {cache_.keys, cache_.values}) {
-                regions.push_back(std::as_writable_bytes(std::span(halves + cache_.head_start(sequence, head), count)));
-            }
+            regions.emplace_back(cache_.keys_of(sequence, head), positions * cache_.position_bytes(cache_.types.keys));
+            regions.emplace_back(cache_.values_of(sequence, head),
+                                 positions * cache_.position_bytes(cache_.types.values));
         }
         return regions;
     }

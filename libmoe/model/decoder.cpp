@@ -14,12 +14,16 @@ size_t total_bytes(const std::vector<Network::Region>& regions) {
 }  // namespace
 
 Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
-                 const Progress& progress)
-    : network_(std::make_unique<Network>(model, plan, processor, gpus, progress)),
+                 const RunOptions& options)
+    : network_(std::make_unique<Network>(model, plan, processor, gpus, options)),
       vocabulary_(model.vocabulary),
       limits_(plan.limits),
       lengths_(limits_.sequences),
-      next_lengths_(limits_.sequences) {}
+      spoilt_(limits_.sequences),
+      next_lengths_(limits_.sequences) {
+    network_->load();
+    network_->start();
+}
 
 Decoder::~Decoder() = default;
 
@@ -29,11 +33,18 @@ void Decoder::check_sequence(int sequence) const {
     }
 }
 
+void Decoder::check_unspoilt(int sequence) const {
+    check_sequence(sequence);
+    if (spoilt_[sequence]) {
+        throw bad_input("sequence {} was spoilt by an earlier failure; clear or restore it", sequence);
+    }
+}
+
 void Decoder::check(std::span<const BatchToken> batch, size_t logit_count) {
     next_lengths_ = lengths_;
     size_t rows = 0;
     for (const BatchToken& token : batch) {
-        check_sequence(token.sequence);
+        check_unspoilt(token.sequence);
         if (token.token < 0 || token.token >= vocabulary_) {
             throw bad_input("token {} is outside the vocabulary of {}", token.token, vocabulary_);
         }
@@ -54,8 +65,16 @@ void Decoder::check(std::span<const BatchToken> batch, size_t logit_count) {
 
 void Decoder::decode(std::span<const BatchToken> batch, std::span<float> logits) {
     check(batch, logits.size());
-    for (float* next_row = logits.data(); !batch.empty();) {
-        batch = batch.subspan(network_->run(batch, next_row));
+    try {
+        float* next_row = logits.data();
+        for (std::span<const BatchToken> left = batch; !left.empty();) {
+            left = left.subspan(network_->run(left, next_row));
+        }
+    } catch (...) {
+        for (const BatchToken& token : batch) {
+            spoilt_[token.sequence] = true;
+        }
+        throw;
     }
     lengths_ = next_lengths_;
 }
@@ -67,15 +86,15 @@ int Decoder::length(int sequence) const {
 
 void Decoder::clear(int sequence) {
     check_sequence(sequence);
-    for (const auto& [backend, bytes] : network_->state(sequence, 0)) {
-        backend->zero(bytes.data(), bytes.size());
-    }
+    network_->clear(sequence);
     lengths_[sequence] = 0;
+    spoilt_[sequence] = false;
 }
 
 SavedSequence Decoder::save(int sequence) const {
+    check_unspoilt(sequence);
     const auto regions = network_->state(sequence, length(sequence));
-    SavedSequence saved = {length(sequence), std::vector<std::byte>(total_bytes(regions))};
+    SavedSequence saved = {length(sequence), std::vector<std::byte>(total_bytes(regions)), limits_.cache_types};
     std::byte* next = saved.state.data();
     for (const auto& [backend, bytes] : regions) {
         backend->copy(next, bytes.data(), bytes.size());
@@ -90,6 +109,11 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
     if (saved.length < 0 || saved.length > limits_.context) {
         throw bad_input("the saved sequence has {} tokens; the context holds {}", saved.length, limits_.context);
     }
+    if (saved.cache_types != limits_.cache_types) {
+        throw bad_input("the saved sequence has keys of {} and values of {}; expected {} and {}",
+                        name_of(saved.cache_types.keys), name_of(saved.cache_types.values),
+                        name_of(limits_.cache_types.keys), name_of(limits_.cache_types.values));
+    }
     const auto regions = network_->state(sequence, saved.length);
     if (saved.state.size() != total_bytes(regions)) {
         throw bad_input("the saved sequence has {} bytes; {} tokens of this model have {}", saved.state.size(),
@@ -102,14 +126,23 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
     }
     network_->synchronize();
     lengths_[sequence] = saved.length;
+    spoilt_[sequence] = false;
 }
 
 const PhaseTimes& Decoder::times() const {
     return network_->times();
 }
 
+const ExpertCounts& Decoder::expert_counts() const {
+    return network_->engine().counts();
+}
+
+bool Decoder::uses_graphs() const {
+    return network_->uses_graphs();
+}
+
 cpu::PageCount Decoder::sample_expert_pages() const {
-    return network_->sample_expert_pages();
+    return network_->engine().sample_pages();
 }
 
 }  // namespace moe

@@ -6,8 +6,9 @@
 
 #include "cpu/memory.h"
 #include "cpu/processor.h"
-#include "libmoe/core/backend.h"
 #include "libmoe/core/progress.h"
+#include "libmoe/core/timeline.h"
+#include "libmoe/experts/setup.h"
 #include "libmoe/model/description.h"
 #include "placement/cost_model.h"
 
@@ -27,6 +28,20 @@ struct BatchToken {
 struct SavedSequence {
     int length = 0;
     std::vector<std::byte> state;
+    CacheTypes cache_types = {};
+};
+
+struct RunOptions {
+    Progress progress = {};
+    /// Told when something falls back to a slower way.
+    std::function<void(std::string_view)> warn = {};
+    /// Whether a decode step is one graph on each GPU, if a trial at load goes well. Otherwise it goes by events.
+    bool graphs = true;
+    Timeline::Sink trace = {};
+    /// Gets whole rows of a route file, after each batch.
+    std::function<void(std::string_view)> record_routes = {};
+    /// Its pools come from the plan.
+    EngineOptions engine = {};
 };
 
 /// A model in memory, placed as a plan says, with the state of its sequences. One thread uses it at a time.
@@ -35,7 +50,7 @@ public:
     /// Allocates everything, then reads the weights. `gpus` has a backend for each of `plan.gpus` in use, opened for
     /// `workload_of` the model. They and the processor must outlive the decoder; the file need not.
     Decoder(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
-            const Progress& progress = {});
+            const RunOptions& options = {});
     ~Decoder();
 
     int vocabulary() const { return vocabulary_; }
@@ -43,6 +58,7 @@ public:
 
     /// Each token's position must be the length that its sequence has reached. A batch may have any size.
     /// `logits` gets a row of `vocabulary()` values for each token that wants one. Bad input changes nothing.
+    /// After any other error the batch's sequences are spoilt, and refused until they are cleared or restored.
     void decode(std::span<const BatchToken> batch, std::span<float> logits);
 
     int length(int sequence) const;
@@ -53,16 +69,20 @@ public:
 
     /// All the time spent decoding so far, as the host sees it: GPU work that the CPU's experts hide does not count.
     const PhaseTimes& times() const;
+    const ExpertCounts& expert_counts() const;
+    bool uses_graphs() const;
     cpu::PageCount sample_expert_pages() const;
 
 private:
     void check(std::span<const BatchToken> batch, size_t logit_count);
     void check_sequence(int sequence) const;
+    void check_unspoilt(int sequence) const;
 
     std::unique_ptr<Network> network_;
     int vocabulary_;
     Limits limits_;
     std::vector<int> lengths_;
+    std::vector<bool> spoilt_;
     std::vector<int> next_lengths_;  ///< once the batch in hand has run
 };
 

@@ -82,8 +82,7 @@ public:
         backend.delta_rule(rule, step.batch);
 
         backend.normalise(heads, norm_, heads);
-        backend.gate(heads, gates, Activation::silu);
-        project(backend, heads, output_, step.output);
+        backend.gated_matmul(heads, gates, Activation::silu, {output_, step.output});
     }
 
     std::vector<std::span<std::byte>> state(int sequence, int /*length*/) const override {

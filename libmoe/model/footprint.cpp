@@ -20,11 +20,15 @@ ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limi
     const Layer layer(model, index, limits, counter);
     ModelSizes::Layer sizes = {counter.used_bytes(), counter.zeroed_bytes()};
     sizes.matrices = counter.work();
+    sizes.token_bytes = sizeof(float) * (layer.scratch_floats() + 3 * model.hidden);
     const LayerDescription& source = model.layers[index];
     if (const auto* attention = std::get_if<AttentionDescription>(&source.mixer)) {
-        const double keys_and_values = 2.0 * attention->head_width;
-        sizes.position =
-            float_work(keys_and_values * attention->cache_heads * sizeof(uint16_t), keys_and_values * attention->heads);
+        const KvCache cache = {.head_width = attention->head_width};
+        const size_t head_bytes =
+            cache.position_bytes(limits.cache_types.keys) + cache.position_bytes(limits.cache_types.values);
+        sizes.position = float_work(static_cast<double>(head_bytes) * attention->cache_heads,
+                                    2.0 * attention->head_width * attention->heads);
+        sizes.query_heads = attention->heads;
     } else if (const auto* delta = std::get_if<DeltaDescription>(&source.mixer)) {
         // The state is read and written, and meets the key, the query and the update.
         const double values = static_cast<double>(delta->value_heads) * delta->head_width * delta->head_width;
@@ -35,7 +39,6 @@ ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limi
         sizes.experts = source.routed->experts;
         sizes.experts_used = source.routed->experts_used;
         sizes.expert_bytes = DeviceExperts::expert_bytes(layout);
-        sizes.table_bytes = DeviceExperts::table_bytes(sizes.experts);
         sizes.expert += work_of(layout.gate_type, layout.width, layout.hidden);
         sizes.expert += work_of(layout.up_type, layout.width, layout.hidden);
         sizes.expert += work_of(layout.down_type, layout.hidden, layout.width);
@@ -63,6 +66,17 @@ Workspace::Workspace(const Description& model, const Limits& limits, DeviceMemor
     logits = take(std::min(most_logit_rows, limits.batch_tokens), model.vocabulary);
 }
 
+HostBatch::HostBatch(const Description& model, const Limits& limits, std::byte* memory) {
+    const auto take = [&](int count, int width) {
+        float* start = memory == nullptr ? nullptr : reinterpret_cast<float*>(memory + size_bytes);
+        size_bytes += round_up(sizeof(float) * count * width, Arena::alignment);
+        return dense_rows(start, count, width);
+    };
+    slots = reinterpret_cast<TokenSlot*>(take(limits.batch_tokens, sizeof(TokenSlot) / sizeof(float)).data);
+    residual = take(limits.batch_tokens, model.hidden);
+    logits = take(std::min(limits.batch_tokens, max_decode_tokens), model.vocabulary);
+}
+
 OutputHead::OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory) {
     const auto fold_in_scale = [&](std::vector<float>& values) {
         for (float& value : values) {
@@ -80,6 +94,7 @@ Workload dense_workload_of(const Description& model, const Limits& limits) {
         widen(workload.matrix_columns, std::visit([](const auto& mixer) { return mixer.output.columns; }, layer.mixer));
         if (const auto* attention = std::get_if<AttentionDescription>(&layer.mixer)) {
             widen(workload.query_heads, attention->heads);
+            widen(workload.cache_heads, attention->cache_heads);
             widen(workload.head_width, attention->head_width);
         }
         if (layer.dense) {
@@ -116,16 +131,21 @@ ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<co
     sizes.output = work_of(model.output.type, model.vocabulary, model.hidden);
     sizes.activation_bytes = sizeof(float) * model.hidden;
     sizes.workspace_bytes = bytes_of<Workspace>(model, limits);
-    sizes.cpu_backend_bytes =
-        cpu::scratch_bytes(dense_workload_of(model, limits), nodes) +
-        ExpertEngine::scratch_bytes(workload_of(model, limits), static_cast<int>(nodes.size()), 1);
+    const Workload workload = workload_of(model, limits);
+    sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes) +
+                              ExpertEngine::scratch_bytes(workload, static_cast<int>(nodes.size()));
+    sizes.gpu_backend_bytes = ExpertCache::table_bytes(model.layers.size(), workload.experts);
+    const size_t largest_expert_bytes =
+        std::ranges::max(sizes.layers, {}, &ModelSizes::Layer::expert_bytes).expert_bytes;
+    sizes.ram_bytes_a_gpu = ExpertEngine::bytes_for_a_gpu(workload, model.layers.size(), largest_expert_bytes) +
+                            HostBatch(model, limits, nullptr).size_bytes;
     return sizes;
 }
 
 ModelOutline outline_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&)) {
     const auto sizes = [&model, gpu_scratch_bytes](const Limits& limits, std::span<const CpuNode> nodes) {
         ModelSizes result = sizes_of(model, limits, nodes);
-        result.gpu_backend_bytes = gpu_scratch_bytes(workload_of(model, limits));
+        result.gpu_backend_bytes += gpu_scratch_bytes(workload_of(model, limits));
         return result;
     };
     return {model.trained_context, sizes};

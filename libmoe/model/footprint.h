@@ -14,6 +14,17 @@ struct Workspace {
     Rows logits;              ///< of a GPU, which computes them a few rows at a time
 };
 
+/// What passes between the host and the GPUs, in one block of pinned memory.
+struct HostBatch {
+    /// With no memory, it only measures.
+    HostBatch(const Description& model, const Limits& limits, std::byte* memory);
+
+    size_t size_bytes = 0;
+    TokenSlot* slots;
+    Rows residual;
+    Rows logits;  ///< of a decode step
+};
+
 /// The final norm and the matrix that gives the logits.
 struct OutputHead {
     /// A head that is tied to the embedding uses `embedding` if that is given, and takes no memory for it.
@@ -36,7 +47,7 @@ Workload workload_of(const Description& model, const Limits& limits);
 /// The same without routed experts, for the CPU backend: the engine runs those.
 Workload dense_workload_of(const Description& model, const Limits& limits);
 
-/// All but `ModelSizes::gpu_backend_bytes`, which the GPU backend tells.
+/// Of `ModelSizes::gpu_backend_bytes` it lacks the backend's scratch memory, which only that can tell.
 ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes);
 
 /// What the planner takes. The description must outlive it.

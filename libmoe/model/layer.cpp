@@ -3,7 +3,7 @@
 namespace moe {
 
 Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMemory& memory)
-    : hidden_(model.hidden), branch_scale_(model.branch_scale) {
+    : index_(index), hidden_(model.hidden), branch_scale_(model.branch_scale) {
     const LayerDescription& source = model.layers[index];
     mixer_norm_ = {memory.vector(source.mixer_norm), model.hidden, model.epsilon};
     mixer_ =
@@ -12,9 +12,6 @@ Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMe
     if (source.routed) {
         router_ = memory.matrix(source.routed->router);
         experts_used_ = source.routed->experts_used;
-        engine_layer_ =
-            static_cast<int>(std::count_if(model.layers.begin(), model.layers.begin() + index,
-                                           [](const LayerDescription& layer) { return layer.routed.has_value(); }));
     }
     if (source.dense) {
         gate_ = memory.matrix(source.dense->gate);
@@ -35,24 +32,21 @@ void Layer::mix(const Activations& activations) const {
     const auto& [backend, batch, residual, normalised, branch, scratch] = activations;
     backend->normalise(residual, mixer_norm_, normalised);
     mixer_->run({*backend, batch, normalised, branch, {scratch, residual.count}});
-    backend->add(residual, branch, branch_scale_);
+    backend->add_and_normalise(residual, branch, branch_scale_, feed_forward_norm_, normalised);
 }
 
 void Layer::feed_forward(const Activations& activations, ExpertEngine& engine) const {
     const auto& [backend, batch, residual, normalised, branch, scratch] = activations;
-    backend->normalise(residual, feed_forward_norm_, normalised);
     Step step = {*backend, batch, normalised, branch, {scratch, residual.count}};
     // A GPU runs the shared expert while the CPU runs the routed ones.
     if (experts_used_ > 0) {
         submit_experts(step, engine);
     }
-    if (down_.rows > 0) {
-        run_dense(step);
-        backend->add(residual, branch, branch_scale_);
-    }
+    Branches branches = down_.rows > 0 ? run_dense(step) : Branches();
     if (experts_used_ > 0) {
-        backend->add(residual, engine.wait(), branch_scale_);
+        branches.routed = engine.wait();
     }
+    backend->add_branches(residual, branches, branch_scale_);
 }
 
 void Layer::submit_experts(Step& step, ExpertEngine& engine) const {
@@ -60,10 +54,10 @@ void Layer::submit_experts(Step& step, ExpertEngine& engine) const {
     const RowsOf<Route> routes = step.scratch.take_dense<Route>(experts_used_);
     project(step.backend, step.input, router_, logits);
     step.backend.route(logits, routes);
-    engine.submit(engine_layer_, step.input, routes, step.scratch.take_dense<float>(hidden_));
+    engine.submit(index_, step.input, routes, step.scratch.take_dense<float>(hidden_));
 }
 
-void Layer::run_dense(Step step) const {
+Branches Layer::run_dense(Step step) const {
     const Rows gates = step.scratch.take(gate_.rows);
     const Rows units = step.scratch.take(up_.rows);
     const Rows output_gates = step.scratch.take(output_gate_.rows);
@@ -71,11 +65,8 @@ void Layer::run_dense(Step step) const {
 
     const Projection projections[] = {{gate_, gates}, {up_, units}, {output_gate_, output_gates}};
     step.backend.matmul(step.input, std::span(projections, gated ? 3 : 2));
-    step.backend.gate(units, gates, Activation::silu);
-    project(step.backend, units, down_, step.output);
-    if (gated) {
-        step.backend.gate(step.output, output_gates, Activation::sigmoid);
-    }
+    step.backend.gated_matmul(units, gates, Activation::silu, {down_, step.output});
+    return {step.output, gated ? output_gates : Rows(), {}};
 }
 
 }  // namespace moe

@@ -28,13 +28,15 @@ public:
     int scratch_floats() const;
     const Mixer& mixer() const { return *mixer_; }
 
+    /// Leaves the input of `feed_forward` in the normalised rows.
     void mix(const Activations& activations) const;
     void feed_forward(const Activations& activations, ExpertEngine& engine) const;
 
 private:
     void submit_experts(Step& step, ExpertEngine& engine) const;
-    void run_dense(Step step) const;
+    Branches run_dense(Step step) const;
 
+    int index_;
     int hidden_;
     float branch_scale_;
     Norm mixer_norm_;
@@ -42,7 +44,6 @@ private:
     Norm feed_forward_norm_;
     Matrix router_;
     int experts_used_ = 0;
-    int engine_layer_ = 0;  ///< the engine knows only the layers that have experts
     Matrix gate_, up_, output_gate_, down_;
 };
 

@@ -1,8 +1,7 @@
 #include "libmoe/model/network.h"
 
+#include <cstring>
 #include <utility>
-
-#include "cpu/backend.h"
 
 namespace moe {
 namespace {
@@ -11,105 +10,59 @@ size_t size_bytes(ConstRows rows) {
     return sizeof(float) * rows.count * rows.width;
 }
 
-void add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices,
-                Loader& loader) {
-    const ExpertLayout layout = routed.layout();
-    for (int slice = 0; slice < layout.slices(); ++slice) {
-        const int first_unit = expert * layout.width + slice * slice_units;
-        loader.add(routed.gate.stretch(first_unit, layout.units(slice)), backend, slices[slice]);
-        loader.add(routed.up.stretch(first_unit, layout.units(slice)), backend,
-                   slices[slice] + layout.up_offset(slice));
-        slices[slice] += layout.down_offset(slice);
-    }
-    loader.add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);
-}
-
 }  // namespace
 
-Network::Network(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
-                 const Progress& progress)
-    : processor_(processor),
-      limits_(plan.limits),
-      embedding_scale_(model.embedding_scale),
-      cpu_(cpu::open_backend(processor, dense_workload_of(model, plan.limits))) {
-    allocate(model, plan, gpus);
-    Loader loader;
-    for (auto& [place, each] : devices_) {
-        each.memory.load_with(&loader);
-    }
-    add_experts(model, plan, loader);
-    embedding_ = host().memory.matrix(model.embedding);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
-        layer_devices_.push_back(&device(plan.layers[index].dense));
-        layers_.emplace_back(model, index, limits_, layer_devices_.back()->memory);
-    }
-    head_device_ = &device(plan.output);
-    head_.emplace(model, plan.output == on_cpu ? &embedding_ : nullptr, head_device_->memory);
-    loader.run(processor.workers, plan.ram_is_tight, progress);
-    for (auto& [place, each] : devices_) {
-        each.memory.load_with(nullptr);
-    }
-    runs_.reserve(limits_.sequences);
-}
-
-void Network::allocate(const Description& model, const Plan& plan, std::span<Backend* const> gpus) {
-    for (int place = on_cpu; place < std::ssize(plan.gpus); ++place) {
-        if (place == on_cpu || plan.gpus[place].in_use()) {
-            devices_.try_emplace(place, place == on_cpu ? *cpu_ : *gpus[place], plan.arena_bytes(place), model,
-                                 limits_);
-        }
-    }
-}
-
-void Network::add_experts(const Description& model, const Plan& plan, Loader& loader) {
-    std::vector<ExpertLayer> layers;
-    std::vector<const RoutedDescription*> sources;
-    for (size_t index = 0; index < model.layers.size(); ++index) {
-        if (const std::optional<RoutedDescription>& routed = model.layers[index].routed) {
-            const LayerPlace& place = plan.layers[index];
-            layers.push_back(
-                {routed->layout(), routed->experts, device(place.dense).memory.backend(), place.gpu_experts});
-            sources.push_back(&*routed);
-        }
-    }
-    engine_.emplace(processor_, workload_of(model, limits_), layers);
-    for (int layer = 0; layer < std::ssize(layers); ++layer) {
-        std::vector<std::byte*> slices(layers[layer].layout.slices());
-        for (int expert = 0; expert < layers[layer].experts; ++expert) {
-            for (int slice = 0; slice < std::ssize(slices); ++slice) {
-                slices[slice] = engine_->slice(layer, expert, slice);
-            }
-            const bool resident = std::ranges::binary_search(layers[layer].resident, expert);
-            add_expert(*sources[layer], expert, resident ? layers[layer].caller : nullptr, slices, loader);
-        }
-    }
-}
-
 size_t Network::run(std::span<const BatchToken> batch, float*& logits) {
+    if (may_be_running_) {
+        synchronize();
+    }
     batch = list_runs(batch);
-    lap_ = {};
-    Activations activations = embed(batch);
-    for (size_t index = 0; index < layers_.size(); ++index) {
-        activations = move_to(*layer_devices_[index], activations);
-        layers_[index].mix(activations);
-        if (index + 1 == layers_.size()) {
-            activations = keep_wanted(activations, batch);  // What is left feeds nothing but the logits.
+    const auto tokens = static_cast<int>(batch.size());
+    const auto wanted = static_cast<int>(std::ranges::count(batch, true, &BatchToken::wants_logits));
+    const bool by_graphs = wanted == tokens && tokens <= graph_tokens_;
+    try {
+        run_pass({batch, wanted, tokens, logits}, by_graphs);
+    } catch (const std::exception& error) {
+        if (by_graphs) {
+            drop_graphs(error.what());
         }
-        if (activations.residual.count > 0) {
-            layers_[index].feed_forward(activations, *engine_);
-        }
+        throw;
     }
-    if (activations.residual.count > 0) {
-        activations = move_to(*head_device_, activations);
-        write_logits(activations, logits);
+    logits += static_cast<size_t>(wanted) * head_->weights.rows;
+    if (recorder_) {
+        options_.record_routes(recorder_->rows(batch, runs_));
     }
-    synchronize();
-    count_time(*activations.backend);
+    engine_->timeline().flush();
     return batch.size();
 }
 
+void Network::run_pass(Pass pass, bool by_graphs) {
+    may_be_running_ = true;
+    lap_ = {};
+    Timeline& timeline = engine_->timeline();
+    engine_->open_batch({pass.rows, recorder_ ? pass.rows : pass.wanted, is_trial_});
+    timeline.on_host({"embedding"}, [&] { embed(pass.batch); });
+    count_time(*cpu_);
+    for (const Stage& stage : stages_) {
+        if (by_graphs && !stage.backend().is_host()) {
+            timeline.on_backend(stage.backend(), {"graph"}, [&] { engine_->replay(stage.graphs[pass.rows - 1]); });
+        } else if (pass.rows > 0) {
+            queue_stage(stage, pass);
+        }
+        if (&stage == &stages_.back()) {
+            timeline.on_host({"cache"}, [&] { engine_->close_batch(); });  // while the GPU works on the logits
+        }
+        stage.backend().synchronize();
+        count_time(stage.backend());
+    }
+    if (logits_are_ferried(pass.wanted)) {
+        std::memcpy(pass.logits, pinned_logits_.data, size_bytes(pinned_logits_.rows(0, pass.wanted)));
+    }
+    may_be_running_ = false;
+}
+
 /// Charges a device with the time since the last call, less that of the CPU's experts.
-void Network::count_time(const Backend& backend) {
+void Network::count_time(Backend& backend) {
     const double expert_seconds = engine_->cpu_seconds() - times_.cpu_experts;
     times_.cpu_experts = engine_->cpu_seconds();
     (backend.is_host() ? times_.cpu_dense : times_.gpu) += std::exchange(lap_, {}).seconds() - expert_seconds;
@@ -132,87 +85,112 @@ std::span<const BatchToken> Network::list_runs(std::span<const BatchToken> batch
     return batch.first(row);
 }
 
-Activations Network::embed(std::span<const BatchToken> batch) {
-    Activations activations = host().workspace.activations.first_rows(static_cast<int>(batch.size()));
-    activations.batch = {host().workspace.slots, runs_};
+void Network::embed(std::span<const BatchToken> batch) {
     constexpr int unpacking_cost = 16;
-    processor_.for_rows(activations.residual.count, embedding_.columns * unpacking_cost, [&](int row) {
-        float* values = activations.residual[row];
+    const Rows residual = host().workspace.activations.residual;
+    processor_.for_rows(static_cast<int>(batch.size()), embedding_.columns * unpacking_cost, [&](int row) {
+        float* values = residual[row];
         unpack_row(embedding_, batch[row].token, values);
         std::transform(values, values + embedding_.columns, values,
                        [&](float value) { return value * embedding_scale_; });
     });
-    return activations;
 }
 
-/// The residual crosses between devices by way of the host's.
-Activations Network::move_to(Device& target, const Activations& activations) {
-    Backend& backend = *target.memory.backend();
-    if (activations.backend == &backend) {
-        return activations;
+/// It takes the residual from the host, and leaves there either that or the logits.
+void Network::queue_stage(const Stage& stage, Pass& pass) {
+    Accelerator* gpu = stage.backend().accelerator();
+    const Workspace& hosts = host().workspace;
+    Activations activations = stage.device->workspace.activations.first_rows(pass.rows);
+    activations.batch = {stage.device->workspace.slots, runs_};
+    if (gpu != nullptr) {
+        const Parcel parcels[] = {
+            {activations.residual.data, hosts.activations.residual.data, size_bytes(activations.residual)},
+            {stage.device->workspace.slots, hosts.slots, pass.rows * sizeof(TokenSlot)}};
+        gpu->ferry(parcels);
     }
-    const int count = activations.residual.count;
-    const Rows on_host = host().workspace.activations.residual.rows(0, count);
-    if (!activations.backend->is_host()) {
-        activations.backend->copy(on_host.data, activations.residual.data, size_bytes(on_host));
-        activations.backend->synchronize();
+    Timeline& timeline = engine_->timeline();
+    for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
+        const Layer& layer = layers_[index];
+        const bool is_last = index + 1 == layers_.size();
+        timeline.on_backend(stage.backend(), {"mixer", static_cast<int>(index)}, [&] { layer.mix(activations); });
+        // What is left feeds nothing but the logits, and any record of the routes.
+        activations = is_last && !recorder_ ? keep_wanted(activations, pass.batch) : activations;
+        if (activations.residual.count > 0) {
+            timeline.on_backend(stage.backend(), {"feed-forward", static_cast<int>(index)},
+                                [&] { layer.feed_forward(activations, *engine_); });
+        }
+        activations = is_last && recorder_ ? keep_wanted(activations, pass.batch) : activations;
     }
-    count_time(*activations.backend);
-    Activations moved = target.workspace.activations.first_rows(count);
-    moved.batch = {target.workspace.slots, runs_};
-    if (!backend.is_host()) {
-        backend.copy(moved.residual.data, on_host.data, size_bytes(on_host));
-        backend.copy(target.workspace.slots, host().workspace.slots, count * sizeof(TokenSlot));
+    pass.rows = activations.residual.count;
+    if (pass.rows > 0 && &stage == &stages_.back()) {
+        timeline.on_backend(stage.backend(), {"logits"}, [&] { queue_logits(stage, activations, pass.logits); });
+    } else if (pass.rows > 0 && gpu != nullptr) {
+        const Parcel residual = {hosts.activations.residual.data, activations.residual.data,
+                                 size_bytes(activations.residual)};
+        gpu->ferry({&residual, 1});
     }
-    return moved;
 }
 
 Activations Network::keep_wanted(const Activations& activations, std::span<const BatchToken> batch) {
-    if (std::ranges::all_of(batch, &BatchToken::wants_logits)) {
-        return activations;
+    const auto count = static_cast<int>(std::ranges::count(batch, true, &BatchToken::wants_logits));
+    const Activations wanted = activations.first_rows(count);
+    if (count == 0 || count == std::ssize(batch)) {
+        return wanted;
     }
     // A copy may not overlap itself, so the rows gather in the free `branch` and then come back.
-    Backend& backend = *activations.backend;
-    int kept = 0;
-    for (int row = 0; row < std::ssize(batch); ++row) {
-        if (batch[row].wants_logits) {
-            backend.copy(activations.branch[kept++], activations.residual[row],
-                         sizeof(float) * activations.residual.width);
+    for (const Rows rows : {activations.residual, activations.normalised}) {
+        for (int row = 0, kept = 0; row < rows.count; ++row) {
+            if (batch[row].wants_logits) {
+                activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
+            }
         }
-    }
-    const Activations wanted = activations.first_rows(kept);
-    if (kept > 0) {
-        backend.copy(wanted.residual.data, wanted.branch.data, size_bytes(wanted.residual));
+        activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
     }
     return wanted;
 }
 
-void Network::write_logits(const Activations& activations, float*& logits) {
-    Backend& backend = *activations.backend;
+bool Network::logits_are_ferried(int rows) const {
+    return rows > 0 && rows <= pinned_logits_.count && !stages_.back().backend().is_host();
+}
+
+void Network::queue_logits(const Stage& stage, const Activations& activations, float* logits) {
+    Backend& backend = stage.backend();
     const int count = activations.residual.count;
     const int vocabulary = head_->weights.rows;
     backend.normalise(activations.residual, head_->norm, activations.normalised);
     if (backend.is_host()) {
         project(backend, activations.normalised, head_->weights, dense_rows(logits, count, vocabulary));
-    } else {
-        const Rows buffer = head_device_->workspace.logits;
-        for (int first = 0; first < count; first += buffer.count) {
-            const Rows rows = buffer.rows(0, std::min(buffer.count, count - first));
-            project(backend, activations.normalised.rows(first, rows.count), head_->weights, rows);
+        return;
+    }
+    const Rows buffer = stage.device->workspace.logits;
+    for (int first = 0; first < count; first += buffer.count) {
+        const Rows rows = buffer.rows(0, std::min(buffer.count, count - first));
+        project(backend, activations.normalised.rows(first, rows.count), head_->weights, rows);
+        if (logits_are_ferried(count)) {
+            const Parcel parcel = {pinned_logits_.data, rows.data, size_bytes(rows)};
+            backend.accelerator()->ferry({&parcel, 1});
+        } else {
             backend.copy(logits + static_cast<size_t>(first) * vocabulary, rows.data, size_bytes(rows));
         }
     }
-    logits += static_cast<size_t>(count) * vocabulary;
 }
 
 std::vector<Network::Region> Network::state(int sequence, int length) const {
     std::vector<Region> regions;
-    for (size_t index = 0; index < layers_.size(); ++index) {
-        for (const std::span<std::byte> bytes : layers_[index].mixer().state(sequence, length)) {
-            regions.push_back({layer_devices_[index]->memory.backend(), bytes});
+    for (const Stage& stage : stages_) {
+        for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
+            for (const std::span<std::byte> bytes : layers_[index].mixer().state(sequence, length)) {
+                regions.push_back({&stage.backend(), bytes});
+            }
         }
     }
     return regions;
+}
+
+void Network::clear(int sequence) const {
+    for (const auto& [backend, bytes] : state(sequence, 0)) {
+        backend->zero(bytes.data(), bytes.size());
+    }
 }
 
 void Network::synchronize() const {

@@ -5,6 +5,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/memory.h"
+#include "libmoe/core/error.h"
 #include "libmoe/core/stopwatch.h"
 #include "placement/node_layout.h"
 
@@ -100,14 +101,26 @@ double gpu_rate(Backend& gpu, size_t most_bytes, int most_tokens) {
     }
 }
 
-double link_rate(Backend& gpu, size_t size_bytes) {
-    const Buffer pinned = gpu.allocate_pinned(size_bytes);
+double link_rate(Accelerator& gpu, const std::byte* pinned, size_t size_bytes) {
     const Buffer target = gpu.allocate(size_bytes);
     const auto upload = [&] {
-        gpu.copy(target.get(), pinned.get(), size_bytes);
+        gpu.copy(target.get(), pinned, size_bytes);
         gpu.synchronize();
     };
     return static_cast<double>(size_bytes) / median_seconds([] {}, upload);
+}
+
+/// Nothing where that node's memory cannot be pinned.
+std::optional<double> link_rate_from(int node, Accelerator& gpu, size_t size_bytes) {
+    const Buffer memory = cpu::map_memory(size_bytes, {&node, 1});
+    std::fill_n(memory.get(), size_bytes, std::byte{});
+    Buffer pinned;
+    try {
+        pinned = gpu.pin({memory.get(), round_up(size_bytes, cpu::page_bytes())});
+    } catch (const Error&) {
+        return std::nullopt;
+    }
+    return link_rate(gpu, memory.get(), size_bytes);
 }
 
 }  // namespace
@@ -129,12 +142,20 @@ CpuRates measure_cpu_rates(const Machine& machine) {
     return std::async(std::launch::async, measure).get();  // so that the caller's thread stays unpinned
 }
 
-GpuRates measure_gpu_rates(Backend& gpu, size_t spare_bytes) {
+GpuRates measure_gpu_rates(Accelerator& gpu, size_t spare_bytes, const Machine& machine, std::optional<int> node) {
     // The outputs of 512 tokens take twice the room of the weights.
     const size_t most_bytes = std::max<size_t>(spare_bytes / 8, 64 * kibibyte);
-    return {gpu_rate(gpu, std::min<size_t>(most_bytes, 512 * mebibyte), 1),
-            gpu_rate(gpu, std::min<size_t>(most_bytes, 16 * mebibyte), rate_workload.tokens),
-            link_rate(gpu, std::min<size_t>(most_bytes, 16 * mebibyte))};
+    const size_t small_bytes = std::min<size_t>(most_bytes, 16 * mebibyte);
+    GpuRates rates = {gpu_rate(gpu, std::min<size_t>(most_bytes, 512 * mebibyte), 1),
+                      gpu_rate(gpu, small_bytes, rate_workload.tokens),
+                      link_rate(gpu, gpu.allocate_pinned(small_bytes).get(), small_bytes)};
+    const auto far =
+        std::ranges::find_if(machine.nodes, [&](const Machine::Node& each) { return each.os_index != node; });
+    if (node && machine.has_numa && far != machine.nodes.end()) {
+        rates.link = link_rate_from(*node, gpu, small_bytes).value_or(rates.link);
+        rates.far_link = link_rate_from(far->os_index, gpu, small_bytes).value_or(rates.link);
+    }
+    return rates;
 }
 
 }  // namespace moe

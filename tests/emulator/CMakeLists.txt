@@ -7,17 +7,20 @@ if(NOT MOE_HAS_CUDA OR NOT TARGET Boost::context)
 endif()
 
 moe_library(moe_emulator
-    SOURCES cublas.cpp environment.cpp machine.cpp memory.cpp runtime.cpp threads.cpp
+    SOURCES cublas.cpp environment.cpp machine.cpp memory.cpp ordering.cpp runtime.cpp threads.cpp
     PUBLIC moe_core
     PRIVATE Boost::context Threads::Threads)
 target_include_directories(moe_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(moe_emulator PRIVATE -O2)
 
 # Has the C++ compiler build these CUDA sources, in this folder's targets. Device code reads memory by any type.
+# ThreadSanitizer is kept to the host's code, since it cannot follow fibers that it is not told of.
 function(moe_emulate_kernels)
-    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
-        "-include;${CMAKE_CURRENT_SOURCE_DIR}/device_code.h;-O2;-fno-strict-aliasing;-Wno-unknown-pragmas")
+    set(flags -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.h -O2 -fno-strict-aliasing -Wno-unknown-pragmas
+        -fno-sanitize=thread)
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
 endfunction()
+set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 get_target_property(sources moe_gpu SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/gpu/)
@@ -42,7 +45,7 @@ endforeach()
 target_compile_definitions(moe_gpu_emulated_sm60 PRIVATE MOE_HAS_DP4A=0)
 
 moe_emulate_kernels(kernel_faults_test.cu)
-moe_test(emulator SOURCES kernel_faults_test.cu runtime_faults_test.cpp LINK moe_gpu_emulated LABELS kernels)
+moe_test(emulator SOURCES kernel_faults_test.cu ordering_faults_test.cpp runtime_faults_test.cpp LINK moe_gpu_emulated LABELS kernels)
 # Some faults show only under a sanitizer.
 if(MOE_SANITIZE MATCHES address)
     target_compile_definitions(test_emulator PRIVATE MOE_TEST_ADDRESS)

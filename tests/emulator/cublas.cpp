@@ -32,7 +32,12 @@ struct Operand {
     int rows;
     int columns;
     int leading;
+    long long stride;  ///< from one matrix of a batch to the next
 
+    Operand number(int index) const {
+        return {
+            static_cast<const std::byte*>(data) + index * stride * element_bytes(), type, rows, columns, leading, 0};
+    }
     size_t element_bytes() const { return type == CUDA_R_16F ? 2 : 4; }
     size_t size_bytes() const { return (static_cast<size_t>(columns - 1) * leading + rows) * element_bytes(); }
     bool well_formed() const {
@@ -94,32 +99,37 @@ struct Product {
     }
 };
 
-void enqueue_product(Machine& machine, const cublasContext& handle, const Product& product) {
+void enqueue_product(Machine& machine, const cublasContext& handle, const Product& first, int count) {
     require(handle.card == &machine.current_card(), cudaErrorInvalidDevice, "the handle belongs to another device");
     Queue& queue = machine.queue(handle.stream);
     machine.admit(Call::launch);
-    const auto run = [&machine, handle, product] {
-        for (const Operand& operand : {product.a, product.b, product.c}) {
-            require(machine.reaches(*handle.card, operand.data, operand.size_bytes()), cudaErrorIllegalAddress,
-                    "a matrix given to cuBLAS leaves its allocation");
-        }
+    const auto run = [&machine, handle, first, count] {
         std::fill_n(handle.workspace.begin(), std::min(handle.workspace.size(), spoilt_bytes), std::byte{poison_byte});
-        product.run();
+        for (int index = 0; index < count; ++index) {
+            const Product product = {first.a.number(index), first.b.number(index), first.c.number(index), first.alpha,
+                                     first.beta};
+            for (const Operand& operand : {product.a, product.b, product.c}) {
+                require(machine.reaches(*handle.card, operand.data, operand.size_bytes()), cudaErrorIllegalAddress,
+                        "a matrix given to cuBLAS leaves its allocation");
+            }
+            product.run();
+        }
     };
     machine.enqueue(queue, {{}, run});
 }
 
-cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m, int n,
-                    int k, const void* alpha, const void* a, cudaDataType a_type, int a_leading, const void* b,
-                    cudaDataType b_type, int b_leading, const void* beta, void* c, cudaDataType c_type, int c_leading,
-                    cublasComputeType_t compute_type, cublasGemmAlgo_t /*algorithm*/) {
+cublasStatus_t batched_gemm(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
+                            int n, int k, const void* alpha, const void* a, cudaDataType a_type, int a_leading,
+                            long long a_stride, const void* b, cudaDataType b_type, int b_leading, long long b_stride,
+                            const void* beta, void* c, cudaDataType c_type, int c_leading, long long c_stride,
+                            int count, cublasComputeType_t compute_type, cublasGemmAlgo_t /*algorithm*/) {
     if (a_operation != CUBLAS_OP_T || b_operation != CUBLAS_OP_N || compute_type != CUBLAS_COMPUTE_32F ||
         (a_type != CUDA_R_16F && a_type != CUDA_R_32F) || b_type != a_type || c_type != CUDA_R_32F) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
-    const Product product = {{a, a_type, k, m, a_leading},
-                             {b, b_type, k, n, b_leading},
-                             {c, c_type, m, n, c_leading},
+    const Product product = {{a, a_type, k, m, a_leading, a_stride},
+                             {b, b_type, k, n, b_leading, b_stride},
+                             {c, c_type, m, n, c_leading, c_stride},
                              *static_cast<const float*>(alpha),
                              *static_cast<const float*>(beta)};
     if (!product.a.well_formed() || !product.b.well_formed() || !product.c.well_formed()) {
@@ -127,12 +137,20 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation, cublas
     }
     try {
         if (m > 0 && n > 0) {
-            enqueue_product(*LockedMachine(), *handle, product);
+            enqueue_product(*LockedMachine(), *handle, product, count);
         }
     } catch (const Fault&) {
         return CUBLAS_STATUS_EXECUTION_FAILED;
     }
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m, int n,
+                    int k, const void* alpha, const void* a, cudaDataType a_type, int a_leading, const void* b,
+                    cudaDataType b_type, int b_leading, const void* beta, void* c, cudaDataType c_type, int c_leading,
+                    cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm) {
+    return batched_gemm(handle, a_operation, b_operation, m, n, k, alpha, a, a_type, a_leading, 0, b, b_type, b_leading,
+                        0, beta, c, c_type, c_leading, 0, 1, compute_type, algorithm);
 }
 
 cublasStatus_t create(cublasHandle_t* handle) {
@@ -195,6 +213,7 @@ Symbols& symbols() {
         {"cublasSetWorkspace_v2", reinterpret_cast<void*>(set_workspace)},
         {"cublasGetStatusString", reinterpret_cast<void*>(describe)},
         {"cublasGemmEx", reinterpret_cast<void*>(gemm)},
+        {"cublasGemmStridedBatchedEx", reinterpret_cast<void*>(batched_gemm)},
     };
     return table;
 }

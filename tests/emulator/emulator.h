@@ -2,10 +2,12 @@
 //
 //   MOE_EMULATED_GPUS=256MiB,256MiB   the memory of each card; empty for none; one of 256 MiB when unset
 //   MOE_EMULATED_SEED=7               decides every order that CUDA leaves open
+//   MOE_EMULATED_FAULTS=no-flags      any of no-registration, no-flags, lost-flags and broken-kernel
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "libmoe/core/units.h"
@@ -17,6 +19,9 @@ constexpr size_t context_bytes = 8 * mebibyte;
 constexpr size_t cublas_handle_bytes = 2 * mebibyte;
 constexpr size_t kernel_code_bytes = 16 * kibibyte;  ///< at each kernel's first launch
 
+/// What becomes of a stream's writes to flags, and of its waits for them.
+enum class Flags { work, missing, writes_are_lost, waits_do_not_hold };
+
 struct Setup {
     std::vector<size_t> gpu_bytes = {256 * mebibyte};
     uint32_t seed = 0;
@@ -24,6 +29,12 @@ struct Setup {
     int driver_version = 99000;  ///< as CUDA numbers it; 0 for no driver
     bool has_cublas = true;
     bool has_kernel_code = true;
+
+    bool can_register = true;
+    Flags flags = Flags::work;
+    bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
+    int broken_kernel = -1;            ///< does nothing; kernels are numbered by their first launches
+    int ignored_event = -1;            ///< nothing waits for it; events are numbered as they are created
 };
 
 /// Throws `moe::Error` if a variable cannot be read.
@@ -32,16 +43,31 @@ Setup setup_from_environment();
 /// Replaces the machine. Whatever was allocated or created on the old one is gone.
 void reset(const Setup& setup);
 
+/// Changes `Setup::flags` in the running machine.
+void change_flags(Flags flags);
+
+/// From now on, copies from registered memory do nothing.
+void lose_uploads();
+
+/// Whether the calling thread is within the emulator, whose use of the heap is no part of the product's.
+bool is_in_call();
+
 enum class Call { allocation, launch };
 
-/// Lets `successes` more such calls pass, and fails the next. Allocations are of memory, streams, events and handles.
+/// Lets `successes` more such calls pass, and fails the next. Allocations are of memory, registrations, streams,
+/// events, graphs and handles.
 void fail_after(Call call, int successes);
 
 struct Counts {
     int allocations = 0;
-    int launches = 0;  ///< of kernels and cuBLAS products
+    int launches = 0;  ///< of kernels, cuBLAS products and whole graphs
+    int queued = 0;    ///< calls that add anything to a stream
+    int kernels = 0;   ///< different ones
     int waits = 0;     ///< of the host for a stream or an event
-    int live = 0;      ///< allocations not yet returned
+    int events = 0;
+    int waits_for_uploads = 0;  ///< of the host, for unfinished work of a stream that has never run a kernel
+    int live = 0;               ///< allocations not yet returned
+    std::set<int> events_that_streams_await;
 };
 
 Counts counts();

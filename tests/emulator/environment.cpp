@@ -28,6 +28,18 @@ size_t parse_size(const std::string& text) {
     return count * (unit == "MiB" ? mebibyte : gibibyte);
 }
 
+void plant(const std::string& fault, Setup& setup) {
+    if (fault == "no-registration") {
+        setup.can_register = false;
+    } else if (fault == "no-flags" || fault == "lost-flags") {
+        setup.flags = fault == "no-flags" ? Flags::missing : Flags::writes_are_lost;
+    } else if (fault == "broken-kernel") {
+        setup.broken_kernel = 2;
+    } else {
+        throw bad_input("MOE_EMULATED_FAULTS holds '{}'; see tests/emulator/emulator.h", fault);
+    }
+}
+
 }  // namespace
 
 Setup setup_from_environment() {
@@ -43,6 +55,12 @@ Setup setup_from_environment() {
         std::string_view rest = seed;
         if (!take_number(rest, setup.seed) || !rest.empty()) {
             throw bad_input("MOE_EMULATED_SEED is '{}'; expected a whole number", seed);
+        }
+    }
+    if (const char* faults = std::getenv("MOE_EMULATED_FAULTS")) {
+        std::istringstream list(faults);
+        for (std::string fault; std::getline(list, fault, ',');) {
+            plant(fault, setup);
         }
     }
     return setup;

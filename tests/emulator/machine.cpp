@@ -1,8 +1,10 @@
 #include "tests/emulator/machine.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 #include <new>
+#include <thread>
 
 namespace moe::emulator {
 namespace {
@@ -10,11 +12,13 @@ namespace {
 /// One task in this many runs as soon as it is queued, and after one in this many the queues change places.
 constexpr unsigned eager_odds = 64;
 constexpr unsigned reorder_odds = 8;
+constexpr int patience_milliseconds = 20000;
 constexpr std::align_val_t pinned_alignment{256};
 
 std::mutex machine_mutex;
 std::optional<Machine> the_machine;
 thread_local int current_index = 0;
+thread_local bool in_call = false;
 
 /// Keeps at most one card's memory open, so that no card's work can touch another's.
 class OpenCard {
@@ -140,26 +144,32 @@ void Machine::destroy_queue(cudaStream_t stream) {
 }
 
 void Machine::enqueue(Queue& queue, Task task) {
+    ++counts.queued;
+    if (queue.captured) {
+        queue.captured->push_back(std::move(task));
+        return;
+    }
     queue.tasks.push_back(std::move(task));
     if (random() % eager_odds == 0) {
-        run_until(queue.end());
+        run_tasks([&] { return queue.tasks.empty(); });
     }
 }
 
-// A task waits only for what was queued before it, so some queue can always move.
-Queue& Machine::pick_queue() {
-    return **std::find_if(queues_.begin(), queues_.end(), [](const auto& queue) {
-        return !queue->tasks.empty() && queue->tasks.front().after.passed();
-    });
-}
-
-void Machine::run_until(const Mark& mark) {
+bool Machine::run_tasks(const std::function<bool()>& is_enough) {
+    const auto can_move = [](const std::shared_ptr<Queue>& queue) {
+        const Task* next = queue->tasks.empty() ? nullptr : &queue->tasks.front();
+        return next != nullptr && next->after.passed() && (!next->may_start || queue->card->fault || next->may_start());
+    };
     OpenCard open;
-    for (bool first = true; !mark.passed(); first = false) {
+    for (bool first = true; !is_enough(); first = false) {
         if (first || random() % reorder_odds == 0) {
             std::shuffle(queues_.begin(), queues_.end(), random);
         }
-        Queue& queue = pick_queue();
+        const auto found = std::find_if(queues_.begin(), queues_.end(), can_move);
+        if (found == queues_.end()) {
+            return false;
+        }
+        Queue& queue = **found;
         const Task task = std::move(queue.tasks.front());
         queue.tasks.pop_front();
         ++queue.done;
@@ -172,15 +182,55 @@ void Machine::run_until(const Mark& mark) {
             }
         }
     }
+    return true;
+}
+
+void Machine::run_until(const Mark& mark) {
+    for (int naps = 0; !run_tasks([&] { return mark.passed(); }); ++naps) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (naps == patience_milliseconds) {
+            mark.queue->card->fault = Fault(cudaErrorLaunchTimeout, "a real card would hang here, waiting for a flag");
+        }
+    }
+}
+
+void Machine::run_awhile() {
+    unsigned tasks_left = random() % 2 == 0 ? UINT_MAX : random() % 32;
+    run_tasks([&] { return tasks_left-- == 0; });
+}
+
+void Machine::forbid_in_capture() {
+    for (const auto& queue : queues_) {
+        queue->capture_is_spoilt = queue->captured.has_value();
+        require(!queue->captured, cudaErrorStreamCaptureUnsupported, "this call is not allowed during a capture");
+    }
 }
 
 LockedMachine::LockedMachine()
-    : lock_(machine_mutex), machine_(the_machine ? &*the_machine : &the_machine.emplace(setup_from_environment())) {}
+    : lock_(machine_mutex), machine_(the_machine ? &*the_machine : &the_machine.emplace(setup_from_environment())) {
+    in_call = true;
+}
+
+LockedMachine::~LockedMachine() {
+    in_call = false;
+}
+
+bool is_in_call() {
+    return in_call;
+}
+
+void lose_uploads() {
+    LockedMachine()->loses_uploads = true;
+}
 
 void reset(const Setup& setup) {
     const std::scoped_lock lock(machine_mutex);
     the_machine.emplace(setup);
     current_index = 0;
+}
+
+void change_flags(Flags flags) {
+    LockedMachine()->setup.flags = flags;
 }
 
 void fail_after(Call call, int successes) {

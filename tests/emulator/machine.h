@@ -37,12 +37,16 @@ struct Mark {
 struct Task {
     Mark after;
     std::function<void()> run;
+    std::function<bool()> may_start = {};  ///< for a wait that only the host can end
 };
 
 struct Queue : std::enable_shared_from_this<Queue> {
     Card* card = nullptr;
     std::deque<Task> tasks;
     uint64_t done = 0;
+    std::optional<std::vector<Task>> captured;  ///< during a capture
+    bool capture_is_spoilt = false;
+    bool has_run_kernels = false;
 
     Mark end() const { return {shared_from_this(), done + tasks.size()}; }
 };
@@ -66,6 +70,8 @@ public:
 
     std::byte* allocate_pinned(size_t size_bytes);
     void free_pinned(void* start);
+    /// Copies can reach registered memory. Kernels would need another address for it.
+    Allocations& registered() { return registered_; }
     /// The card whose addresses include this one; null for the host's.
     Card* owner_of(const void* address);
     /// Whether work on a card can reach the range: in that card's memory, or pinned.
@@ -77,19 +83,28 @@ public:
 
     /// Work mostly stays queued until the host waits for it. Now and then, by the seed, it runs at once.
     void enqueue(Queue& queue, Task task);
-    /// Runs tasks, from queues in an order drawn by the seed, until the mark is passed and no further.
+    /// Runs tasks, from queues in an order drawn by the seed, until the mark is passed and no further. If they are held
+    /// by a flag, it gives other threads some seconds to raise it, and then spoils the card.
     void run_until(const Mark& mark);
+    /// Lets time pass while the host polls: the queues run a little, or as far as they can.
+    void run_awhile();
+    /// Spoils any capture under way, and throws if there is one.
+    void forbid_in_capture();
 
-    const Setup setup;
+    Setup setup;
+    bool loses_uploads = false;
+    std::map<const void*, int> kernel_numbers;
     std::minstd_rand random;
     Counts counts;
 
 private:
-    Queue& pick_queue();
+    /// Returns whether `is_enough` came to hold before all queues were empty or held.
+    bool run_tasks(const std::function<bool()>& is_enough);
 
     std::deque<Card> cards_;
     std::vector<std::shared_ptr<Queue>> queues_;
     Allocations pinned_;
+    Allocations registered_;
     std::map<Call, int> countdowns_;
 };
 
@@ -97,6 +112,7 @@ private:
 class LockedMachine {
 public:
     LockedMachine();
+    ~LockedMachine();
 
     Machine& operator*() const { return *machine_; }
     Machine* operator->() const { return machine_; }

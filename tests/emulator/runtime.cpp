@@ -3,66 +3,12 @@
 #include <cstdio>
 #include <cstring>
 
+#include "tests/emulator/calls.h"
 #include "tests/emulator/launch.h"
-#include "tests/emulator/machine.h"
 #include "tests/emulator/threads.h"
-
-struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name
-    moe::emulator::Card* card;
-    moe::emulator::Mark mark;
-};
 
 namespace moe::emulator {
 namespace {
-
-thread_local std::optional<Fault> latest_fault;
-
-/// Runs one call of the API, and turns its fault into a status.
-template <class Body>
-cudaError_t call(Body body) {
-    const LockedMachine machine;
-    try {
-        body(*machine);
-        return cudaSuccess;
-    } catch (const Fault& fault) {
-        latest_fault = fault;
-        return fault.status();
-    }
-}
-
-/// Runs a call that hands out something which must be returned.
-template <class Body>
-cudaError_t acquire(Body body) {
-    return call([&](Machine& machine) {
-        machine.current_card();
-        machine.admit(Call::allocation);
-        body(machine);
-        ++machine.counts.live;
-    });
-}
-
-template <class Body>
-cudaError_t release(Body body) {
-    return call([&](Machine& machine) {
-        body(machine);
-        --machine.counts.live;
-    });
-}
-
-Queue& queue_of_current_card(Machine& machine, cudaStream_t stream) {
-    Queue& queue = machine.queue(stream);
-    require(queue.card == &machine.current_card(), cudaErrorInvalidResourceHandle,
-            "the stream belongs to another device");
-    return queue;
-}
-
-void wait_for(Machine& machine, const Mark& mark) {
-    ++machine.counts.waits;
-    machine.run_until(mark);
-    if (mark.queue != nullptr && mark.queue->card->fault) {
-        throw Fault(*mark.queue->card->fault);
-    }
-}
 
 void check_limits(const cudaLaunchConfig_t& config) {
     const auto within = [](dim3 size, dim3 limit) {
@@ -78,10 +24,11 @@ void check_limits(const cudaLaunchConfig_t& config) {
 
 /// Returns whether one side of a copy is ordinary host memory, and throws if it is neither that nor within reach.
 bool is_pageable(Machine& machine, const Card& card, const void* start, size_t size_bytes) {
-    if (machine.reaches(card, start, size_bytes)) {
+    if (machine.reaches(card, start, size_bytes) || machine.registered().hold(start, size_bytes)) {
         return false;
     }
-    require(start != nullptr && machine.owner_of(start) == nullptr && !machine.reaches(card, start, 1),
+    require(start != nullptr && machine.owner_of(start) == nullptr && !machine.reaches(card, start, 1) &&
+                !machine.registered().hold(start, 1),
             cudaErrorInvalidValue, "a copy leaves its allocation, or touches another device");
     return true;
 }
@@ -92,6 +39,12 @@ void copy(Machine& machine, Queue& queue, void* target, const void* source, size
                static_cast<int>(is_pageable(machine, card, source, size_bytes));
     };
     const int pageable = pageable_sides();
+    if (pageable > 0) {
+        machine.forbid_in_capture();
+    }
+    if (machine.loses_uploads && machine.registered().hold(source, size_bytes)) {
+        return;
+    }
     machine.enqueue(queue, {{}, [=] {
                                 require(pageable_sides() == pageable, cudaErrorIllegalAddress,
                                         "memory was freed while a copy was queued");
@@ -113,10 +66,16 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel, 
         Card& card = *queue.card;
         require(machine.setup.has_kernel_code, cudaErrorNoKernelImageForDevice, "no kernel image suits the device");
         check_limits(config);
+        queue.has_run_kernels = true;
         machine.admit(Call::launch);
         if (!card.loaded_kernels.contains(kernel)) {
             card.memory.charge(kernel_code_bytes);
             card.loaded_kernels.insert(kernel);
+        }
+        const int number = machine.kernel_numbers.try_emplace(kernel, machine.counts.kernels).first->second;
+        machine.counts.kernels = static_cast<int>(machine.kernel_numbers.size());
+        if (number == machine.setup.broken_kernel) {
+            return;
         }
         const auto run = [&machine, &card, config, pointers = std::move(pointers), body = std::move(body)] {
             for (const void* pointer : pointers) {
@@ -136,6 +95,10 @@ using namespace moe::emulator;
 /// Tells more than the real one does, when asked about the thread's latest error.
 const char* cudaGetErrorString(cudaError_t status) {
     return latest_fault && latest_fault->status() == status ? latest_fault->what() : "an emulated error";
+}
+
+cudaError_t cudaGetLastError() {
+    return cudaSuccess;  // Its callers only mean to clear it.
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
@@ -197,6 +160,26 @@ cudaError_t cudaFreeHost(void* start) {
     return release([&](Machine& machine) { machine.free_pinned(start); });
 }
 
+cudaError_t cudaHostRegister(void* start, size_t size_bytes, unsigned /*flags*/) {
+    return acquire([&](Machine& machine) {
+        require(machine.setup.can_register, cudaErrorOperatingSystem, "the system refuses to lock pages");
+        auto* first = static_cast<std::byte*>(start);
+        const auto next = machine.registered().lower_bound(first);
+        require(size_bytes > 0, cudaErrorInvalidValue, "the range is empty");
+        require(!machine.registered().hold(first, 1) &&
+                    (next == machine.registered().end() || next->first >= first + size_bytes),
+                cudaErrorHostMemoryAlreadyRegistered, "part of the range is registered already");
+        machine.registered()[first] = size_bytes;
+    });
+}
+
+cudaError_t cudaHostUnregister(void* start) {
+    return release([&](Machine& machine) {
+        require(machine.registered().erase(static_cast<std::byte*>(start)) == 1, cudaErrorHostMemoryNotRegistered,
+                "the range is not registered");
+    });
+}
+
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size_bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     return call([&](Machine& machine) {
@@ -225,32 +208,4 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     return release([&](Machine& machine) { machine.destroy_queue(stream); });
-}
-
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    return call([&](Machine& machine) { wait_for(machine, machine.queue(stream).end()); });
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-    return call([&](Machine& machine) { machine.enqueue(machine.queue(stream), {event->mark, {}}); });
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-    return acquire([&](Machine& machine) { *event = new CUevent_st{&machine.current_card(), {}}; });
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event) {
-    return release([&](Machine& /*machine*/) { delete event; });
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-    return call([&](Machine& machine) {
-        const Queue& queue = machine.queue(stream);
-        require(queue.card == event->card, cudaErrorInvalidResourceHandle, "the event belongs to another device");
-        event->mark = queue.end();
-    });
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    return call([&](Machine& machine) { wait_for(machine, event->mark); });
 }

@@ -102,7 +102,7 @@ TEST_CASE("a full card gives an error with the sizes, and stays usable") {
 TEST_CASE("a failure at any allocation or launch names the device, and leaks nothing") {
     const auto use_backend = [] {
         const auto backend = gpu::open_backend(0, workload);
-        const auto event = backend->create_event();
+        const auto event = backend->work().create_event(Event::Kind::plain);
         const Buffer pinned = backend->allocate_pinned(4);
         Random random(1);
         const DeviceMatrix weights(*backend, random, WeightType::q8_0, 16, 32);
@@ -159,9 +159,10 @@ TEST_CASE("scratch stays bounded for a large model, whatever the context") {
                       .experts = 256,
                       .experts_used = 8,
                       .expert_hidden = 3072,
-                      .expert_width = 1024};
+                      .expert_width = 1024,
+                      .cache_heads = 2};
     const size_t size_bytes = gpu::scratch_bytes(large);
-    CHECK(size_bytes < 150 * mebibyte);
+    CHECK(size_bytes < 160 * mebibyte);
     large.context = 1 << 20;
     CHECK(gpu::scratch_bytes(large) == size_bytes);
 }
@@ -171,10 +172,10 @@ TEST_CASE("an operation beyond the workload is refused") {
     const auto backend = gpu::open_backend(0, workload);
     CHECK_THROWS_WITH_AS(ExpertCall(*backend, 40).queue(), Contains("exceeds the workload"), Error);
     Random random(1);
-    const DeviceMatrix wide(*backend, random, WeightType::q8_0, 16, 2048);
+    const DeviceMatrix wide(*backend, random, WeightType::q8_0, 16, 4096);
     for (const int tokens : {8, workload.tokens}) {
-        const OnBackend<float> input(*backend, std::vector<float>(tokens * 2048));
-        CHECK_THROWS_WITH_AS(wide.times(*backend, input.rows(2048)), Contains("exceeds the workload"), Error);
+        const OnBackend<float> input(*backend, std::vector<float>(tokens * 4096));
+        CHECK_THROWS_WITH_AS(wide.times(*backend, input.rows(4096)), Contains("exceeds the workload"), Error);
     }
 }
 
@@ -186,6 +187,26 @@ TEST_CASE("decoding runs a layer's experts in four launches, and never waits") {
     call.queue();
     CHECK(emulator::counts().launches - before.launches == 4);
     CHECK(emulator::counts().waits == before.waits);
+}
+
+TEST_CASE("add_experts may be called again and again, because it waits before it reuses a list") {
+    const auto sums_with = [](int ignored_event) {
+        emulator::reset({.ignored_event = ignored_event});
+        const auto backend = gpu::open_backend(0, workload);
+        const ExpertCall call(*backend, workload.tokens);
+        const Rows output = call.output.rows(layout.hidden);
+        backend->zero(output.data, sizeof(float) * output.count * output.width);
+        std::vector<Visitor> visitors(workload.tokens);
+        for (int round = 1; round <= 16; ++round) {
+            std::ranges::generate(visitors, [&, token = 0]() mutable { return Visitor{token++, 1.0F / round}; });
+            backend->add_experts(layout, {{{call.experts.host_table[0], visitors}}}, call.input.rows(layout.hidden),
+                                 output);
+        }
+        return call.output.read();
+    };
+    const std::vector<float> sums = sums_with(-1);
+    CHECK(sums_with(0) != sums);
+    CHECK(sums_with(1) != sums);
 }
 
 TEST_CASE("two cards take turns on one thread, and every seed gives the same bits") {

@@ -75,8 +75,10 @@ void check_experts(const ExpertLayout& layout, int count, int used, int tokens) 
     const DeviceExperts experts(*backend, random, layout, count);
     const auto input = random_floats(random, tokens * layout.hidden);
     const auto routes = experts.reference.random_routes(random, tokens, used);
-    const auto output = experts.run(*backend, OnBackend<float>(*backend, input).rows(layout.hidden),
-                                    OnBackend<Route>(*backend, routes).rows(used));
+    const OnBackend<float> device_input(*backend, input);
+    const auto output = tokens > max_decode_tokens ? experts.add(*backend, device_input.rows(layout.hidden), routes)
+                                                   : experts.run(*backend, device_input.rows(layout.hidden),
+                                                                 OnBackend<Route>(*backend, routes).rows(used));
     std::vector<double> errors;
     for (int token = 0; token < tokens; ++token) {
         const auto expected =
@@ -85,12 +87,102 @@ void check_experts(const ExpertLayout& layout, int count, int used, int tokens) 
                                      [&](WeightType type) { return arithmetic_for(type, tokens).rounding; });
         errors.push_back(relative_error(std::span(output).subspan(token * layout.hidden, layout.hidden), expected));
     }
-    check_expert_errors(errors, arithmetic_for(layout.down_type, tokens).tolerance());
+    check_expert_errors(errors, std::max(arithmetic_for(layout.gate_type, tokens).tolerance(),
+                                         arithmetic_for(layout.down_type, tokens).tolerance()));
 }
 
-TEST_CASE("run_experts takes more slices than there are shares, and more visitors than one pass") {
+TEST_CASE("run_experts takes more slices than there are shares") {
     check_experts({32, 2 * slice_units + 32, WeightType::q8_0, WeightType::q8_0, WeightType::q8_0}, 12, 11, 8);
+}
+
+TEST_CASE("add_experts agrees with the reference for every type, in groups of any size") {
+    for (const WeightType type : all_weight_types()) {
+        const int block = info_of(type).block_values;
+        check_experts({round_up(43, block), round_up(300, block), type, type, type}, 5, 3, 23);
+    }
+    check_experts({256, 96, WeightType::q5_k, WeightType::q8_0, WeightType::q8_0}, 30, 2, 9);
+    check_experts({256, 40, WeightType::f16, WeightType::q4_k, WeightType::f32}, 20, 12, 100);
     check_experts({24, 20, WeightType::f32, WeightType::f32, WeightType::f32}, 2, 2, gpu::max_pass_tokens + 3);
+}
+
+TEST_CASE("parcels cross both ways, and an event tells when they have") {
+    const auto backend = open_backend({});
+    if (!backend) {
+        return;
+    }
+    Accelerator& gpu = *backend->accelerator();
+    constexpr int count = 700;
+    const Buffer pinned = gpu.allocate_pinned(2 * count * sizeof(float));
+    const std::span host(reinterpret_cast<float*>(pinned.get()), 2 * count);
+    std::iota(host.begin(), host.end(), 0.0F);
+    const auto device = poisoned(gpu, count);
+    gpu.ferry({{{device.data(), &host[1], 4}, {device.data() + 1, &host[2], (count - 1) * sizeof(float)}}});
+    gpu.ferry({{{&host[count], device.data(), count * sizeof(float)}}});
+    const auto crossed = gpu.work().create_event(Event::Kind::plain);
+    crossed->record();
+    crossed->wait();
+    CHECK(crossed->passed());
+    for (int index = 0; index < count; ++index) {
+        REQUIRE(host[count + index] == index + 1);
+    }
+}
+
+TEST_CASE("the fused operations give what their parts do") {
+    const auto backend = open_backend({.tokens = 9, .matrix_columns = 256});
+    if (!backend) {
+        return;
+    }
+    for (const int tokens : {2, 9}) {
+        const auto results = [&](bool fused) {
+            Backend& gpu = *backend;
+            Random random(6);
+            const auto numbers = [&] { return OnBackend<float>(gpu, random_floats(random, tokens * 256)); };
+            const OnBackend<float> arrays[] = {numbers(), numbers(), numbers(), numbers()};
+            const Rows a = arrays[0].rows(256), b = arrays[1].rows(256), c = arrays[2].rows(256),
+                       d = arrays[3].rows(256);
+            const Norm norm = {d.data, 256, 1e-5F};
+            fused ? gpu.add_and_normalise(a, b, 0.5F, norm, c) : gpu.Backend::add_and_normalise(a, b, 0.5F, norm, c);
+            for (const Branches& branches : {Branches{b, d.columns(3, 1), {c, d}}, {c, {}, {}}, {{}, {}, {{}, d}}}) {
+                fused ? gpu.add_branches(a, branches, 0.7F) : gpu.Backend::add_branches(a, branches, 0.7F);
+            }
+            std::vector<std::vector<float>> all = {arrays[0].read()};
+            for (const auto& [type, kind] : {std::pair{WeightType::q4_k, Activation::silu},
+                                             {WeightType::q8_0, Activation::sigmoid},
+                                             {WeightType::f16, Activation::silu}}) {
+                const DeviceMatrix weights(gpu, random, type, 256, 256);
+                const OnBackend<float> values = numbers();
+                fused ? gpu.gated_matmul(values.rows(256), d, kind, {weights.matrix, b})
+                      : gpu.Backend::gated_matmul(values.rows(256), d, kind, {weights.matrix, b});
+                all.push_back(arrays[1].read());
+            }
+            return all;
+        };
+        const auto actual = results(true);
+        for (size_t index = 0; const std::vector<float>& expected : results(false)) {
+            CHECK(relative_error(actual[index++], std::vector<double>(expected.begin(), expected.end())) <
+                  float_tolerance);
+        }
+    }
+}
+
+TEST_CASE("projections that share a launch give what they do alone") {
+    const auto backend = open_backend({.tokens = 3, .matrix_columns = 256});
+    if (!backend) {
+        return;
+    }
+    Random random(7);
+    const OnBackend<float> input(*backend, random_floats(random, 3 * 256));
+    std::vector<DeviceMatrix> matrices;
+    std::vector<OnBackend<float>> outputs;
+    std::vector<Projection> projections;
+    for (const int rows : {17, 1, 32, 5, 40, 16, 3}) {
+        matrices.emplace_back(*backend, random, rows == 32 ? WeightType::f32 : WeightType::q4_k, rows, 256);
+        projections.push_back({matrices.back().matrix, outputs.emplace_back(poisoned(*backend, 3 * rows)).rows(rows)});
+    }
+    backend->matmul(input.rows(256), projections);
+    for (size_t index = 0; index < matrices.size(); ++index) {
+        CHECK(outputs[index].read() == matrices[index].times(*backend, input.rows(256)));
+    }
 }
 
 /// The same row `count` times over, placed twice: plainly, and as awkwardly as an input may be.
@@ -101,7 +193,7 @@ public:
         : width_(static_cast<int>(row.size())),
           count_(count),
           plain_(backend, repeated(row, count)),
-          pinned_(backend.allocate_pinned(sizeof(float) + row.size() * sizeof(T))) {
+          pinned_(backend.accelerator()->allocate_pinned(sizeof(float) + row.size() * sizeof(T))) {
         std::copy(row.begin(), row.end(), awkward_start());
     }
 
@@ -137,8 +229,8 @@ std::vector<std::vector<float>> mix(Backend& backend, ConstRows input) {
     Random random(4);
     const OnBackend<float> numbers(backend, random_floats(random, 2 * width, 0.1F, -1));
     const OnBackend<float> state(backend, std::vector<float>(4 * head_width * head_width));
-    const OnBackend<uint16_t> keys(backend, std::vector<uint16_t>(16 * head_width));
-    const OnBackend<uint16_t> values(backend, std::vector<uint16_t>(16 * head_width));
+    const OnBackend<std::byte> keys(backend, std::vector<std::byte>(32 * head_width));
+    const OnBackend<std::byte> values(backend, std::vector<std::byte>(32 * head_width));
     const auto storage = poisoned(backend, input.count * width);
     const Rows output = storage.rows(width);
     std::vector<std::vector<float>> results;

@@ -16,7 +16,7 @@ std::unique_ptr<Backend> open_backend(const Workload& workload) {
 }
 
 Arithmetic arithmetic_for(WeightType type, int tokens) {
-    if (tokens <= gpu::max_decode_tokens) {
+    if (tokens <= max_decode_tokens) {
         return {.rounding = {info_of(type).quantised ? gpu::rounding_block : 0}};
     }
     return {.through_half_precision = type != WeightType::f32};

@@ -1,6 +1,7 @@
 // Random weights in a backend's memory.
 #pragma once
 
+#include "libmoe/core/accelerator.h"
 #include "libmoe/core/packing.h"
 #include "tests/operations/expert_reference.h"
 
@@ -43,6 +44,25 @@ struct DeviceExperts {
     std::vector<float> run(Backend& backend, ConstRows input, RowsOf<const Route> routes) const {
         const auto output = poisoned(backend, input.count * input.width);
         backend.run_experts(resident(), input, routes, output.rows(input.width));
+        return output.read();
+    }
+
+    /// The same by way of `add_experts`.
+    std::vector<float> add(Backend& backend, ConstRows input, std::span<const Route> host_routes) const {
+        std::vector<std::vector<Visitor>> visitors(reference.count);
+        for (size_t index = 0; index < host_routes.size(); ++index) {
+            const auto token = static_cast<int>(index / (host_routes.size() / input.count));
+            visitors[host_routes[index].expert].push_back({token, host_routes[index].weight});
+        }
+        std::vector<VisitedExpert> visited;
+        for (int expert = 0; expert < reference.count; ++expert) {
+            if (!visitors[expert].empty()) {
+                visited.push_back({host_table[expert], visitors[expert]});
+            }
+        }
+        std::ranges::sort(visited, std::greater(), [](const VisitedExpert& each) { return each.visitors.size(); });
+        const OnBackend<float> output(backend, std::vector<float>(input.count * input.width));
+        backend.accelerator()->add_experts(reference.layout, visited, input, output.rows(input.width));
         return output.read();
     }
 

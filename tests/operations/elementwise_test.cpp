@@ -17,17 +17,7 @@ TEST_CASE("memory starts zeroed, and copies and clears in order") {
     const OnBackend<float> values(*backend, {1, 2, 3, 4, 5, 6});
     backend->copy(values.data(), fresh.get(), sizeof(float));
     backend->zero(values.data() + 4, sizeof(float));
-
-    const Buffer pinned = backend->allocate_pinned(6 * sizeof(float));
-    const auto* host = reinterpret_cast<const float*>(pinned.get());
-    backend->copy(pinned.get(), values.data(), 6 * sizeof(float));
-    const auto copied = backend->create_event();
-    copied->record();
-    copied->wait();
-    CHECK(std::vector(host, host + 6) == std::vector<float>{0, 2, 3, 4, 0, 6});
-
-    backend->add(values.rows(6), dense_rows(host, 1, 6), 1);
-    CHECK(values.read() == std::vector<float>{0, 4, 6, 8, 0, 12});
+    CHECK(values.read() == std::vector<float>{0, 2, 3, 4, 0, 6});
 }
 
 TEST_CASE("normalise works on whole rows and head by head") {

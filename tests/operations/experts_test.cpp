@@ -8,7 +8,7 @@ constexpr int experts_used = 3;
 constexpr int absent_expert = 2;
 
 void check_experts(const ExpertLayout& layout) {
-    const auto backend = open_backend({.tokens = 24,
+    const auto backend = open_backend({.tokens = 36,
                                        .matrix_columns = std::max(layout.hidden, layout.width),
                                        .experts = expert_count,
                                        .experts_used = experts_used,
@@ -27,7 +27,8 @@ void check_experts(const ExpertLayout& layout) {
     }
     const OnBackend<const std::byte*> device_table(*backend, table);
 
-    for (const auto& sizes : {std::vector{1, 1, 1, 4}, {23}}) {
+    // Whatever the batch, the arithmetic is that of one token.
+    for (const auto& sizes : {std::vector{1, 1, 1, 4}, {35}}) {
         std::vector<double> errors;
         for (const int tokens : sizes) {
             const auto input = random_floats(random, tokens * layout.hidden);
@@ -44,15 +45,15 @@ void check_experts(const ExpertLayout& layout) {
                              std::back_inserter(resident), [](Route route) { return route.expert != absent_expert; });
                 const auto expected =
                     experts.output(std::span(input).subspan(token * layout.hidden, layout.hidden), resident,
-                                   [&](WeightType type) { return arithmetic_for(type, tokens).rounding; });
+                                   [&](WeightType type) { return arithmetic_for(type, 1).rounding; });
                 errors.push_back(
                     relative_error(std::span(output).subspan(token * layout.hidden, layout.hidden), expected));
             }
         }
         const std::string type(info_of(layout.down_type).name);
         INFO("down ", type, ", ", layout.hidden, " x ", layout.width, ", ", sizes.back(), " tokens");
-        check_expert_errors(errors, std::max(arithmetic_for(layout.gate_type, sizes.back()).tolerance(),
-                                             arithmetic_for(layout.down_type, sizes.back()).tolerance()));
+        check_expert_errors(errors, std::max(arithmetic_for(layout.gate_type, 1).tolerance(),
+                                             arithmetic_for(layout.down_type, 1).tolerance()));
     }
 }
 

@@ -56,12 +56,8 @@ struct RandomCase {
         sizes.layers.resize(1 + below(12));
         size_t total_bytes = 20;
         for (ModelSizes::Layer& layer : sizes.layers) {
-            layer = {5 + random() % 20,
-                     random() % 5,
-                     below(4) == 0 && &layer != sizes.layers.data() ? 0 : 8,
-                     2,
-                     5 + random() % 10,
-                     1};
+            layer = {5 + random() % 20, random() % 5, below(4) == 0 && &layer != sizes.layers.data() ? 0 : 8, 2,
+                     5 + random() % 10};
             total_bytes += layer.dense_bytes + layer.experts * layer.expert_bytes;
         }
         model = {4096, [sizes](const Limits&, std::span<const CpuNode>) { return sizes; }};

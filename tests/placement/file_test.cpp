@@ -32,15 +32,19 @@ TEST_CASE("sizes, devices and lists are read however people write them") {
 
 TEST_CASE("a partial file is completed, whatever its line ends, byte-order mark and letter case") {
     const Plan plan = plan_of(
-        "\xef\xbb\xbfVersion = 1\r\nContext = 4096\r\n[GPU.0]\r\nBudget = '200 b'\r\nExpert-Cache = \"20 B\"\r\n"
+        "\xef\xbb\xbfVersion = 1\r\nContext = 4096\r\nCache-Type-V = 'Q5_1'\r\n[GPU.0]\r\nBudget = '200 "
+        "b'\r\nExpert-Cache = \"20 B\"\r\n"
         "[CPU]\r\nnodes = [2]\r\nThreads_Per_Node = 3\r\n"
         "[[Place]]\r\nlayers = 0\r\non = 'CPU'\r\n"
-        "[[Place]]\r\nLayers = '0-1'\r\nPart = 'Experts'\r\nids = [3, '7-8']\r\non = 'CUDA0'\r\n");
+        "[[Place]]\r\nLayers = '0-1'\r\nPart = 'Experts'\r\nids = [3, '7-8']\r\non = 'CUDA0'\r\n"
+        "[[Preload]]\r\nlayers = '0, 3'\r\nids = '4-5'\r\n");
     CHECK(plan.limits.context == 4096);
     CHECK(plan.gpus[0].budget_bytes == 200);
     CHECK(plan.nodes[0].os_index == 2);
     CHECK(plan.threads() == 3);
-    CHECK(plan.layers == std::vector<LayerPlace>{{on_cpu}, {0, {3, 7, 8}}, {0}, {0, {0, 1}}});
+    CHECK(plan.layers == std::vector<LayerPlace>{{on_cpu}, {0, {3, 7, 8}}, {0}, {0, {}, {4, 5}}});
+    CHECK(plan.gpus[0].pool.cache_bytes == 20);
+    CHECK(plan.limits.cache_types == CacheTypes{CacheType::f16, CacheType::q5_1});
 }
 
 TEST_CASE("a fault in a file gets its line and cause") {
@@ -54,6 +58,8 @@ TEST_CASE("a fault in a file gets its line and cause") {
         {"version = 1\n[gpu.0]\nbudget = 22 GiB", "my.toml:3: "},
         {"version = 1\n[gpu.0]\nbudget = 22", "my.toml:3: budget is \"22\"; expected a size with its unit"},
         {"version = 1\n[gpu]\nbudget = '1g'", "my.toml:3: budget must stand under a card's number"},
+        {"version = 1\ncache_type_k = 'q3'", "my.toml:2: cache_type_k is \"q3\"; expected one of f16, q8_0"},
+        {"version = 1\n[[preload]]\nids = 10", "my.toml:3: there is no expert 10"},
         {"version = 1\n[gpu.1]", "my.toml:2: there is no GPU 1"},
         {"version = 1\n[cpu]\nnodes = [0, 1]", "my.toml:3: there is no node 1 that this process may use; it has 0, 2"},
         {"version = 1\n[cpu]\nnodes = []", "my.toml:3: nodes is \"\""},
@@ -80,6 +86,9 @@ TEST_CASE("a written plan reads back as the same plan") {
             INFO(text);
             const Plan again = make_plan(problem.model, problem.machine, read_placement(text, ""));
             REQUIRE(again.layers == plan->layers);
+            for (size_t card = 0; card < again.gpus.size(); ++card) {
+                REQUIRE(again.gpus[card].pool.cache_bytes == plan->gpus[card].pool.cache_bytes);
+            }
             REQUIRE(again.output == plan->output);
             REQUIRE(std::ranges::equal(again.nodes, plan->nodes, {}, &CpuNode::threads, &CpuNode::threads));
         }

@@ -40,10 +40,36 @@ TEST_CASE("dense weights fill the GPU before any experts do") {
     CHECK(!plan_for({9}).gpus[0].in_use());
     CHECK(picture(plan_for({30})) == "ccdd");
     CHECK(picture(plan_for({59})) == "dddd");
-    CHECK(picture(plan_for({149})) == "ddds");
-    CHECK(picture(plan_for({150})) == "ddd0");
+    CHECK(picture(plan_for({449})) == "dddd");
     CHECK(picture(plan_for({450})) == "0000");
     CHECK(plan_for({450}).ram.contents.experts == 0);
+}
+
+TEST_CASE("spare VRAM is a cache, which lends room for a layer to the staging") {
+    const auto pool_for = [](size_t vram_bytes, const Wishes& wishes) {
+        const ExpertPool pool = plan_for({vram_bytes}, wishes).gpus[0].pool;
+        return std::vector{pool.size_bytes, pool.cache_bytes, pool.staging_bytes};
+    };
+    using Sizes = std::vector<size_t>;
+    Wishes wishes;
+    CHECK(pool_for(350, wishes) == Sizes{300, 300, 100});
+    CHECK(pool_for(150, wishes) == Sizes{100, 100, 50});
+    CHECK(pool_for(450, wishes) == Sizes{0, 0, 0});
+    CHECK(pool_for(450, flags({}, 99)) == Sizes{400, 400, 0});
+    wishes.reproducible = true;
+    CHECK(pool_for(350, wishes) == Sizes{300, 225, 75});
+    CHECK(plan_for({350}, wishes).gpus[0].pool.uploads_a_token == 0);
+    wishes.expert_cache_bytes = 0;
+    CHECK(pool_for(350, wishes) == Sizes{100, 0, 100});
+    wishes.batch_tokens = 1;
+    CHECK(pool_for(350, wishes) == Sizes{0, 0, 0});
+}
+
+TEST_CASE("experts leave RAM for good only as far as RAM is short") {
+    CHECK(picture(plan_for({250}, {}, 440)) == "dddd");
+    CHECK(picture(plan_for({250}, {}, 400)) == "ddds");
+    CHECK(plan_for({250}, {}, 400).gpus[0].pool.cache_bytes == 160);
+    CHECK(picture(plan_for({250}, {}, 210)) == "dd00");
 }
 
 TEST_CASE("several GPUs share the layers, unless one is enough") {
@@ -51,6 +77,8 @@ TEST_CASE("several GPUs share the layers, unless one is enough") {
     CHECK(picture(plan_for({340, 125})) == "0001");
     CHECK(picture(plan_for({450, 500})) == "1111");
     CHECK(picture(plan_for({25, 30})) == "dddd");
+    const Plan cached = plan_for({130, 130});
+    CHECK((cached.layers_on(0) == 2 && cached.cached_share(0) > 0.5 && cached.cached_share(1) == 0.5));
     Wishes wishes;
     wishes.main_device = 0;
     CHECK(picture(plan_for({450, 500}, wishes)) == "0000");
@@ -71,7 +99,7 @@ TEST_CASE("the flags mean what they do in llama.cpp") {
 TEST_CASE("what cannot fit is refused, with what is needed, what there is, and what would fit") {
     CHECK_THROWS_WITH_AS(plan_for({150}, flags(99, {})),
                          "with a context of 2048 tokens this needs 450 B on GPU 0, 400 B of it for experts, and there "
-                         "is 150 B to give; it fits with no placement flags or rules, which leaves 0 layers and 300 B "
+                         "is 150 B to give; it fits with no placement flags or rules, which leaves 0 layers and 400 B "
                          "of experts to the CPU",
                          NoFit);
     CHECK(plan_for({150}, {}, 308).ram.contents.total() == 308);
@@ -132,8 +160,7 @@ TEST_CASE("every plan of a random model and machine places each byte once, withi
         for (size_t index = 0; index < sizes.layers.size(); ++index) {
             const std::vector<int>& held = plan->layers[index].gpu_experts;
             dense_bytes += sizes.layers[index].dense_bytes;
-            expert_bytes += sizes.layers[index].experts * sizes.layers[index].expert_bytes +
-                            (held.empty() ? 0 : sizes.layers[index].table_bytes);
+            expert_bytes += sizes.layers[index].experts * sizes.layers[index].expert_bytes;
             REQUIRE(std::ranges::adjacent_find(held, std::greater_equal()) == held.end());
             REQUIRE(
                 (held.empty() || (plan->layers[index].dense != on_cpu && held.back() < sizes.layers[index].experts)));
@@ -142,6 +169,8 @@ TEST_CASE("every plan of a random model and machine places each byte once, withi
         for (size_t card = 0; card < plan->gpus.size(); ++card) {
             const Plan::Memory& gpu = plan->gpus[card];
             REQUIRE(gpu.contents.total() <= gpu.budget_bytes);
+            REQUIRE(std::max(gpu.pool.cache_bytes, gpu.pool.staging_bytes) <= gpu.contents.cache);
+            REQUIRE(gpu.pool.cache_bytes <= plan->cacheable_bytes(static_cast<int>(card)));
             REQUIRE(gpu.budget_bytes <= problem.machine.gpus[card].free_bytes);
             sum = {sum.dense + gpu.contents.dense, sum.state + gpu.contents.state, 0,
                    sum.experts + gpu.contents.experts};

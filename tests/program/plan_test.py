@@ -163,7 +163,7 @@ class Emulated(ProgramTest):
     def test_a_costly_flag_is_obeyed_and_a_faster_command_shown(self):
         self.emulate("plan", "-m", self.model)
         rates = json.loads((self.folder / "rates.json").read_text())
-        slow_cpu = {key: [7e11, 1e13, 1e10] if "GPU" in key else [1e7, 1e7, 1e7] for key in rates}
+        slow_cpu = {key: [7e11, 1e13, 1e10, 1e10] if "GPU" in key else [1e7, 1e7, 1e7] for key in rates}
         (self.folder / "rates.json").write_text(json.dumps(slow_cpu))
         notes = self.emulate("-m", self.model, "-ngl", 2, "-p", "it's", "-n", 1, "-c", 64).stderr
         self.assertIn("1 of 4 layers", notes)

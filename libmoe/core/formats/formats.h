@@ -11,6 +11,8 @@
 //   codes(block, quad)       gives values 4 * quad ... 4 * quad + 3 as signed bytes, the first lowest
 //   scale(block, group)      serves `group_values` values
 //   minimum(block, group)    likewise, and exists only if `has_minimum`
+//
+// A format of the KV cache also has `encode(values, block)`, which writes through `word(index)` and `half()`.
 #pragma once
 
 #include "libmoe/core/formats/floats.h"
@@ -43,17 +45,32 @@ void with_format(WeightType type, Visitor&& visit) {
     });
 }
 
+/// The scale and minimum of one group of a quantised block.
+struct GroupScale {
+    float scale;
+    float minimum;
+
+    /// The value of one of the four codes in a word.
+    MOE_HOST_DEVICE float value(uint32_t codes, int index) const {
+        return scale * static_cast<float>(static_cast<int8_t>(codes >> (8 * index))) - minimum;
+    }
+};
+
+template <class Format, class Block>
+MOE_HOST_DEVICE GroupScale group_scale(const Block& block, int group) {
+    if constexpr (Format::has_minimum) {
+        return {Format::scale(block, group), Format::minimum(block, group)};
+    } else {
+        return {Format::scale(block, group), 0};
+    }
+}
+
 /// Value number `index` of a block.
 template <class Format, class Block>
 MOE_HOST_DEVICE float unpack_value(const Block& block, [[maybe_unused]] int index) {
     if constexpr (Format::quantised) {
-        const int group = index / Format::group_values;
-        const auto code = static_cast<int8_t>(Format::codes(block, index / 4) >> (index % 4 * 8));
-        float value = Format::scale(block, group) * static_cast<float>(code);
-        if constexpr (Format::has_minimum) {
-            value -= Format::minimum(block, group);
-        }
-        return value;
+        return group_scale<Format>(block, index / Format::group_values)
+            .value(Format::codes(block, index / 4), index % 4);
     } else {
         return Format::value(block);
     }

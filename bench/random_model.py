@@ -1,0 +1,148 @@
+"""Writes a model of the shape of Qwen3.5-122B-A10B in Q4_K_M, with random weights and no tokenizer."""
+
+import argparse
+import math
+import random
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HIDDEN, VOCABULARY, EXPERTS, WIDTH = 3072, 248320, 256, 1024
+ALIGNMENT = 32
+
+
+@dataclass(frozen=True)
+class Type:
+    number: int
+    block_values: int
+    block_bytes: int
+
+
+F32, Q4_K, Q6_K = Type(0, 1, 4), Type(12, 256, 144), Type(14, 256, 210)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: Type
+    shape: tuple[int, ...]
+    mean: float = 0  # of F32 values
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) // self.type.block_values * self.type.block_bytes
+
+
+def layer_tensors(layer: int, layers: int) -> Iterator[Tensor]:
+    # Q4_K_M spends more bits on the first and last eighth of the layers, and on every third between them.
+    edge = layers // 8
+    finer = Q6_K if layer < edge or layer >= layers - edge or (layer - edge) % 3 == 2 else Q4_K
+    rows: list[tuple[str, Type, tuple[int, ...]]] = [
+        ("ffn_gate_inp", F32, (HIDDEN, EXPERTS)),
+        ("ffn_gate_inp_shexp", F32, (HIDDEN,)),
+    ]
+    for ending, count in ("exps", (EXPERTS,)), ("shexp", ()):
+        rows += [(f"ffn_{part}_{ending}", Q4_K, (HIDDEN, WIDTH, *count)) for part in ("gate", "up")]
+        rows.append((f"ffn_down_{ending}", finer, (WIDTH, HIDDEN, *count)))
+    norms = {"attn_norm": HIDDEN, "post_attention_norm": HIDDEN}
+    if layer % 4 == 3:
+        norms |= {"attn_q_norm": 256, "attn_k_norm": 256}
+        rows += [("attn_q", Q4_K, (HIDDEN, 16384)), ("attn_k", Q4_K, (HIDDEN, 512))]
+        rows += [("attn_v", finer, (HIDDEN, 512)), ("attn_output", Q4_K, (8192, HIDDEN))]
+    else:
+        norms["ssm_norm"] = 128
+        rows += [("attn_qkv", finer, (HIDDEN, 12288)), ("attn_gate", Q4_K, (HIDDEN, 8192))]
+        rows += [("ssm_alpha", Q4_K, (HIDDEN, 64)), ("ssm_beta", Q4_K, (HIDDEN, 64))]
+        rows += [("ssm_conv1d", F32, (4, 12288)), ("ssm_out", Q4_K, (8192, HIDDEN))]
+        yield Tensor(f"blk.{layer}.ssm_a", F32, (64,), mean=-0.5)
+        yield Tensor(f"blk.{layer}.ssm_dt.bias", F32, (64,))
+    yield from (Tensor(f"blk.{layer}.{name}.weight", kind, shape) for name, kind, shape in rows)
+    yield from (Tensor(f"blk.{layer}.{name}.weight", F32, (width,), mean=1) for name, width in norms.items())
+
+
+def text(value: str) -> bytes:
+    return struct.pack("<Q", len(value)) + value.encode()
+
+
+def metadata(layers: int) -> dict[str, bytes]:
+    """Each value has its GGUF type in front."""
+    whole_numbers = {
+        "block_count": layers,
+        "context_length": 262144,
+        "embedding_length": HIDDEN,
+        "vocab_size": VOCABULARY,
+        "attention.head_count": 32,
+        "attention.head_count_kv": 2,
+        "attention.key_length": 256,
+        "attention.value_length": 256,
+        "rope.dimension_count": 64,
+        "expert_count": EXPERTS,
+        "expert_used_count": 8,
+        "expert_feed_forward_length": WIDTH,
+        "expert_shared_feed_forward_length": WIDTH,
+        "full_attention_interval": 4,
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 128,
+        "ssm.group_count": 16,
+        "ssm.time_step_rank": 64,
+        "ssm.inner_size": 8192,
+    }
+    return {
+        "general.architecture": struct.pack("<I", 8) + text("qwen35moe"),
+        "tokenizer.ggml.model": struct.pack("<I", 8) + text("no_vocab"),
+        "qwen35moe.attention.layer_norm_rms_epsilon": struct.pack("<If", 6, 1e-6),
+        "qwen35moe.rope.freq_base": struct.pack("<If", 6, 1e7),
+        "qwen35moe.rope.dimension_sections": struct.pack("<IIQ4i", 9, 5, 4, 11, 11, 10, 0),
+        **{f"qwen35moe.{key}": struct.pack("<II", 4, value) for key, value in whole_numbers.items()},
+    }
+
+
+def random_block(tensor: Tensor) -> bytes:
+    """Its values are centred on the mean, and spread by about 0.02."""
+    if tensor.type == Q4_K:  # All its scales and minimums are 32.
+        return struct.pack("<2e", 1.4e-4, 7.5 * 1.4e-4) + b"\xa0" * 8 + bytes(4) + random.randbytes(128)
+    if tensor.type == Q6_K:
+        return random.randbytes(208) + struct.pack("<e", 1.5e-5)
+    return struct.pack("<f", random.gauss(tensor.mean, 0.02))
+
+
+def write_model(path: Path, layers: int, hollow: bool) -> None:
+    tensors = [
+        Tensor("token_embd.weight", Q4_K, (HIDDEN, VOCABULARY)),
+        Tensor("output_norm.weight", F32, (HIDDEN,), mean=1),
+        Tensor("output.weight", Q6_K, (HIDDEN, VOCABULARY)),
+        *(tensor for layer in range(layers) for tensor in layer_tensors(layer, layers)),
+    ]
+    keys = metadata(layers)
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys))
+    header += b"".join(text(key) + value for key, value in keys.items())
+    size = 0  # Every tensor's is a multiple of the alignment.
+    for tensor in tensors:
+        rank = len(tensor.shape)
+        header += text(tensor.name) + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.type.number, size)
+        size += tensor.size
+    with path.open("xb") as file:
+        file.write(header + bytes(-len(header) % ALIGNMENT))
+        file.truncate(file.tell() + size)
+        for tensor in [] if hollow else tensors:
+            # A prime number of blocks repeats, so that few rows are alike.
+            pattern = b"".join(random_block(tensor) for _ in range(min(8191, tensor.size // tensor.type.block_bytes)))
+            for start in range(0, tensor.size, len(pattern)):
+                file.write(pattern[: tensor.size - start])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="it must not exist yet")
+    parser.add_argument("--layers", type=int, default=48, help="of 1.4 GiB each [48]")
+    parser.add_argument("--hollow", action="store_true", help="leave the weights as a hole in the file")
+    arguments = parser.parse_args()
+    if arguments.layers < 1 or arguments.file.exists():
+        parser.error("expected at least one layer, and a file that does not exist")
+    random.seed(1)
+    write_model(arguments.file, arguments.layers, arguments.hollow)
+
+
+if __name__ == "__main__":
+    main()

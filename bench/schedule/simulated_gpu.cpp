@@ -1,0 +1,261 @@
+// The launches and traffic here mirror those of `gpu/`.
+#include "bench/schedule/simulated_gpu.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "cpu/memory.h"
+#include "gpu/work_sizes.h"
+#include "libmoe/core/error.h"
+
+namespace moe::schedule {
+namespace {
+
+/// Of a multiply outside cuBLAS, against one in it. The cost model assumes the same.
+constexpr double plain_kernel_cost = 10;
+
+double bytes_of(ConstRows rows) {
+    return static_cast<double>(sizeof(float)) * rows.count * rows.width;
+}
+
+double bytes_of(const Matrix& matrix) {
+    return static_cast<double>(packed_bytes(matrix.type, matrix.rows, matrix.columns));
+}
+
+}  // namespace
+
+SimulatedGpu::SimulatedGpu(double& host_clock, const GpuRates& rates, double skew)
+    : host_(host_clock),
+      rates_(rates),
+      skew_(skew),
+      work_(host_clock, rates.link),
+      uploads_(host_clock, 2 / (1 / rates.link + 1 / rates.far_link)) {}
+
+/// Addresses with no memory behind them.
+Buffer SimulatedGpu::allocate(size_t size_bytes) {
+    void* start = mmap(nullptr, size_bytes + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+        throw failure("there are no addresses left for the simulated GPU");
+    }
+    allocated_bytes_ += size_bytes;
+    return {static_cast<std::byte*>(start), [=](std::byte*) { munmap(start, size_bytes + 1); }};
+}
+
+Buffer SimulatedGpu::allocate_pinned(size_t size_bytes) {
+    Buffer memory = cpu::map_memory(size_bytes);
+    pinned_.emplace_back(memory.get(), size_bytes);
+    return memory;
+}
+
+Buffer SimulatedGpu::pin(std::span<std::byte> memory) {
+    return {memory.data(), [](std::byte*) {}};
+}
+
+bool SimulatedGpu::is_pinned(const void* address) const {
+    return std::ranges::any_of(pinned_, [&](std::span<std::byte> memory) {
+        return address >= memory.data() && address < memory.data() + memory.size();
+    });
+}
+
+void SimulatedGpu::launch(int launches, double bytes, double multiplies) {
+    work_.add({launches, [seconds = bytes / rates_.read + multiplies / rates_.multiplies](double) { return seconds; }});
+}
+
+/// What goes the way of an upload gets half the link, and holds the upload up.
+double SimulatedGpu::crossing_seconds(double start, size_t size_bytes, bool towards_card) {
+    const double seconds = static_cast<double>(size_bytes) / rates_.link;
+    work_link_seconds_ += towards_card ? seconds : 0;
+    if (!towards_card || uploads_.end() <= start) {
+        return seconds;
+    }
+    uploads_.delay(seconds);
+    return 2 * seconds;
+}
+
+/// Within the card. The runs here ask for so few logits that they are ferried.
+void SimulatedGpu::copy(void* /*target*/, const void* /*source*/, size_t size_bytes) {
+    launch(1, 2.0 * static_cast<double>(size_bytes));
+}
+
+void SimulatedGpu::zero(void* /*target*/, size_t size_bytes) {
+    launch(1, static_cast<double>(size_bytes));
+}
+
+void SimulatedGpu::ferry(std::span<const Parcel> parcels) {
+    work_.add({1, [this, routes = latest_routes_, list = std::vector(parcels.begin(), parcels.end())](double start) {
+                   double seconds = 0;
+                   for (const Parcel& parcel : list) {
+                       seconds += crossing_seconds(start, parcel.size_bytes, is_pinned(parcel.source));
+                       if (parcel.source == routes && parcel.size_bytes > 0) {
+                           std::memcpy(parcel.target, routes_.data(), parcel.size_bytes);
+                           delivered_layer_ = drawn_layer_;
+                       }
+                   }
+                   return seconds;
+               }});
+}
+
+std::unique_ptr<Recording> SimulatedGpu::record(const std::function<void()>& queue_work) {
+    return work_.record(queue_work);
+}
+
+void SimulatedGpu::raise_flag(uint32_t* flag, uint32_t value) {
+    work_.add({.raises = flag, .flag_value = value});
+}
+
+void SimulatedGpu::await_flag(const uint32_t* flag, uint32_t value) {
+    work_.add({.awaits = flag, .flag_value = value});
+}
+
+void SimulatedGpu::matmul(ConstRows input, std::span<const Projection> projections) {
+    latest_weights_ = projections.back().weights.tiles;
+    if (input.count <= max_decode_tokens) {
+        std::set<WeightType> types;
+        double bytes = 0;
+        for (const Projection& projection : projections) {
+            types.insert(projection.weights.type);
+            bytes += bytes_of(projection.weights);
+        }
+        launch(static_cast<int>(types.size()) + (types == std::set{WeightType::f32} ? 0 : 1), bytes);
+        return;
+    }
+    for (int first = 0; first < input.count; first += gpu::max_pass_tokens) {
+        const int tokens = std::min(gpu::max_pass_tokens, input.count - first);
+        launch(1, 2 * bytes_of(input.rows(0, tokens)));
+        for (const auto& [weights, output] : projections) {
+            // Unpacked to FP16 and read again; the results written, and then scaled. F32 gets no tensor cores.
+            const double values = static_cast<double>(weights.rows) * weights.columns;
+            launch(3, bytes_of(weights) + 4 * values + 3 * bytes_of(output.rows(0, tokens)),
+                   values * tokens * (weights.type == WeightType::f32 ? 2 : 1));
+        }
+    }
+}
+
+void SimulatedGpu::gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) {
+    if (values.count > max_decode_tokens) {
+        gate(values, gates, activation);
+    }
+    matmul(values, {&projection, 1});
+}
+
+void SimulatedGpu::normalise(ConstRows input, const Norm& /*norm*/, Rows /*output*/) {
+    launch(1, 2 * bytes_of(input));
+}
+
+void SimulatedGpu::add(Rows target, ConstRows /*addend*/, float /*scale*/) {
+    launch(1, 3 * bytes_of(target));
+}
+
+void SimulatedGpu::gate(Rows values, ConstRows /*gates*/, Activation /*activation*/) {
+    launch(1, 3 * bytes_of(values));
+}
+
+void SimulatedGpu::rotate(Rows heads, const Rotation& /*rotation*/, const BatchView& /*batch*/) {
+    launch(1, 2 * bytes_of(heads));
+}
+
+void SimulatedGpu::add_and_normalise(Rows target, ConstRows /*addend*/, float /*scale*/, const Norm& /*norm*/,
+                                     Rows /*output*/) {
+    launch(1, 4 * bytes_of(target));
+}
+
+void SimulatedGpu::add_branches(Rows target, const Branches& branches, float /*scale*/) {
+    const auto from_host = static_cast<size_t>(bytes_of(branches.routed.by_cpu));
+    work_.add({1, [=, this](double start) {
+                   return 4 * bytes_of(target) / rates_.read + crossing_seconds(start, from_host, true);
+               }});
+}
+
+void SimulatedGpu::attend(const Attention& attention, const BatchView& batch) {
+    launch(1, 3 * bytes_of(attention.keys));
+    if (attention.queries.count > max_decode_tokens) {
+        attend_to_prompt(attention, batch.runs[0]);
+        return;
+    }
+    const KvCache& cache = attention.cache;
+    const size_t bytes =
+        cache.heads * (cache.position_bytes(cache.types.keys) + cache.position_bytes(cache.types.values));
+    const double position_seconds = std::max(static_cast<double>(bytes) / rates_.read,
+                                             2 * attention.queries.width * plain_kernel_cost / rates_.multiplies);
+    work_.add({2, [=, this](double) { return attention.queries.count * (depth + 1) * position_seconds; }});
+}
+
+void SimulatedGpu::attend_to_prompt(const Attention& attention, const Run& run) {
+    const int heads = attention.queries.width / attention.cache.head_width;
+    for (int first = 0; first < run.count; first += gpu::scored_tokens(heads)) {
+        const int tokens = std::min(gpu::scored_tokens(heads), run.count - first);
+        const double sum_bytes = bytes_of(attention.queries.rows(0, tokens));
+        launch(2, 5 * sum_bytes);
+        for (int left = run.first_position + first + tokens; left > 0; left -= gpu::max_scored_positions) {
+            const double positions = std::min(left, gpu::max_scored_positions);
+            // A score is written and read twice, and its weight written and read. The sums are shrunk and added to.
+            launch(4, positions * (16.0 * tokens * heads + 12 * attention.keys.width) + 4 * sum_bytes,
+                   2 * positions * tokens * attention.queries.width);
+        }
+    }
+}
+
+void SimulatedGpu::convolve(const Convolution& convolution, const BatchView& /*batch*/) {
+    launch(1, 2 * bytes_of(convolution.input));
+}
+
+void SimulatedGpu::delta_rule(const DeltaRule& rule, const BatchView& /*batch*/) {
+    const double cells = static_cast<double>(rule.value_heads) * rule.head_width * rule.head_width;
+    launch(1, 8 * cells + bytes_of(rule.mixed) + bytes_of(rule.output),
+           4 * cells * rule.mixed.count * plain_kernel_cost);
+}
+
+void SimulatedGpu::route(ConstRows logits, RowsOf<Route> routes) {
+    const size_t layer = layer_of_router_.try_emplace(latest_weights_, layer_of_router_.size()).first->second;
+    if (layer == popularity_.size()) {
+        std::vector<double> weights(logits.width);
+        std::ranges::generate(weights, [&] { return std::exp(skew_ * std::normal_distribution()(random_)); });
+        popularity_.emplace_back(weights.begin(), weights.end());
+    }
+    latest_routes_ = routes.data;
+    work_.add({1, [=, this](double) {
+                   draw_routes(layer, routes.count, routes.width);
+                   return bytes_of(logits) / rates_.read;
+               }});
+}
+
+void SimulatedGpu::draw_routes(size_t layer, int tokens, int used) {
+    drawn_layer_ = layer;
+    routes_.clear();
+    while (std::ssize(routes_) < tokens * used) {
+        const int expert = popularity_[layer](random_);
+        if (std::ranges::count(std::span(routes_).last(routes_.size() % used), expert, &Route::expert) == 0) {
+            routes_.push_back({expert, 1});
+        }
+    }
+}
+
+void SimulatedGpu::run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> /*routes*/,
+                               Rows /*output*/) {
+    work_.add({4 * divide_up(input.count, gpu::max_routed_tokens), [=, this](double) {
+                   const auto visits = std::ranges::count_if(
+                       routes_, [&](const Route& route) { return experts.host_table[route.expert] != nullptr; });
+                   return static_cast<double>(visits * experts.layout.expert_bytes()) / rates_.read;
+               }});
+}
+
+void SimulatedGpu::add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows /*input*/,
+                               Rows /*output*/) {
+    const double values = 3.0 * layout.hidden * layout.width;
+    const double row_bytes = 28.0 * layout.hidden + 28.0 * layout.width;
+    while (!experts.empty()) {
+        const int size = gpu::group_size(experts);
+        const int rows = size * static_cast<int>(experts[0].visitors.size());
+        const int passes = divide_up(rows, gpu::max_pass_tokens);
+        host_ += rows * 10e-9;  // to list them
+        launch(11 * passes,
+               size * passes * (static_cast<double>(layout.expert_bytes()) + 4 * values) + rows * row_bytes,
+               rows * values);
+        experts = experts.subspan(size);
+    }
+}
+
+}  // namespace moe::schedule

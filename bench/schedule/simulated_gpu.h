@@ -1,0 +1,87 @@
+// A GPU that computes nothing. Each operation takes the time that its launches, bytes and multiplies would at given
+// rates, and the router draws its experts at random.
+#pragma once
+
+#include <map>
+#include <random>
+
+#include "bench/schedule/clocks.h"
+#include "placement/machine.h"
+
+namespace moe::schedule {
+
+class SimulatedGpu final : public Accelerator {
+public:
+    /// The popularity of a layer's experts is log-normal, and `skew` is its spread: 0 for uniform routes.
+    SimulatedGpu(double& host_clock, const GpuRates& rates, double skew);
+
+    size_t allocated_bytes() const { return allocated_bytes_; }
+    /// With what the work's own queue carries towards the card.
+    double link_busy_seconds() const { return uploads_.busy_seconds() + work_link_seconds_; }
+    double busy_seconds() const { return work_.busy_seconds(); }
+    double uploads_end() { return uploads_.end(); }
+    /// Among the layers that have experts: the one whose routes the host got last.
+    size_t routed_layer() const { return delivered_layer_; }
+
+    std::string name() const override { return "the simulated GPU"; }
+    Queue& work() override { return work_; }
+    Queue& uploads() override { return uploads_; }
+    void synchronize() override { work_.synchronize(); }
+
+    Buffer allocate(size_t size_bytes) override;
+    Buffer allocate_pinned(size_t size_bytes) override;
+    Buffer pin(std::span<std::byte> memory) override;
+    void copy(void* target, const void* source, size_t size_bytes) override;
+    void zero(void* target, size_t size_bytes) override;
+    void ferry(std::span<const Parcel> parcels) override;
+
+    std::unique_ptr<Recording> record(const std::function<void()>& queue_work) override;
+    void raise_flag(uint32_t* flag, uint32_t value) override;
+    void await_flag(const uint32_t* flag, uint32_t value) override;
+
+    void matmul(ConstRows input, std::span<const Projection> projections) override;
+    void normalise(ConstRows input, const Norm& norm, Rows output) override;
+    void add(Rows target, ConstRows addend, float scale) override;
+    void gate(Rows values, ConstRows gates, Activation activation) override;
+    void rotate(Rows heads, const Rotation& rotation, const BatchView& batch) override;
+    void attend(const Attention& attention, const BatchView& batch) override;
+    void convolve(const Convolution& convolution, const BatchView& batch) override;
+    void delta_rule(const DeltaRule& rule, const BatchView& batch) override;
+    void route(ConstRows logits, RowsOf<Route> routes) override;
+    void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
+    void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
+                     Rows output) override;
+    void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output) override;
+    void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override;
+    void add_branches(Rows target, const Branches& branches, float scale) override;
+
+    /// The context that a decode step sees. A graph cannot be told by its arguments.
+    int depth = 0;
+
+private:
+    void launch(int launches, double bytes, double multiplies = 0);
+    double crossing_seconds(double start, size_t size_bytes, bool towards_card);
+    bool is_pinned(const void* address) const;
+    void attend_to_prompt(const Attention& attention, const Run& run);
+    void draw_routes(size_t layer, int tokens, int used);
+
+    double& host_;
+    GpuRates rates_;
+    double skew_;
+    SimulatedQueue work_;
+    SimulatedQueue uploads_;
+    size_t allocated_bytes_ = 0;
+    double work_link_seconds_ = 0;
+    std::vector<std::span<std::byte>> pinned_;
+
+    std::mt19937 random_;
+    const std::byte* latest_weights_ = nullptr;
+    std::map<const std::byte*, size_t> layer_of_router_;
+    std::vector<std::discrete_distribution<int>> popularity_;
+    const Route* latest_routes_ = nullptr;
+    std::vector<Route> routes_;
+    size_t drawn_layer_ = 0;
+    size_t delivered_layer_ = 0;
+};
+
+}  // namespace moe::schedule

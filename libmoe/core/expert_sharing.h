@@ -1,0 +1,53 @@
+// How a GPU and the CPU share the experts that lie in RAM. The planner fills these in, and the engine follows them.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace moe {
+
+/// The VRAM of one GPU that takes copies of experts. The cache has its start and the staging buffers its end. Where
+/// they overlap, the cache gives way during a long prompt.
+struct ExpertPool {
+    size_t size_bytes = 0;
+    size_t cache_bytes = 0;
+    size_t staging_bytes = 0;
+    double uploads_a_token = 0;  ///< the cache's budget; with none, it keeps the experts that it starts with
+};
+
+/// Seconds for one expert of a layer, or for one token.
+struct ExpertCosts {
+    double cpu_read = 0;
+    double cpu_visit = 0;
+    double gpu_unpack = 0;
+    double gpu_visit = 0;
+    double upload = 0;
+    double token_crossing = 0;  ///< to the CPU and back
+    double token_lead = 0;      ///< the rest of the layer, during which the link is free
+
+    double on_cpu(double visits) const;
+    double on_gpu(double visits) const { return gpu_unpack + visits * gpu_visit; }
+
+    /// Whether a batch that gives each expert this many visits keeps the CPU so long that uploads would help.
+    bool repays_streaming(double visits) const;
+    /// The experts that the link carries before a layer's routes are known.
+    int uploads_ahead(int tokens) const;
+};
+
+/// The experts of one layer and batch that the GPU does not have yet.
+struct SplitProblem {
+    std::span<const float> visits;  ///< of each, most first
+    int tokens = 0;
+    double gpu_seconds = 0;       ///< that the GPU needs for the others
+    bool cpu_feeds_link = false;  ///< uploads pass through the CPU, which meanwhile computes nothing
+};
+
+struct Split {
+    int streamed = 0;  ///< the first so many go to the GPU, and the CPU takes the rest
+    double cpu_seconds = 0;
+    double seconds = 0;  ///< until all are done
+};
+
+Split best_split(const ExpertCosts& costs, const SplitProblem& problem);
+
+}  // namespace moe

@@ -1,0 +1,77 @@
+// How a layer's activations and routes reach the CPU, and its results the GPU. It has two forms.
+//
+// With events, the host waits for the routes, computes, and only then queues what reads the results.
+//
+// In a recording, the GPU's whole step is queued at once, and the two sides count the layers in a pair of flags:
+//
+//   GPU    send, request = n ... its own experts ... wait for reply >= n, read the results
+//   host   wait for request >= n, compute, reply = n
+#pragma once
+
+#include "libmoe/core/accelerator.h"
+#include "libmoe/experts/watchdog.h"
+
+namespace moe {
+
+class HandOff {
+public:
+    /// A recorded step under way. However it ends, the GPU is left waiting for nothing.
+    class Replay {
+    public:
+        Replay(HandOff& hand_off, Recording& recording);
+        Replay(const Replay&) = delete;
+        Replay& operator=(const Replay&) = delete;
+        ~Replay() { owner_.release_gpu(); }
+
+        /// Throws if the GPU has failed, or makes no progress.
+        void receive();
+        void reply();
+
+    private:
+        void end_watch() const;
+
+        HandOff& owner_;
+        uint32_t ticket_ = 0;
+    };
+
+    HandOff(Accelerator& gpu, const Workload& workload, double patience_seconds);
+
+    static size_t pinned_bytes(const Workload& workload);
+
+    /// What `queue_work` sends and awaits goes by the flags.
+    std::unique_ptr<Recording> record(const std::function<void()>& queue_work);
+    bool is_recording() const { return is_recording_; }
+
+    /// Queues the way to the host of whichever has data.
+    void send(ConstRows input, RowsOf<const Route> routes);
+    /// Outside a recording: waits for the latest `send`. The GPU has then read all earlier results, too.
+    void receive() { arrived_->wait(); }
+    /// Within one: holds the GPU until the host has answered the latest `send`.
+    void await_reply() { gpu_.await_flag(&flags_->reply, tickets_); }
+
+    // The host's side, for a batch of some tokens.
+    Rows input(int tokens, int width) const { return dense_rows(input_, tokens, width); }
+    RowsOf<Route> routes(int tokens, int width) const { return dense_rows(routes_, tokens, width); }
+    Rows output(int tokens, int width) const { return dense_rows(output_, tokens, width); }
+
+private:
+    struct Flags {
+        alignas(128) uint32_t request;
+        alignas(128) uint32_t reply;
+    };
+
+    void release_gpu() const;
+
+    Accelerator& gpu_;
+    Buffer memory_;
+    Flags* flags_;
+    float* input_;
+    float* output_;
+    Route* routes_;
+    std::unique_ptr<Event> arrived_;
+    bool is_recording_ = false;
+    uint32_t tickets_ = 0;
+    Watchdog watchdog_;
+};
+
+}  // namespace moe

@@ -1,0 +1,35 @@
+// The experts that a model chose, as CSV. There is a row for each token and layer, with the best expert first:
+//
+//   phase,position,layer,experts
+//   prompt,0,0,49 19 58 29
+//   decode,28,47,3 101 64 7
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "libmoe/core/operations.h"
+#include "libmoe/experts/cache_policy.h"
+
+namespace moe {
+
+struct RoutedToken {
+    bool is_prompt = false;
+    int position = 0;
+    std::vector<ExpertId> uses = {};
+};
+
+struct RecordedRoutes {
+    std::vector<RoutedToken> tokens;
+    std::vector<int> experts;  ///< for each layer, one more than the highest that is named
+};
+
+/// Throws bad input, which names the file and the line.
+RecordedRoutes read_routes(std::string_view text, const std::string& name);
+
+constexpr std::string_view route_file_header = "phase,position,layer,experts\n";
+
+void append_route_row(std::string& text, bool is_prompt, int position, int layer, std::span<const Route> routes);
+
+}  // namespace moe

@@ -1,0 +1,65 @@
+// What the expert engine is told, and what it tells.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "libmoe/core/expert_sharing.h"
+#include "libmoe/experts/store.h"
+
+namespace moe {
+
+struct ExpertLayer {
+    ExpertLayout layout;
+    int experts = 0;                     ///< none for a layer that is dense
+    Backend* caller = nullptr;           ///< holds the layer's inputs, and reads its results
+    std::vector<int> resident = {};      ///< those that lie in a GPU caller's memory rather than in RAM, ascending
+    std::vector<int> first_cached = {};  ///< those that the cache should start with
+    ExpertCosts costs = {};              ///< without them, nothing is streamed
+};
+
+struct EngineOptions {
+    using CpuExperts = std::function<void(const cpu::SlicedExperts&, ConstRows, RowsOf<const Route>, Rows)>;
+
+    /// For each GPU that is to take copies of experts.
+    std::vector<std::pair<Backend*, ExpertPool>> pools = {};
+    /// Without pinning, uploads go through a ring of buffers.
+    bool pins_experts = true;
+    /// How long a recorded step may make no progress before it fails.
+    double patience_seconds = 10;
+    /// Sees each layer's routes. Layers that are wholly in VRAM then visit the host too.
+    std::function<void(int layer, RowsOf<const Route>)> watch_routes = {};
+    /// Runs in place of the CPU's kernels, for a simulation.
+    CpuExperts cpu_experts = {};
+};
+
+struct BatchSize {
+    int tokens = 0;
+    int last_layer_tokens = tokens;  ///< fewer where only the logits need them
+    bool is_trial = false;           ///< teaches the cache nothing, and is not counted or watched
+};
+
+/// Of the experts in RAM whose layers run on a GPU.
+struct ExpertCounts {
+    int64_t decode_visits = 0;
+    int64_t decode_hits = 0;
+    int64_t cache_uploads = 0;
+    int64_t evictions = 0;
+    int64_t streamed = 0;  ///< uploads for prompts
+
+    /// Nothing if there were no visits.
+    std::optional<double> hit_rate_since(const ExpertCounts& earlier) const {
+        const auto visits = static_cast<double>(decode_visits - earlier.decode_visits);
+        return visits > 0 ? std::optional(static_cast<double>(decode_hits - earlier.decode_hits) / visits)
+                          : std::nullopt;
+    }
+};
+
+/// A layer's weights.
+struct StoredLayer {
+    ExpertLayer setup;
+    std::optional<HostExperts> in_ram = {};
+    std::optional<DeviceExperts> resident = {};
+};
+
+}  // namespace moe

@@ -1,0 +1,176 @@
+// The part of `Network` that builds it.
+#include "cpu/backend.h"
+#include "libmoe/core/error.h"
+#include "libmoe/model/network.h"
+
+namespace moe {
+namespace {
+
+void add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices,
+                Loader& loader) {
+    const ExpertLayout layout = routed.layout();
+    for (int slice = 0; slice < layout.slices(); ++slice) {
+        const int first_unit = expert * layout.width + slice * slice_units;
+        loader.add(routed.gate.stretch(first_unit, layout.units(slice)), backend, slices[slice]);
+        loader.add(routed.up.stretch(first_unit, layout.units(slice)), backend,
+                   slices[slice] + layout.up_offset(slice));
+        slices[slice] += layout.down_offset(slice);
+    }
+    loader.add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);
+}
+
+}  // namespace
+
+Network::Network(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
+                 RunOptions options)
+    : processor_(processor),
+      limits_(plan.limits),
+      options_(std::move(options)),
+      ram_is_tight_(plan.ram_is_tight),
+      embedding_scale_(model.embedding_scale),
+      cpu_(cpu::open_backend(processor, dense_workload_of(model, plan.limits))),
+      loader_(std::in_place) {
+    allocate(model, plan, gpus);
+    add_experts(model, plan, gpus);
+    embedding_ = host().memory.matrix(model.embedding);
+    for (int index = 0; index < std::ssize(model.layers); ++index) {
+        layers_.emplace_back(model, index, limits_, device(plan.layers[index].dense).memory);
+        add_to_stages(device(plan.layers[index].dense), 1);
+    }
+    head_.emplace(model, plan.output == on_cpu ? &embedding_ : nullptr, device(plan.output).memory);
+    add_to_stages(device(plan.output), 0);
+    for (auto& [place, each] : devices_) {
+        each.memory.load_with(nullptr);
+    }
+    runs_.reserve(limits_.sequences);
+}
+
+void Network::allocate(const Description& model, const Plan& plan, std::span<Backend* const> gpus) {
+    for (int place = on_cpu; place < std::ssize(plan.gpus); ++place) {
+        if (place == on_cpu || plan.gpus[place].in_use()) {
+            devices_.try_emplace(place, place == on_cpu ? *cpu_ : *gpus[place], plan.arena_bytes(place), model,
+                                 limits_);
+            device(place).memory.load_with(&*loader_);
+        }
+    }
+    // The residual passes from device to device by way of the host's, which every GPU can then reach.
+    if (Accelerator* gpu = devices_.rbegin()->second.memory.backend()->accelerator()) {
+        pinned_ = gpu->allocate_pinned(HostBatch(model, limits_, nullptr).size_bytes);
+        const HostBatch pinned(model, limits_, pinned_.get());
+        host().workspace.slots = pinned.slots;
+        host().workspace.activations.residual = pinned.residual;
+        pinned_logits_ = pinned.logits;
+    }
+}
+
+void Network::add_experts(const Description& model, const Plan& plan, std::span<Backend* const> gpus) {
+    std::vector<ExpertLayer> layers;
+    for (size_t index = 0; index < model.layers.size(); ++index) {
+        const LayerPlace& place = plan.layers[index];
+        const std::optional<RoutedDescription>& routed = model.layers[index].routed;
+        layers.push_back({routed ? routed->layout() : ExpertLayout(), routed ? routed->experts : 0,
+                          device(place.dense).memory.backend(), place.gpu_experts, place.first_cached,
+                          plan.expert_costs.empty() ? ExpertCosts() : plan.expert_costs[index]});
+    }
+    for (size_t place = 0; place < plan.gpus.size(); ++place) {
+        options_.engine.pools.emplace_back(gpus[place], plan.gpus[place].pool);
+    }
+    if (options_.record_routes) {
+        recorder_.emplace(layers.size());
+        options_.engine.watch_routes = [this](int layer, RowsOf<const Route> routes) { recorder_->add(layer, routes); };
+    }
+    engine_.emplace(processor_, workload_of(model, limits_), layers, options_.engine);
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
+        std::vector<std::byte*> slices(layers[layer].layout.slices());
+        for (int expert = 0; expert < layers[layer].experts; ++expert) {
+            for (int slice = 0; slice < std::ssize(slices); ++slice) {
+                slices[slice] = engine_->slice(layer, expert, slice);
+            }
+            const bool resident = std::ranges::binary_search(layers[layer].resident, expert);
+            add_expert(*model.layers[layer].routed, expert, resident ? layers[layer].caller : nullptr, slices,
+                       *loader_);
+        }
+    }
+}
+
+void Network::add_to_stages(Device& place, size_t layers) {
+    if (stages_.empty() || stages_.back().device != &place) {
+        const size_t first = stages_.empty() ? 0 : stages_.back().end_layer;
+        stages_.push_back({&place, first, first});
+    }
+    stages_.back().end_layer += layers;
+}
+
+void Network::load() {
+    loader_->run(processor_.workers, ram_is_tight_, options_.progress);
+}
+
+void Network::start() {
+    loader_.reset();
+    if (const std::optional<std::string> refusal = engine_->finish_loading(); refusal && options_.warn) {
+        options_.warn(fmt::format(
+            "experts could not be pinned ({}), so uploads pass through a ring of buffers and long prompts are slower. "
+            "Free some RAM, or raise the limit on locked memory with ulimit -l or Docker's --ulimit memlock=-1",
+            *refusal));
+    }
+    if (options_.graphs && pinned_) {
+        try {
+            record_graphs();
+            try_graphs();
+        } catch (const Error& error) {
+            drop_graphs(error.what());
+        }
+        is_trial_ = false;
+        for (int sequence = 0; sequence < std::min(limits_.sequences, max_decode_tokens); ++sequence) {
+            clear(sequence);
+        }
+        synchronize();
+    }
+    engine_->timeline().start(options_.trace);
+}
+
+/// A decode step has a token of each sequence, and wants the logits of all.
+void Network::record_graphs() {
+    const int most_tokens = std::min({limits_.sequences, limits_.batch_tokens, max_decode_tokens});
+    for (Stage& stage : stages_) {
+        for (int tokens = 1; tokens <= most_tokens && !stage.backend().is_host(); ++tokens) {
+            const std::vector<BatchToken> batch(tokens, {.wants_logits = true});
+            Pass pass = {batch, tokens, tokens, nullptr};
+            stage.graphs.push_back(engine_->record(*stage.backend().accelerator(), [&] { queue_stage(stage, pass); }));
+        }
+    }
+    graph_tokens_ = most_tokens;
+}
+
+/// Runs every graph once, which also makes the driver take whatever memory it needs for them. The first must give the
+/// very bits that events do.
+void Network::try_graphs() {
+    is_trial_ = true;
+    const auto logits_of = [&](int tokens, bool by_graphs) {
+        std::vector<BatchToken> batch;
+        for (int sequence = 0; sequence < tokens; ++sequence) {
+            clear(sequence);
+            batch.push_back({sequence, 0, embedding_.rows / 2, true});
+        }
+        std::vector<float> logits(static_cast<size_t>(tokens) * head_->weights.rows);
+        run_pass({list_runs(batch), tokens, tokens, logits.data()}, by_graphs);
+        return logits;
+    };
+    const std::vector<float> by_graphs = logits_of(1, true);
+    if (!std::ranges::equal(by_graphs, logits_of(1, false),
+                            [](float left, float right) { return bits_of(left) == bits_of(right); })) {
+        throw failure("a graph gave other results than events do");
+    }
+    for (int tokens = 2; tokens <= graph_tokens_; ++tokens) {
+        logits_of(tokens, true);
+    }
+}
+
+void Network::drop_graphs(std::string_view reason) {
+    graph_tokens_ = 0;
+    if (options_.warn) {
+        options_.warn(fmt::format("decoding goes by events, which is slower than by graphs: {}", reason));
+    }
+}
+
+}  // namespace moe

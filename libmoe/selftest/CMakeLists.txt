@@ -1,0 +1,2 @@
+moe_library(moe_selftest SOURCES engine_trial.cpp kernel_trials.cpp samples.cpp selftest.cpp PUBLIC moe_experts)
+target_compile_options(moe_selftest PRIVATE -O1)

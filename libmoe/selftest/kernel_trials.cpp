@@ -1,0 +1,176 @@
+#include "libmoe/selftest/kernel_trials.h"
+
+#include <fmt/format.h>
+
+#include "libmoe/core/accelerator.h"
+#include "libmoe/core/formats/formats.h"
+
+namespace moe::selftest {
+namespace {
+
+constexpr int query_heads = 4;
+constexpr int cache_heads = 2;
+constexpr int experts = 2;
+
+constexpr double float_tolerance = 1e-4;
+constexpr double half_tolerance = 3e-3;
+constexpr double rounded_tolerance = 0.03;
+
+/// Tokens of one sequence.
+class Batch {
+public:
+    Batch(Samples& samples, int first_position, int tokens) : run_{0, 0, first_position, tokens} {
+        std::vector<TokenSlot> slots(tokens);
+        for (int token = 0; token < tokens; ++token) {
+            slots[token] = {0, first_position + token};
+        }
+        slots_ = samples.copy_of(slots);
+    }
+
+    operator BatchView() const { return {slots_, {&run_, 1}}; }
+
+private:
+    Run run_;
+    const TokenSlot* slots_;
+};
+
+std::vector<float> multiply(Samples& samples, const TrialSizes& sizes, WeightType type, int tokens) {
+    const int rows = sizes.hidden / 8 + 3;
+    const Rows output = samples.rows(tokens, 2 * rows);
+    const Rows input = samples.rows(tokens, sizes.hidden);
+    const Matrix weights = samples.matrix(type, rows, sizes.hidden);
+    const Projection first = {weights, output.columns(0, rows)};
+    samples.backend().matmul(input, {&first, 1});
+    samples.backend().gated_matmul(input, samples.rows(tokens, sizes.hidden), Activation::silu,
+                                   {weights, output.columns(rows, rows)});
+    return samples.read(output);
+}
+
+/// Every token visits both experts.
+std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, WeightType type, int tokens) {
+    const int width = info_of(type).block_values == 256 ? sizes.expert_width : sizes.expert_width / 8;
+    const ExpertLayout layout = {sizes.hidden, width, type, type, type};
+    const std::vector<const std::byte*> table = {samples.copy_of(samples.packed_expert(layout)),
+                                                 samples.copy_of(samples.packed_expert(layout))};
+    const Rows input = samples.rows(tokens, sizes.hidden);
+    const Rows output = dense_rows(samples.zeros<float>(tokens * sizes.hidden), tokens, sizes.hidden);
+    std::vector<Route> routes;
+    std::vector<Visitor> visitors[experts];
+    for (const float weight : samples.floats(tokens * experts, 2)) {
+        const auto index = static_cast<int>(routes.size());
+        routes.push_back({index % experts, weight});
+        visitors[index % experts].push_back({index / experts, weight});
+    }
+    if (Accelerator* gpu = samples.backend().accelerator(); gpu != nullptr && tokens > max_decode_tokens) {
+        const VisitedExpert visited[] = {{table[0], visitors[0]}, {table[1], visitors[1]}};
+        gpu->add_experts(layout, visited, input, output);
+    } else {
+        samples.backend().run_experts({layout, samples.copy_of(table), table}, input,
+                                      dense_rows(samples.copy_of(routes), tokens, experts), output);
+    }
+    return samples.read(output);
+}
+
+/// A prompt, and then one token at the end of the context, which sees the zeros between them too.
+std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes types) {
+    KvCache cache = {nullptr, nullptr, cache_heads, sizes.head_width, sizes.context, types};
+    cache.keys = samples.zeros<std::byte>(cache.head_offset(types.keys, 1, 0));
+    cache.values = samples.zeros<std::byte>(cache.head_offset(types.values, 1, 0));
+    std::vector<float> results;
+    for (const auto& [first, tokens] : {std::pair{0, sizes.prompt_tokens}, {sizes.context - 1, 1}}) {
+        const Rows output = samples.rows(tokens, query_heads * sizes.head_width);
+        samples.backend().attend(
+            {samples.rows(tokens, output.width), samples.rows(tokens, cache_heads * sizes.head_width),
+             samples.rows(tokens, cache_heads * sizes.head_width), cache, 0.5F, output},
+            Batch(samples, first, tokens));
+        const std::vector<float> values = samples.read(output);
+        results.insert(results.end(), values.begin(), values.end());
+    }
+    return results;
+}
+
+std::vector<float> recur(Samples& samples, const TrialSizes& sizes, int tokens) {
+    constexpr int taps = 4;
+    const int width = sizes.head_width / 2;
+    const int channels = 4 * width;
+    const Batch batch(samples, 0, tokens);
+    const Rows mixed = samples.rows(tokens, channels);
+    const Rows output = samples.rows(tokens, 2 * width);
+    samples.backend().convolve({samples.rows(tokens, channels), samples.rows(taps, channels).data, taps,
+                                samples.rows(taps - 1, channels).data, mixed},
+                               batch);
+    samples.backend().delta_rule(
+        {mixed, samples.rows(tokens, 2), samples.rows(tokens, 2), samples.rows(1, 2, -1).data, samples.rows(1, 2).data,
+         1, 2, width, false, 1e-6F, samples.rows(2 * width, width).data, output},
+        batch);
+    return samples.read(output);
+}
+
+std::vector<float> small_operations(Samples& samples, const TrialSizes& sizes, int tokens) {
+    Backend& backend = samples.backend();
+    const auto fresh = [&] { return samples.rows(tokens, sizes.hidden); };
+    const Rows rows = fresh();
+    const Rows normalised = fresh();
+    const float* weights = samples.rows(1, sizes.hidden, 2).data;
+    backend.normalise(rows, {weights, sizes.head_width, 1e-6F}, rows);
+    backend.rotate(rows, {sizes.head_width, sizes.head_width / 4, false, weights}, Batch(samples, 5, tokens));
+    backend.gate(rows, fresh(), Activation::sigmoid);
+    backend.add(rows, fresh(), 0.5F);
+    backend.add_and_normalise(rows, fresh(), 0.5F, {weights, sizes.hidden, 1e-6F}, normalised);
+    backend.add_branches(rows, {normalised, samples.rows(tokens, 1), {fresh(), fresh()}}, 0.5F);
+    return samples.read(rows);
+}
+
+std::vector<float> route(Samples& samples, int tokens) {
+    constexpr int used = 8;
+    const RowsOf<Route> routes = dense_rows(samples.zeros<Route>(tokens * used), tokens, used);
+    samples.backend().route(samples.rows(tokens, 256), routes);
+    std::vector<float> results;
+    for (const Route& each : samples.read(routes)) {
+        results.push_back(static_cast<float>(each.expert + 1) * each.weight);
+    }
+    return results;
+}
+
+}  // namespace
+
+Workload TrialSizes::workload() const {
+    return {prompt_tokens, 1,       context, hidden,       query_heads, head_width,
+            experts,       experts, hidden,  expert_width, cache_heads};
+}
+
+std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes) {
+    std::vector<KernelTrial> trials;
+    const auto add = [&](std::string_view name, int tokens, double tolerance, auto run) {
+        trials.push_back({fmt::format("{}, {} token{}", name, tokens, tokens == 1 ? "" : "s"), tolerance, run});
+    };
+    for (const int tokens : {1, 3, sizes.prompt_tokens}) {
+        for_each_format([&]<class Format>(Format) {
+            const bool is_exact = Format::type == WeightType::f32 || tokens <= max_decode_tokens;
+            const double tolerance = Format::quantised ? rounded_tolerance
+                                     : is_exact        ? float_tolerance
+                                                       : half_tolerance;
+            add(fmt::format("{} matrix", Format::name), tokens, tolerance,
+                [=](Samples& samples) { return multiply(samples, sizes, Format::type, tokens); });
+            if (tokens != 3) {
+                add(fmt::format("{} experts", Format::name), tokens, 2 * tolerance,
+                    [=](Samples& samples) { return run_experts(samples, sizes, Format::type, tokens); });
+            }
+        });
+        add("convolution and delta rule", tokens, float_tolerance,
+            [=](Samples& samples) { return recur(samples, sizes, tokens); });
+        add("norms, rotation, gates and sums", tokens, float_tolerance,
+            [=](Samples& samples) { return small_operations(samples, sizes, tokens); });
+        add("routing", tokens, float_tolerance, [=](Samples& samples) { return route(samples, tokens); });
+    }
+    for (const CacheType type : {CacheType::f16, CacheType::q8_0, CacheType::q5_1, CacheType::q4_0}) {
+        // The two may round a value that lies on a boundary to different codes.
+        trials.push_back({fmt::format("attention, {} cache", name_of(type)),
+                          type == CacheType::f16 ? half_tolerance : 3 * half_tolerance, [=](Samples& samples) {
+                              return attend(samples, sizes, {type, type});
+                          }});
+    }
+    return trials;
+}
+
+}  // namespace moe::selftest

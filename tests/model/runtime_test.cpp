@@ -1,0 +1,274 @@
+// A whole F32 model on emulated GPUs, with the cache, the staging and the graphs, against its run on the CPU.
+#include <doctest/doctest.h>
+
+#include <cstdlib>
+
+#include "gpu/gpu.h"
+#include "libmoe/core/error.h"
+#include "libmoe/model/decoder.h"
+#include "libmoe/model/footprint.h"
+#include "tests/emulator/emulator.h"
+#include "tests/support/numbers.h"
+
+namespace {
+thread_local int heap_allocations = 0;
+}
+
+__attribute__((noinline)) void* operator new(size_t size_bytes) {
+    heap_allocations += moe::emulator::is_in_call() ? 0 : 1;
+    return std::malloc(size_bytes);
+}
+__attribute__((noinline)) void* operator new(size_t size_bytes, const std::nothrow_t&) noexcept {
+    return operator new(size_bytes);
+}
+__attribute__((noinline)) void operator delete(void* start) noexcept {
+    std::free(start);
+}
+__attribute__((noinline)) void operator delete(void* start, size_t /*size_bytes*/) noexcept {
+    std::free(start);
+}
+
+namespace moe::test {
+namespace {
+
+using doctest::Contains;
+
+constexpr double tolerance = 0.002;
+constexpr int prompt_tokens = 10;
+constexpr int context = prompt_tokens + 6;
+
+struct Arrangement {
+    int gpus = 1;
+    bool graphs = true;
+    bool frozen = false;
+    double patience_seconds = 10;
+};
+
+/// Each GPU caches a third of its experts, and a prompt streams about half of the others.
+class Model {
+public:
+    Model(emulator::Setup setup, const Arrangement& arrangement)
+        : arrangement_(arrangement), processor_({{0, {}, 1}, {0, {}, 1}}) {
+        setup.gpu_bytes.assign(arrangement.gpus, 24 * mebibyte);
+        emulator::reset(setup);
+    }
+
+    Model& load() {
+        static const GgufFile file(MOE_TINY_MODEL);
+        static const Description model = describe(file);
+        const int count = arrangement_.gpus;
+        Plan plan;
+        plan.limits = {context, 1, prompt_tokens};
+        plan.layers.resize(model.layers.size());
+        plan.sizes = sizes_of(model, plan.limits, processor_.workers.nodes());
+        plan.expert_costs.assign(plan.layers.size(), {.cpu_read = 2, .upload = 1, .token_lead = 1.5 / prompt_tokens});
+        for (int layer = 0; layer < 4 && count > 0; ++layer) {
+            plan.output = plan.layers[layer].dense = layer * count / 4;
+        }
+        std::vector<Backend*> backends;
+        for (int place = 0; place < count; ++place) {
+            const size_t slot_bytes = plan.sizes.layers[0].expert_bytes;
+            const size_t slots = 8 / count;
+            plan.gpus.push_back({0,
+                                 plan.contents_of(place),
+                                 {(slots + (arrangement_.frozen ? 2 : 1)) * slot_bytes, slots * slot_bytes,
+                                  2 * slot_bytes, arrangement_.frozen ? 0 : 2.0}});
+            backends.push_back(gpus_.emplace_back(gpu::open_backend(place, workload_of(model, plan.limits))).get());
+        }
+        const auto warn = [this](std::string_view text) { warnings += text; };
+        decoder_.emplace(model, plan, processor_, backends,
+                         RunOptions{.warn = warn,
+                                    .graphs = arrangement_.graphs,
+                                    .engine = {.patience_seconds = arrangement_.patience_seconds}});
+        logits_.resize(static_cast<size_t>(context) * model.vocabulary);
+        batch_.reserve(context);
+        return *this;
+    }
+
+    Decoder* operator->() { return &*decoder_; }
+
+    void read(int tokens) {
+        const int first = decoder_->length(0);
+        batch_.clear();
+        for (int position = first; position < first + tokens; ++position) {
+            batch_.push_back({0, position, (position * position * 13 + 5) % 280, true});
+        }
+        decoder_->decode(batch_, std::span(logits_).subspan(first * decoder_->vocabulary()));
+    }
+
+    /// A prompt, and then single tokens.
+    const std::vector<float>& read_text() {
+        for (read(prompt_tokens); decoder_->length(0) < context;) {
+            read(1);
+        }
+        return logits_;
+    }
+
+    /// Of any token.
+    double worst_error();
+
+    std::string warnings;
+
+private:
+    Arrangement arrangement_;
+    cpu::Processor processor_;
+    std::vector<std::unique_ptr<Accelerator>> gpus_;
+    std::optional<Decoder> decoder_;
+    std::vector<BatchToken> batch_;
+    std::vector<float> logits_;
+};
+
+/// First called before any test has a GPU open.
+const std::vector<double>& expected_logits() {
+    static const std::vector<double> logits = [] {
+        Model on_cpu({}, {.gpus = 0});
+        const std::vector<float>& floats = on_cpu.load().read_text();
+        return std::vector<double>(floats.begin(), floats.end());
+    }();
+    return logits;
+}
+
+double Model::worst_error() {
+    const size_t width = decoder_->vocabulary();
+    read_text();
+    double worst = 0;
+    for (size_t start = 0; start < logits_.size(); start += width) {
+        worst = std::max(worst, relative_error(std::span(logits_).subspan(start, width),
+                                               std::span(expected_logits()).subspan(start, width)));
+    }
+    return worst;
+}
+
+struct WithReference {
+    WithReference() { expected_logits(); }
+};
+
+/// The three bits of `variant` choose the ring, events and two GPUs.
+void check_variant(uint32_t variant, uint32_t seed) {
+    const bool pinned = (variant & 1) == 0;
+    const bool graphs = (variant & 2) == 0;
+    Model model({.seed = seed, .can_register = pinned}, {(variant & 4) == 0 ? 1 : 2, graphs});
+    INFO("variant ", variant, ", seed ", seed);
+    CHECK(model.load().worst_error() < tolerance);
+    CHECK(model->uses_graphs() == graphs);
+    CHECK((model.warnings.find("could not be pinned") == std::string::npos) == pinned);
+    const ExpertCounts& counts = model->expert_counts();
+    CHECK((counts.streamed > 0 && counts.evictions > 0 && counts.cache_uploads > 0 && counts.decode_hits > 0));
+}
+
+TEST_CASE_FIXTURE(WithReference, "pinned or not, by graphs or events, on one GPU or two, the logits are the CPU's") {
+    for (uint32_t seed = 0; seed < 16; ++seed) {
+        check_variant(seed % 8, seed);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "each of those holds over 50 seeds" * doctest::test_suite("full") * doctest::skip()) {
+    for (uint32_t run = 0; run < 8 * 50; ++run) {
+        check_variant(run % 8, run / 8);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "a stale cache slot shows in the logits") {
+    Model model({}, {});
+    model.load();
+    emulator::lose_uploads();
+    CHECK(model.worst_error() > 10 * tolerance);
+}
+
+TEST_CASE_FIXTURE(WithReference, "a frozen cache gives the same bits under every schedule") {
+    std::vector<float> first;
+    for (uint32_t seed = 0; seed < 4; ++seed) {
+        Model model({.seed = seed}, {.frozen = true});
+        const std::vector<float>& logits = model.load().read_text();
+        first = seed == 0 ? logits : first;
+        CHECK(logits == first);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "a decode step allocates nothing, and is one launch for each GPU") {
+    for (const int gpus : {1, 2}) {
+        for (const bool frozen : {false, true}) {
+            Model model({}, {gpus, true, frozen});
+            model.load().read(prompt_tokens);
+            const emulator::Counts before = emulator::counts();
+            const int heap_before = heap_allocations;
+            constexpr int steps = context - prompt_tokens;
+            for (int step = 0; step < steps; ++step) {
+                model.read(1);
+            }
+            CHECK(heap_allocations == heap_before);
+            CHECK(emulator::counts().allocations == before.allocations);
+            CHECK(emulator::counts().launches - before.launches == steps * gpus);
+            CHECK((emulator::counts().queued - before.queued == steps * gpus) == frozen);  // The rest are uploads.
+        }
+    }
+    CHECK(heap_allocations > 0);
+}
+
+TEST_CASE_FIXTURE(WithReference, "where graphs do not work, the trial at load falls back to events") {
+    using emulator::Flags;
+    const std::pair<emulator::Setup, const char*> faults[] = {
+        {{.flags = Flags::missing}, "the driver lacks cuStreamWriteValue32"},
+        {{.flags = Flags::writes_are_lost}, "the watchdog has ended it"},
+        {{.flags = Flags::waits_do_not_hold}, "other results than events"},
+        {{.graph_launch_blocks = true}, "the watchdog has ended it"},
+    };
+    for (const auto& [setup, reason] : faults) {
+        Model model(setup, {.patience_seconds = 1});
+        CHECK(model.load().worst_error() < tolerance);
+        CHECK_FALSE(model->uses_graphs());
+        CHECK(doctest::String(model.warnings.c_str()) == Contains(reason));
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "the watchdog fails the sequence, and decoding goes on by events") {
+    Model model({}, {.patience_seconds = 1});
+    model.load().read(1);
+    emulator::change_flags(emulator::Flags::writes_are_lost);
+    CHECK_THROWS_WITH_AS(model.read(1), Contains("CUDA0: a decode step made no progress"), Error);
+    CHECK_THROWS_WITH_AS(model.read(1), Contains("sequence 0 was spoilt"), Error);
+    CHECK_THROWS_WITH_AS(model->save(0), Contains("sequence 0 was spoilt"), Error);
+    model->clear(0);
+    CHECK(model.worst_error() < tolerance);
+    CHECK_FALSE(model->uses_graphs());
+}
+
+TEST_CASE_FIXTURE(WithReference,
+                  "a failure at any allocation or registration falls back or is named, and leaks nothing") {
+    Model({}, {}).load();
+    const int allocations = emulator::counts().allocations;
+    int fallbacks = 0;
+    for (int index = 0; index < allocations; ++index) {
+        INFO("allocation ", index);
+        try {
+            Model model({.seed = static_cast<uint32_t>(index)}, {});
+            emulator::fail_after(emulator::Call::allocation, index);
+            model.load();
+            CHECK(model.worst_error() < tolerance);
+            CHECK_FALSE(model.warnings.empty());
+            ++fallbacks;
+        } catch (const Error& error) {
+            CHECK(doctest::String(error.what()) == Contains("CUDA0: cu"));
+        }
+        CHECK(emulator::counts().live == 0);
+    }
+    CHECK(fallbacks == 4 * 2 + 2);  // each layer's memory on each node, the graph, and its instance
+}
+
+TEST_CASE_FIXTURE(WithReference, "a failed launch anywhere in a prompt is named, and the next prompt is right") {
+    Model model({}, {});
+    model.load();
+    const int before = emulator::counts().launches;
+    model.read(prompt_tokens);
+    const int launches = emulator::counts().launches - before;
+    for (int index = 0; index < launches * 3 / 4; index += 23) {
+        model->clear(0);
+        emulator::fail_after(emulator::Call::launch, index);
+        CHECK_THROWS_WITH_AS(model.read(prompt_tokens), Contains("CUDA0: "), Error);
+        model->clear(0);
+        CHECK(model.worst_error() < tolerance);
+    }
+}
+
+}  // namespace
+}  // namespace moe::test
