@@ -14,9 +14,11 @@ target_compile_definitions(moe_gpu PRIVATE
     MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
     MOE_CUDA_ARCHITECTURES="$<JOIN:$<TARGET_PROPERTY:moe_gpu,CUDA_ARCHITECTURES>,$<COMMA>>")
 # 554 says that RowsOf<const T> never uses its conversion to itself.
-target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=554>)
+target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=554 -Wno-deprecated-gpu-targets>)
 if(MOE_WERROR)
-    target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+    # No kernel may spill its registers.
+    target_compile_options(moe_gpu PRIVATE
+        $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings -Xptxas=--warn-on-spills -Xptxas=--warning-as-error>)
 endif()
 # Tools cannot read nvcc's flags. They find these sources through the emulator's build of them.
 set_target_properties(moe_gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

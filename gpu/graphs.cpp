@@ -58,8 +58,11 @@ StreamFlags::Call StreamFlags::find(const char* name) {
 #else
     const cudaError_t status = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
 #endif
-    cudaGetLastError();
-    return {name, status == cudaSuccess ? address : nullptr};
+    if (status != cudaSuccess) {
+        cudaGetLastError();
+        address = nullptr;
+    }
+    return {name, address};
 }
 
 void StreamFlags::queue(const Call& call, const uint32_t* flag, uint32_t value) const {

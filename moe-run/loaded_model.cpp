@@ -46,12 +46,19 @@ LoadedModel::LoadedModel(const Description& model, const Machine& machine, Plan 
     options.progress = progress_bar();
     options.warn = [](std::string_view text) { note(fmt::format("warning: {}", text)); };
     decoder_.emplace(model, plan_, *processor_, backends, options);
+    flush_logs();
     batch_.reserve(plan_.limits.batch_tokens);
     logits_.resize(model.vocabulary);
     note(fmt::format("Loaded in {:.1f} s, with {} kernels{}", stopwatch.seconds(), processor_->kernels.name,
                      decoder_->uses_graphs() ? " and CUDA graphs" : ""));
     if (machine.has_numa) {
         report_locality();
+    }
+}
+
+void LoadedModel::flush_logs() const {
+    if (logs_ != nullptr) {
+        logs_->flush();
     }
 }
 
@@ -81,9 +88,7 @@ std::span<float> LoadedModel::feed(std::span<const Token> tokens) {
             tokens = tokens.subspan(1);
         }
         decoder_->decode(batch_, logits_);
-        if (logs_ != nullptr) {
-            logs_->flush();
-        }
+        flush_logs();
     }
     return logits_;
 }

@@ -23,6 +23,7 @@ public:
     std::span<float> feed(std::span<const Token> tokens);
 
 private:
+    void flush_logs() const;
     void report_locality() const;
 
     Plan plan_;

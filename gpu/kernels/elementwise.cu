@@ -43,8 +43,9 @@ __global__ void add_branches_kernel(Rows target, Branches branches, float scale)
     }
     const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : rows[grid_row()][column]; };
     const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[grid_row()]);
+    const ConstRows& by_cpu = branches.routed.by_cpu;
     target[grid_row()][column] += scale * (opening * value_of(branches.dense) + value_of(branches.routed.by_caller) +
-                                           value_of(branches.routed.by_cpu));
+                                           (by_cpu.data == nullptr ? 0 : load_afresh(by_cpu[grid_row()] + column)));
 }
 
 struct Parcels {
@@ -56,7 +57,7 @@ __global__ void ferry_kernel(Parcels parcels) {
     const Parcel parcel = pick(parcels.of, blockIdx.y);
     const size_t word = static_cast<size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
     if (word < parcel.size_bytes / sizeof(uint32_t)) {
-        static_cast<uint32_t*>(parcel.target)[word] = static_cast<const uint32_t*>(parcel.source)[word];
+        static_cast<uint32_t*>(parcel.target)[word] = load_afresh(static_cast<const uint32_t*>(parcel.source) + word);
     }
 }
 

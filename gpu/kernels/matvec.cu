@@ -13,8 +13,8 @@
 namespace moe::gpu {
 namespace {
 
-constexpr int max_shares = 32;
-[[maybe_unused]] constexpr int max_threads = max_shares * tile_rows;
+/// So few threads can launch with any number of registers. Launch bounds would only tempt the compiler to spill.
+constexpr int max_shares = 16;
 /// Tokens that share the work of unpacking, when there is more than one.
 constexpr int token_group = 4;
 
@@ -143,7 +143,7 @@ struct Stack {
 
 /// blockIdx.x is the group of tokens, so that the groups of a panel run together and share its way through the cache.
 template <class Format, int Tokens>
-__global__ void __launch_bounds__(max_threads) matvec_kernel(Stack stack, VectorInput input) {
+__global__ void matvec_kernel(Stack stack, VectorInput input) {
     unsigned index = 0;
 #pragma unroll
     for (int later = 1; later < Stack::most; ++later) {
@@ -161,8 +161,8 @@ __global__ void __launch_bounds__(max_threads) matvec_kernel(Stack stack, Vector
 
 /// blockIdx.x is the visit, and blockIdx.z picks one of the two projections.
 template <class Format>
-__global__ void __launch_bounds__(max_threads)
-    widen_kernel(RoutedExperts experts, VectorInput input, ExpertProjection first, ExpertProjection second) {
+__global__ void widen_kernel(RoutedExperts experts, VectorInput input, ExpertProjection first,
+                             ExpertProjection second) {
     const int visit = blockIdx.x;
     const int token = visit / experts.routes.width;
     const std::byte* expert = experts.table[experts.routes[token][visit % experts.routes.width].expert];
@@ -178,8 +178,7 @@ __global__ void __launch_bounds__(max_threads)
 
 /// blockIdx.x is the token. Its experts lie side by side like one wide matrix, whose slices are dealt to the shares.
 template <class Format>
-__global__ void __launch_bounds__(max_threads)
-    narrow_kernel(RoutedExperts experts, VectorInput units, ExpertProjection down) {
+__global__ void narrow_kernel(RoutedExperts experts, VectorInput units, ExpertProjection down) {
     const int token = blockIdx.x;
     const int used = experts.routes.width;
     const SlicedMatrix& weights = down.weights;

@@ -10,13 +10,12 @@ constexpr int most_uploads = 32;
 /// An upload reads RAM as a miss does, so uploads may spend only a part of what the hits save.
 constexpr int hits_an_upload = 4;
 
-CachePolicy policy_for(const ExpertCache::Surroundings& around, size_t cache_bytes) {
-    std::vector<CacheableLayer> layers;
-    for (const StoredLayer& layer : around.layers) {
-        const ExpertLayer& setup = layer.setup;
-        layers.push_back(setup.caller == &around.gpu && layer.in_ram
-                             ? CacheableLayer{setup.experts, DeviceExperts::expert_bytes(setup.layout), setup.resident}
-                             : CacheableLayer());
+CachePolicy policy_for(const Surroundings& around, size_t cache_bytes) {
+    std::vector<CacheableLayer> layers(around.layers.size());
+    for (int layer = 0; layer < around.layer_count(); ++layer) {
+        if (const ExpertLayer& setup = around.layers[layer].setup; around.shares(layer)) {
+            layers[layer] = {setup.experts, around.expert_bytes(layer), setup.resident};
+        }
     }
     return {layers, cache_bytes};
 }
@@ -44,7 +43,7 @@ ExpertCache::ExpertCache(const Surroundings& around, const ExpertPool& pool, std
       batch_ended_(around.gpu.work().create_event(Event::Kind::plain)),
       uploads_ended_(around.gpu.uploads().create_event(Event::Kind::plain)) {
     std::fill_n(host_entries_, around.layers.size() * row_entries_, nullptr);
-    for (int layer = 0; layer < std::ssize(around.layers); ++layer) {
+    for (int layer = 0; layer < around.layer_count(); ++layer) {
         const StoredLayer& stored = around.layers[layer];
         for (const int expert : stored.setup.resident) {
             entry({layer, expert}) = stored.setup.caller == &around.gpu ? stored.resident->slice(expert, 0) : nullptr;
@@ -54,9 +53,9 @@ ExpertCache::ExpertCache(const Surroundings& around, const ExpertPool& pool, std
 }
 
 void ExpertCache::fill() {
-    for (int layer = 0; layer < std::ssize(around_.layers); ++layer) {
+    for (int layer = 0; layer < around_.layer_count(); ++layer) {
         for (const int expert : around_.layers[layer].setup.first_cached) {
-            if (around_.layers[layer].setup.caller == &around_.gpu && around_.layers[layer].in_ram) {
+            if (around_.shares(layer)) {
                 policy_.count_use({layer, expert});
             }
         }
@@ -134,9 +133,10 @@ void ExpertCache::keep_best_of(int layer, std::span<const int> experts, const st
 }
 
 int ExpertCache::affordable_uploads() const {
-    const bool uses_ring = std::ranges::any_of(around_.layers, [&](const StoredLayer& layer) {
-        return layer.setup.caller == &around_.gpu && layer.in_ram && !layer.in_ram->is_pinned();
-    });
+    bool uses_ring = false;
+    for (int layer = 0; layer < around_.layer_count(); ++layer) {
+        uses_ring |= around_.shares(layer) && !around_.layers[layer].in_ram->is_pinned();
+    }
     // With the last uploads done, the ring is empty, and so many fit into it with no waiting.
     return std::min({static_cast<int>(credit_), 1 + batch_hits_ / hits_an_upload,
                      uses_ring ? Uploader::ring_buffers : most_uploads});

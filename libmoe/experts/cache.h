@@ -5,7 +5,6 @@
 // and the GPU's copy is renewed in every batch before the CPU is called.
 #pragma once
 
-#include "libmoe/core/timeline.h"
 #include "libmoe/experts/cache_policy.h"
 #include "libmoe/experts/setup.h"
 #include "libmoe/experts/uploader.h"
@@ -14,14 +13,6 @@ namespace moe {
 
 class ExpertCache {
 public:
-    /// What a card's parts share. All of it outlives them.
-    struct Surroundings {
-        Accelerator& gpu;
-        std::span<const StoredLayer> layers;
-        Timeline& timeline;
-        ExpertCounts& counts;
-    };
-
     /// With no uploader there is only the table.
     ExpertCache(const Surroundings& around, const ExpertPool& pool, std::byte* memory, Uploader* uploader);
 

@@ -1,23 +1,13 @@
 // The routed experts of the layers that run on one GPU: who computes which, and when.
 //
 // For a few tokens the GPU runs the experts that it has, finding them by itself, while the CPU runs the others. For
-// many, the host sorts the routes. The busiest experts that the GPU lacks then stream to it, and the CPU takes the
-// rest.
+// many, the host first sorts the routes, and a `PromptScheduler` shares the experts out.
 #pragma once
 
 #include "libmoe/experts/hand_off.h"
-#include "libmoe/experts/staging.h"
-#include "libmoe/experts/visits.h"
+#include "libmoe/experts/prompt_scheduler.h"
 
 namespace moe {
-
-/// One call to a layer's experts.
-struct ExpertCall {
-    int layer = 0;
-    ConstRows input;
-    RowsOf<const Route> routes;
-    Rows output;
-};
 
 /// A GPU's part of a decode step, and the calls for which it comes to the host.
 struct RecordedStep {
@@ -39,7 +29,7 @@ public:
         ~Host() = default;
     };
 
-    Card(const ExpertCache::Surroundings& around, Host& host, cpu::Workers& workers, const Workload& workload,
+    Card(const Surroundings& around, Host& host, cpu::Workers& workers, const Workload& workload,
          const EngineOptions& options);
 
     bool uploads_experts() const { return uploader_.has_value(); }
@@ -55,46 +45,27 @@ public:
 
 private:
     const StoredLayer& stored(int layer) const { return around_.layers[layer]; }
-    bool is_shared(int layer) const { return stored(layer).setup.caller == &around_.gpu && stored(layer).in_ram; }
-    int tokens_of(int layer) const;
-    bool streams(int layer, int tokens) const;
-    bool is_sorted(const ExpertCall& call) const;
     bool visits_host(int layer) const { return stored(layer).in_ram || watches_routes_; }
 
     ExpertCall on_host(const ExpertCall& call) const;
+    void receive(int layer);
     void take_routes(const ExpertCall& call);
     void serve(const ExpertCall& call);
+    ExpertSums share_out(const ExpertCall& call);
 
-    ExpertSums run_sorted(const ExpertCall& call);
-    bool split(const ExpertCall& call);
-    void add_held_experts(const ExpertCall& call);
-    void add_wave(const ExpertCall& call, const Staging::Wave& wave);
-    void add_visited(const ExpertCall& call, const char* label);
-    void send_ahead(int first_layer);
-
-    ExpertCache::Surroundings around_;
+    Surroundings around_;
     Host& host_;
     bool watches_routes_;
-    int experts_used_;
     ExpertPool pool_;
     Buffer pool_memory_;
     std::optional<Uploader> uploader_;
     ExpertCache cache_;
-    std::optional<Staging> staging_;
+    PromptScheduler scheduler_;
     HandOff hand_off_;
 
-    BatchSize batch_;
-    bool batch_streams_ = false;
-    bool cpu_is_expected_ = true;  ///< since the last sorted call had work for it
     ExpertCall call_;
+    bool cpu_is_expected_ = true;  ///< to have a share of the next prompt's call, whose input then goes with its routes
     std::vector<ExpertCall> recorded_calls_;
-
-    // For a sorted call.
-    Visits visits_;
-    std::vector<const std::byte*> on_gpu_;
-    std::vector<int> to_send_;
-    std::vector<float> missing_visits_;
-    std::vector<VisitedExpert> visited_;
 };
 
 }  // namespace moe

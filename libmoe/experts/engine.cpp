@@ -18,8 +18,8 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
     }
     for (const ExpertLayer& layer : layers) {
         if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
-            cards_.try_emplace(gpu, ExpertCache::Surroundings{*gpu, layers_, timeline_, counts_},
-                               static_cast<Card::Host&>(*this), processor.workers, workload, options_);
+            cards_.try_emplace(gpu, Surroundings{*gpu, layers_, timeline_, counts_}, static_cast<Card::Host&>(*this),
+                               processor.workers, workload, options_);
         }
     }
 }

@@ -1,10 +1,11 @@
-// What the expert engine is told, and what it tells.
+// What the expert engine is told, what it tells, and what its parts share.
 #pragma once
 
 #include <optional>
 #include <string_view>
 
 #include "libmoe/core/expert_sharing.h"
+#include "libmoe/core/timeline.h"
 #include "libmoe/experts/store.h"
 
 namespace moe {
@@ -55,11 +56,42 @@ struct ExpertCounts {
     }
 };
 
+/// One call to a layer's experts.
+struct ExpertCall {
+    int layer = 0;
+    ConstRows input;
+    RowsOf<const Route> routes;
+    Rows output;
+};
+
 /// A layer's weights.
 struct StoredLayer {
     ExpertLayer setup;
     std::optional<HostExperts> in_ram = {};
     std::optional<DeviceExperts> resident = {};
+};
+
+/// What the parts that serve one GPU share. All of it outlives them.
+struct Surroundings {
+    Accelerator& gpu;
+    std::span<const StoredLayer> layers;
+    Timeline& timeline;
+    ExpertCounts& counts;
+
+    int layer_count() const { return static_cast<int>(layers.size()); }
+    /// Whether a layer runs on this GPU, and has experts in RAM.
+    bool shares(int layer) const { return layers[layer].setup.caller == &gpu && layers[layer].in_ram; }
+    /// Of one expert, in VRAM.
+    size_t expert_bytes(int layer) const { return DeviceExperts::expert_bytes(layers[layer].setup.layout); }
+
+    /// Zero if no layer is shared.
+    size_t largest_expert_bytes() const {
+        size_t largest = 0;
+        for (int layer = 0; layer < layer_count(); ++layer) {
+            largest = std::max(largest, shares(layer) ? expert_bytes(layer) : 0);
+        }
+        return largest;
+    }
 };
 
 }  // namespace moe

@@ -2,11 +2,10 @@
 
 namespace moe {
 
-Staging::Staging(const ExpertCache::Surroundings& around, Uploader& uploader, std::span<std::byte> memory,
-                 size_t largest_expert_bytes)
+Staging::Staging(const Surroundings& around, Uploader& uploader, std::span<std::byte> memory)
     : around_(around), uploader_(uploader) {
     constexpr size_t most_waves = 8;
-    const size_t count = std::min(memory.size() / largest_expert_bytes, most_waves);
+    const size_t count = std::min(memory.size() / around.largest_expert_bytes(), most_waves);
     wave_bytes_ = memory.size() / count / Arena::alignment * Arena::alignment;
     for (size_t index = 0; index < count; ++index) {
         waves_.push_back({&memory[index * wave_bytes_], around.gpu.uploads().create_event(Event::Kind::plain),
@@ -17,7 +16,7 @@ Staging::Staging(const ExpertCache::Surroundings& around, Uploader& uploader, st
 
 std::span<const int> Staging::send(int layer, std::span<const int> experts, int wave_size) {
     const HostExperts& source = *around_.layers[layer].in_ram;
-    const size_t stride_bytes = DeviceExperts::expert_bytes(source.layout());
+    const size_t stride_bytes = around_.expert_bytes(layer);
     Queue& queue = around_.gpu.uploads();
     while (!experts.empty() && waves() < std::ssize(waves_)) {
         Wave& next = waves_[sent_ % waves_.size()];

@@ -6,7 +6,8 @@
 // Only the two queues wait for each other. The host goes on to the CPU's experts.
 #pragma once
 
-#include "libmoe/experts/cache.h"
+#include "libmoe/experts/setup.h"
+#include "libmoe/experts/uploader.h"
 
 namespace moe {
 
@@ -21,8 +22,7 @@ public:
     };
 
     /// The memory holds at least two of the largest experts.
-    Staging(const ExpertCache::Surroundings& around, Uploader& uploader, std::span<std::byte> memory,
-            size_t largest_expert_bytes);
+    Staging(const Surroundings& around, Uploader& uploader, std::span<std::byte> memory);
 
     /// Queues uploads into every buffer that is free, of at most `wave_size` experts each. Returns those left over.
     std::span<const int> send(int layer, std::span<const int> experts, int wave_size);
@@ -45,7 +45,7 @@ public:
     void reset() { sent_ = used_ = 0; }
 
 private:
-    ExpertCache::Surroundings around_;
+    Surroundings around_;
     Uploader& uploader_;
     size_t wave_bytes_;
     std::vector<Wave> waves_;

@@ -41,6 +41,11 @@ T __shfl_xor_sync(uint32_t mask, T value, int lane_bits, int line = __builtin_LI
     return std::bit_cast<T>(moe::emulator::exchange_in_warp(std::bit_cast<uint32_t>(value), lane_bits, mask, line));
 }
 
+template <class T>
+T __ldcv(const T* address) {
+    return *address;
+}
+
 /// Rounds ties to even, saturates, and turns NaN into zero.
 inline int __float2int_rn(float value) {
     constexpr float limit = 0x1p31F;

@@ -190,8 +190,8 @@ TEST_CASE("decoding runs a layer's experts in four launches, and never waits") {
 }
 
 TEST_CASE("add_experts may be called again and again, because it waits before it reuses a list") {
-    const auto sums_with = [](int ignored_event) {
-        emulator::reset({.ignored_event = ignored_event});
+    const auto sums_with = [](int ignored_event, uint32_t seed) {
+        emulator::reset({.seed = seed, .ignored_event = ignored_event});
         const auto backend = gpu::open_backend(0, workload);
         const ExpertCall call(*backend, workload.tokens);
         const Rows output = call.output.rows(layout.hidden);
@@ -204,9 +204,14 @@ TEST_CASE("add_experts may be called again and again, because it waits before it
         }
         return call.output.read();
     };
-    const std::vector<float> sums = sums_with(-1);
-    CHECK(sums_with(0) != sums);
-    CHECK(sums_with(1) != sums);
+    const std::vector<float> sums = sums_with(-1, 0);
+    for (const int event : {-1, 0, 1}) {
+        bool all_agree = true;
+        for (uint32_t seed = 1; seed <= (event < 0 ? 4 : 40) && all_agree; ++seed) {
+            all_agree = sums_with(event, seed) == sums;
+        }
+        CHECK(all_agree == (event < 0));
+    }
 }
 
 TEST_CASE("two cards take turns on one thread, and every seed gives the same bits") {

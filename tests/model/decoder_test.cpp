@@ -145,6 +145,9 @@ TEST_CASE("bad input changes nothing") {
     SavedSequence damaged = decoder->save(0);
     damaged.state.pop_back();
     CHECK_THROWS_AS(decoder->restore(0, damaged), Error);
+    damaged = decoder->save(0);
+    damaged.cache_types.keys = CacheType::q8_0;
+    CHECK_THROWS_AS(decoder->restore(0, damaged), Error);
     check_reading(decoder, 0, 0, 2);
 }
 

@@ -65,6 +65,19 @@ TEST_CASE("spare VRAM is a cache, which lends room for a layer to the staging") 
     CHECK(pool_for(350, wishes) == Sizes{0, 0, 0});
 }
 
+TEST_CASE("an upload costs more by the share of it that comes from a far node") {
+    const auto upload_seconds = [](std::optional<int> card_node) {
+        Machine machine = machine_with({{3, 1000}, {1, 1000}}, {300});
+        machine.gpus[0].node = card_node;
+        machine.gpus[0].rates.link = 10;
+        machine.gpus[0].rates.far_link = 5;
+        return make_plan(small_model(), machine, {}).expert_costs[0].upload;
+    };
+    CHECK(upload_seconds({}) == doctest::Approx(1));
+    CHECK(upload_seconds(0) == doctest::Approx(1.25));
+    CHECK(upload_seconds(2) == doctest::Approx(1.75));
+}
+
 TEST_CASE("experts leave RAM for good only as far as RAM is short") {
     CHECK(picture(plan_for({250}, {}, 440)) == "dddd");
     CHECK(picture(plan_for({250}, {}, 400)) == "ddds");

@@ -49,7 +49,21 @@ class Quick(Hybrid):
             self.check(model, self.logits(model), F32_TOLERANCE, "-ub 11 --n-cpu-moe 1 --expert-cache 500KiB", "GPU 0")
 
     def test_an_answer_is_the_same_as_on_the_cpu(self):
-        flags = ("-m", self.model, "-p", "a b c", "-n", 6, "--temp", 0, "--ignore-eos", "-c", 64, "--expert-cache", "1MiB")
+        flags = (
+            "-m",
+            self.model,
+            "-p",
+            "a b c",
+            "-n",
+            6,
+            "--temp",
+            0,
+            "--ignore-eos",
+            "-c",
+            64,
+            "--expert-cache",
+            "1MiB",
+        )
         self.assertEqual(self.succeed(*flags, program=MOE_RUN_EMULATED).stdout, self.succeed(*flags).stdout)
 
     def test_no_flags_take_the_roomiest_card_or_say_why_not(self):

@@ -53,6 +53,24 @@ class BigModels(ProgramTest):
         self.succeed("plan", "-m", self.hollow("122b"), *machine, "-o", self.folder / "plan.toml")
         self.assertEqual(self.plan("122b", *machine, "--placement", self.folder / "plan.toml"), plan)
 
+    def test_the_rates_set_the_batch_and_the_uploads(self):
+        def plan(*flags):
+            return self.plan("122b", "--topology", TWO_XEONS, "--gpu", "3090ti", *flags)
+
+        usual, slow_link = plan(), plan("--pcie-rate", 0.1)
+        self.assertEqual([each["batch_tokens"] for each in (usual, plan("-b", 2048))], [8192, 2048])
+        self.assertLess(slow_link["batch_tokens"], 8192)
+        self.assertLess(slow_link["gpus"][0]["uploads_per_token"], 1)
+        self.assertGreater(usual["gpus"][0]["uploads_per_token"], 8)
+        self.assertEqual(plan("--reproducible")["gpus"][0]["uploads_per_token"], 0)
+
+    def test_a_smaller_kv_cache_leaves_its_room_to_the_experts(self):
+        flags = ("--topology", TWO_XEONS, "--gpu", "3060", "-c", 122880, "-ub", 512)
+        plain, small = (self.plan("122b", *flags, *more)["gpus"][0] for more in ((), ("-ctk", "q5_1", "-ctv", "q4_0")))
+        saved_bytes = 122880 * 12 * 2 * (2 * 256 * 2 - 8 * (24 + 18))
+        self.assertEqual(plain["state_bytes"] - small["state_bytes"], saved_bytes)
+        self.assertEqual(small["cache_bytes"] - plain["cache_bytes"], saved_bytes)
+
     def test_the_examples_fit_their_machines(self):
         self.assertEqual({path.stem for path in (ROOT / "examples/placements").iterdir()}, set(EXAMPLES))
         for name, (shape, topology, cards) in EXAMPLES.items():

@@ -13,7 +13,7 @@ class WithModel(ProgramTest):
         super().setUp()
         self.model = TinyModel().write(self.folder / "model.gguf")
         self.routes = self.folder / "routes.csv"
-        self.answer = ("-m", self.model, "--raw", "-p", " a b c d e f g h i j k l", "-n", 9, "--ignore-eos", "-c", 64)
+        self.answer = ("-m", self.model, "--raw", "-p", " o n e t w o t h r e e s", "-n", 9, "--ignore-eos", "-c", 64)
 
     def recorded(self):
         with self.routes.open() as file:
@@ -85,7 +85,7 @@ class RealRoutes(ProgramTest):
 class CacheTypes(ProgramTest):
     def test_quantised_caches_stay_near_llama_cpps_f32_cache(self):
         for architecture, tolerances in ("qwen35moe", (0.002, 0.015)), ("qwen3moe", (0.015, 0.10)):
-            model = self.synthesise("--type", "F32", "--arch", architecture)
+            model = self.synthesise("--type", "F32", "--set", f"arch={architecture}")
             expected = self.peer_logits(model)
             plain = self.logits(model)
             for types, tolerance in zip((("q8_0", "q8_0"), ("q5_1", "Q4_0")), tolerances):
