@@ -14,6 +14,7 @@ using selftest::EngineTrial;
 constexpr double tolerance = 1e-4;
 constexpr int prompt = EngineTrial::prompt_tokens;
 
+/// It replaces the emulated machine, so there can be only one at a time.
 class Rig {
 public:
     explicit Rig(emulator::Setup setup, EngineOptions options = {}, std::optional<ExpertPool> pool = {})
@@ -107,14 +108,16 @@ TEST_CASE("decoding waits for no upload, and keeps to its budget") {
     }
 }
 
-TEST_CASE("what is in VRAM is not sent again, and a short prompt sends nothing") {
+TEST_CASE("what is in VRAM is not sent again") {
     ExpertPool roomy = EngineTrial::usual_pool();
     roomy.cache_bytes *= 6;
     roomy.size_bytes = roomy.cache_bytes + roomy.staging_bytes;
     Rig all_cached({}, {}, roomy);
     CHECK(all_cached->run(prompt) < tolerance);
     CHECK(all_cached.counts().streamed == 0);
+}
 
+TEST_CASE("a short prompt sends nothing") {
     Rig usual({});
     CHECK(usual->run(max_decode_tokens) < tolerance);
     CHECK(usual.counts().streamed == 0);
