@@ -35,10 +35,15 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
     for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
         cpu_expert_layers += plan.experts_of(layer, on_cpu) > 0 ? 1 : 0;
     }
+    size_t cache_bytes = 0;
+    for (const Plan::Memory& gpu : plan.gpus) {
+        cache_bytes += gpu.pool.cache_bytes;
+    }
     return {{"n_threads", plan.threads()},
             {"n_gpu_layers", std::ssize(plan.layers) - plan.layers_on(on_cpu) + (plan.output == on_cpu ? 0 : 1)},
             {"n_cpu_moe", cpu_expert_layers},
             {"n_ubatch", plan.limits.batch_tokens},
+            {"cache_mib", divide_up<size_t>(cache_bytes, mebibyte)},
             {"type_k", name_of(plan.limits.cache_types.keys)},
             {"type_v", name_of(plan.limits.cache_types.values)},
             {"n_prompt", test.prompt},
@@ -61,10 +66,12 @@ std::string text_of(const Json& value, int indent = -1) {
 void print_markdown(const Json& result, bool first) {
     if (first) {
         print(
-            "| placement    | threads | ngl | ncmoe |    ub |        KV |            test |           tokens/s | "
+            "| placement    | threads | ngl | ncmoe |    ub | cache MiB |        KV |            test |           "
+            "tokens/s | "
             "predicted "
             "| dense ms | experts ms | GPU ms |\n"
-            "| ------------ | ------: | --: | ----: | ----: | --------: | --------------: | -----------------: | "
+            "| ------------ | ------: | --: | ----: | ----: | --------: | --------: | --------------: | "
+            "-----------------: | "
             "--------: "
             "| -------: | ---------: | -----: |\n");
     }
@@ -74,12 +81,13 @@ void print_markdown(const Json& result, bool first) {
                     number("n_depth") > 0 ? fmt::format(" @ d{}", number("n_depth")) : "");
     const auto real = [&](const char* key) { return result[key].get<double>(); };
     print(fmt::format(
-        "| {:12} | {:7} | {:3} | {:5} | {:5} | {:>9} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | {:10.2f} | "
+        "| {:12} | {:7} | {:3} | {:5} | {:5} | {:9} | {:>9} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | "
+        "{:10.2f} | "
         "{:6.2f} |\n",
         result["placement"].get<std::string>(), number("n_threads"), number("n_gpu_layers"), number("n_cpu_moe"),
-        number("n_ubatch"), result["type_k"].get<std::string>() + "/" + result["type_v"].get<std::string>(), test,
-        real("avg_ts"), real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"),
-        real("gpu_ms")));
+        number("n_ubatch"), number("cache_mib"),
+        result["type_k"].get<std::string>() + "/" + result["type_v"].get<std::string>(), test, real("avg_ts"),
+        real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"), real("gpu_ms")));
 }
 
 void print_csv(const Json& full, bool first) {

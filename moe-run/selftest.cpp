@@ -69,9 +69,11 @@ void check_card(Report& report, Machine& machine, size_t place, bool quick) {
         selftest::check_engine(opener_of(card.device), add);
         if (!quick) {
             learn_gpu_rates(machine, place, true);
-            report.add(fmt::format(
-                "  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s, {:.3g} from a far node",
-                card.rates.read / 1e9, card.rates.multiplies / 1e9, card.rates.link / 1e9, card.rates.far_link / 1e9));
+            report.add(fmt::format("  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s{}",
+                                   card.rates.read / 1e9, card.rates.multiplies / 1e9, card.rates.link / 1e9,
+                                   machine.has_numa && card.node
+                                       ? fmt::format(", {:.3g} from a far node", card.rates.far_link / 1e9)
+                                       : ""));
         }
     } catch (const Error& error) {
         add({"opening the card", Finding::Verdict::failed, error.what()});
