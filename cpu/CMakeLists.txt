@@ -24,5 +24,6 @@ endfunction()
 
 moe_cpu_kernels(portable SOURCES portable/quantised.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    moe_cpu_kernels(avx2 SOURCES avx2/product.cpp avx2/rounding.cpp FLAGS -mavx2 -mfma -mf16c -mtune=haswell)
+    moe_cpu_kernels(avx2 SOURCES avx2/generic_product.cpp avx2/product.cpp avx2/rounding.cpp
+        FLAGS -mavx2 -mfma -mf16c -mtune=haswell)
 endif()

@@ -14,7 +14,8 @@ constexpr int rounding_block = 32;
 struct alignas(16) RoundedBlock {
     uint32_t quads[rounding_block / 4];  ///< four codes each, the first lowest
     float scale;
-    float sum;  ///< of the rounded values, for formats that have a minimum
+    float sum;        ///< of the rounded values, for formats that have a minimum
+    float first_sum;  ///< of the first 16
 };
 
 /// The input of a matrix-vector product. Float formats read `floats`, and quantised ones `rounded`.

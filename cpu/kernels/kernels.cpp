@@ -13,23 +13,14 @@ namespace avx2 {
 extern const Kernels kernels;
 }
 
-InputForm input_form(WeightType type) {
-    switch (info_of(type).block_values) {
-        case NarrowBlock::values:
-            return InputForm::narrow_blocks;
-        case WideBlock::values:
-            return InputForm::wide_blocks;
-        default:
-            return InputForm::floats;
-    }
-}
-
 size_t input_bytes(InputForm form, int columns) {
     switch (form) {
         case InputForm::narrow_blocks:
             return divide_up(columns, NarrowBlock::values) * sizeof(NarrowBlock);
         case InputForm::wide_blocks:
             return divide_up(columns, WideBlock::values) * sizeof(WideBlock);
+        case InputForm::byte_blocks:
+            return divide_up(columns, ByteBlock::values) * sizeof(ByteBlock);
         default:
             return columns * sizeof(float);
     }

@@ -23,7 +23,7 @@ struct NarrowBlock {
     float scale;
 };
 
-/// Inputs rounded to 8 bits for weights with blocks of 256. The sums are arranged for the AVX2 kernels.
+/// Inputs rounded to 8 bits for Q4_K, Q5_K and Q6_K. The sums are arranged for the AVX2 kernels.
 struct WideBlock {
     static constexpr int values = 256;
     static constexpr float peak_code = 127;
@@ -43,10 +43,40 @@ struct WideBlock {
     float scale;
 };
 
-/// The form in which a matrix takes its input.
-enum class InputForm { floats, narrow_blocks, wide_blocks };
+/// Inputs rounded to 8 bits for all other quantised weights.
+struct ByteBlock {
+    static constexpr int values = 32;
+    static constexpr float peak_code = 127;
 
-InputForm input_form(WeightType type);
+    MOE_HOST_DEVICE int8_t& code(int index) { return codes[index]; }
+    MOE_HOST_DEVICE int code(int index) const { return codes[index]; }
+
+    int8_t codes[values];
+    float scale;
+    float half_sums[2];  ///< of the rounded values, for the AVX2 kernels
+    float sum;
+};
+
+/// The form in which a matrix takes its input.
+enum class InputForm { floats, narrow_blocks, wide_blocks, byte_blocks };
+
+MOE_HOST_DEVICE constexpr InputForm input_form(WeightType type) {
+    switch (type) {
+        case WeightType::f32:
+        case WeightType::f16:
+        case WeightType::bf16:
+            return InputForm::floats;
+        case WeightType::q8_0:
+            return InputForm::narrow_blocks;
+        case WeightType::q4_k:
+        case WeightType::q5_k:
+        case WeightType::q6_k:
+            return InputForm::wide_blocks;
+        default:
+            return InputForm::byte_blocks;
+    }
+}
+
 size_t input_bytes(InputForm form, int columns);
 
 constexpr int max_product_tokens = 64;

@@ -4,8 +4,7 @@ namespace moe::cpu::MOE_ISA {
 namespace {
 
 void multiply(const Product& product) {
-    const WeightType type = product.weights.type;
-    if (type == WeightType::f32 || type == WeightType::f16 || type == WeightType::bf16) {
+    if (input_form(product.weights.type) == InputForm::floats) {
         multiply_floats(product);
     } else {
         multiply_quantised(product);

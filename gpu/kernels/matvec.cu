@@ -96,8 +96,7 @@ private:
 
     MOE_DEVICE void add_quantised(TileRow<Format> source, RowsOf<RoundedBlock> input, int first_token,
                                   int first_block) {
-        static_assert(rounding_block % Format::group_values == 0);
-        static_assert(!Format::has_minimum || Format::group_values == rounding_block);
+        static_assert(Format::group_values == rounding_block || 2 * Format::group_values == rounding_block);
         constexpr int quads = Format::group_values / 4;
         constexpr int groups_in_rounded = rounding_block / Format::group_values;
         const LoadedBlock<Format> block(source);
@@ -115,7 +114,9 @@ private:
                 }
                 of_token[token] += Format::scale(block, group) * rounded.scale * static_cast<float>(dot);
                 if constexpr (Format::has_minimum) {
-                    of_token[token] -= Format::minimum(block, group) * rounded.sum;
+                    const float half_sum = group % 2 == 0 ? rounded.first_sum : rounded.sum - rounded.first_sum;
+                    of_token[token] -=
+                        Format::minimum(block, group) * (groups_in_rounded == 1 ? rounded.sum : half_sum);
                 }
             }
         }

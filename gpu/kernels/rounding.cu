@@ -35,7 +35,8 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, Activation activ
         codes |= (code & 0xffU) << (8 * index);
         sum += code;
     }
-    sum = reduce_lanes<block_lanes>(sum, Sum{});
+    const int half_sum = reduce_lanes<block_lanes / 2>(sum, Sum{});
+    sum = half_sum + from_partner(half_sum, block_lanes / 2);
 
     if (inside) {
         RoundedBlock& block = rounded[grid_row()][first / rounding_block];
@@ -44,6 +45,7 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, Activation activ
         if (lane == 0) {
             block.scale = peak / largest_code;
             block.sum = block.scale * static_cast<float>(sum);
+            block.first_sum = block.scale * static_cast<float>(half_sum);
         }
     }
 }

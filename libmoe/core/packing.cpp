@@ -35,7 +35,8 @@ void transpose_square(const std::byte* source, size_t stride_bytes, std::byte* t
 template <class Format>
 void pack_tile(const std::byte* blocks, size_t stride_bytes, int rows, std::byte* tile) {
     constexpr int words = tile_words<Format>;
-    const std::byte* first_word = blocks + (Format::half_first ? 2 : 0);
+    constexpr int half_bytes = Format::block_bytes % 4;
+    const std::byte* first_word = blocks + (Format::half_first ? half_bytes : 0);
     if (rows < tile_rows) {
         std::memset(tile, 0, tile_bytes<Format>);
     }
@@ -51,10 +52,10 @@ void pack_tile(const std::byte* blocks, size_t stride_bytes, int rows, std::byte
             std::memcpy(tile + word * tile_line_bytes + row * 4, first_word + row * stride_bytes + word * 4, 4);
         }
     }
-    if constexpr (Format::block_bytes % 4 != 0) {
+    if constexpr (half_bytes != 0) {
         const std::byte* half = blocks + (Format::half_first ? 0 : words * 4);
         for (int row = 0; row < rows; ++row) {
-            std::memcpy(tile + words * tile_line_bytes + row * 2, half + row * stride_bytes, 2);
+            std::memcpy(tile + words * tile_line_bytes + row * half_bytes, half + row * stride_bytes, half_bytes);
         }
     }
 }

@@ -8,7 +8,7 @@
 //   word 0 |  4 B   |  4 B   | ... |  4 B   |   64 bytes: one cache line, two AVX2 registers
 //   word 1 |  4 B   |  4 B   | ... |  4 B   |
 //     ...  +----+---++----+--+-+---++-------+
-//   half   | 2 B| 2 B| ... 16 times |           only when the block has a 16-bit field left over
+//   half   | 2 B| 2 B| ... 16 times |           only when the block has two bytes left over, or one
 //          +----+----+--------------+
 //
 // So a vector lane is a row, sums never cross lanes, and the bits of a block stay as GGUF has them. Nothing grows,
@@ -17,6 +17,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "libmoe/core/host_device.h"
 
@@ -41,7 +42,8 @@ struct TileRow {
         return reinterpret_cast<const uint32_t*>(tile)[index * tile_rows + row];
     }
     MOE_HOST_DEVICE uint16_t half() const {
-        return reinterpret_cast<const uint16_t*>(tile + tile_words<Format> * tile_line_bytes)[row];
+        using Half = std::conditional_t<Format::block_bytes % 4 == 1, uint8_t, uint16_t>;
+        return reinterpret_cast<const Half*>(tile + tile_words<Format> * tile_line_bytes)[row];
     }
 };
 

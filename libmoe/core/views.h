@@ -32,7 +32,7 @@ MOE_HOST_DEVICE RowsOf<T> dense_rows(T* data, int count, int width) {
     return {data, count, width, width};
 }
 
-/// Weights in the layout of `tile.h`: `columns` inputs give `rows` outputs. Aligned to at least 32 bytes.
+/// Weights in the layout of `tile.h`: `columns` inputs give `rows` outputs. Aligned to at least 16 bytes.
 struct Matrix {
     WeightType type = WeightType::f32;
     int rows = 0;

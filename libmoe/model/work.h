@@ -6,17 +6,15 @@
 namespace moe {
 
 /// The time that the AVX2 kernels take over a multiply of a large batch, against that for Q4_K. From benchmarks.
-constexpr double cpu_effort_of(WeightType type) {
+inline double cpu_effort_of(WeightType type) {
     switch (type) {
         case WeightType::q4_k:
             return 1;
         case WeightType::q5_k:
         case WeightType::q6_k:
             return 1.15;
-        case WeightType::q8_0:
-            return 1.85;
         default:
-            return 2.5;
+            return info_of(type).quantised ? 1.85 : 2.5;
     }
 }
 

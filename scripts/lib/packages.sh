@@ -23,6 +23,7 @@ python3     python3               python3
 -           libxsimd-dev          xsimd-devel
 -           nlohmann-json3-dev    json-devel
 -           python3-jinja2        python3-jinja2
+-           python3-venv          python3
 '
 
 package_manager() {

@@ -10,8 +10,11 @@ std::unique_ptr<Backend> open_backend(const Workload& workload) {
 }
 
 Arithmetic arithmetic_for(WeightType type, int /*tokens*/) {
-    const int block = info_of(type).quantised ? info_of(type).block_values : 0;
-    return {.rounding = {block, block == 32 ? 2047.0F : 127.0F}};
+    const bool is_wide = type == WeightType::q4_k || type == WeightType::q5_k || type == WeightType::q6_k;
+    return {.rounding = {is_wide                   ? 256
+                         : info_of(type).quantised ? 32
+                                                   : 0,
+                         type == WeightType::q8_0 ? 2047.0F : 127.0F}};
 }
 
 }  // namespace moe::test

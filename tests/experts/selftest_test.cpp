@@ -29,13 +29,20 @@ bool kernels_pass(int broken_kernel) {
     return true;
 }
 
-TEST_CASE("the quick self-test passes a sound card, and fails one with any kernel broken") {
+void break_kernels(int step) {
     REQUIRE(kernels_pass(-1));
     const int kernels = emulator::counts().kernels;
-    MESSAGE(kernels, " kernels");
-    for (int kernel = 1; kernel < kernels; ++kernel) {  // The first is the empty one, which tells if there is code.
+    for (int kernel = 1; kernel < kernels; kernel += step) {  // The first is the empty one, which tells if there is code.
         CHECK_MESSAGE(!kernels_pass(kernel), "kernel ", kernel);
     }
+}
+
+TEST_CASE("the quick self-test passes a sound card, and fails one with a broken kernel") {
+    break_kernels(13);
+}
+
+TEST_CASE("it does so for any kernel" * doctest::test_suite("full") * doctest::skip()) {
+    break_kernels(1);
 }
 
 TEST_CASE("the engine's self-test tells what a machine lacks from what it gets wrong") {

@@ -29,6 +29,11 @@ program_test(schedule runtime CASES Schedule)
 program_test(cache_types runtime CASES CacheTypes)
 set_tests_properties(program.cache_types PROPERTIES DEPENDS program.parity)
 
+add_executable(unpack_blocks unpack_blocks.cpp)
+target_link_libraries(unpack_blocks PRIVATE moe_core)
+moe_configure(unpack_blocks)
+program_test(formats formats)
+
 add_executable(without_mbind without_mbind.cpp)
 moe_configure(without_mbind)
 

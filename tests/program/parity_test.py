@@ -1,10 +1,15 @@
 """Logits against llama.cpp's, over 150 tokens, batched and one token at a time."""
 
-from harness import F32_TOLERANCE, QUANTISED_TOLERANCE, SHARED, ProgramTest, main
+from harness import F32_TOLERANCE, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, SHARED, ProgramTest, main
 from tiny_model import ARCHITECTURES, TinyModel
 
+ODD_WIDTHS = ("hidden=288", "expert_width=352")
 FLOAT_TYPES = ("F32", "F16", "BF16")
 QUANTISED_TYPES = ("Q8_0", "Q4_K", "Q5_K", "Q6_K", "Q4_K_M")
+OTHER_TYPES = (
+    *("Q2_K", "Q3_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4", "IQ4_NL", "IQ4_XS"),
+    *("IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"),
+)
 
 
 class Parity(ProgramTest):
@@ -38,13 +43,30 @@ class Quick(Parity):
         self.check(SHARED / "data/stories260K.gguf", F32_TOLERANCE, "stories260K")
 
     def test_real_head_sizes(self):
-        self.check_synthetic("qwen35moe", ("F32", "Q4_K_M"))
+        self.check_synthetic("qwen35moe", ("F32", "Q4_K_M", "MXFP4"))
 
 
 class Full(Parity):
     def test_every_type(self):
         for architecture in "qwen35moe", "qwen3next", "qwen3moe":
             self.check_synthetic(architecture, FLOAT_TYPES + QUANTISED_TYPES)
+
+    def test_every_other_type_on_both_backends(self):
+        self.choose_tokens(40)
+        for name in OTHER_TYPES:
+            model = self.synthesise("--type", name)
+            expected = self.peer_logits(model)
+            for batch in 1, 512:
+                self.assert_close(
+                    self.logits(model, "-ub", batch), expected, QUANTISED_TOLERANCE, f"{name} -ub {batch}"
+                )
+            if MOE_RUN_EMULATED.exists():  # 32 tokens take the path of prompts, and 8 that of decoding.
+                actual = self.logits(model, "-ub", 32, program=MOE_RUN_EMULATED)
+                self.assert_close(actual, expected, QUANTISED_TOLERANCE, f"{name}, emulated")
+
+    def test_widths_that_256_does_not_divide(self):
+        for name in "Q5_0", "MXFP4", "IQ4_NL":
+            self.check(self.synthesise("--type", name, "--set", *ODD_WIDTHS), QUANTISED_TOLERANCE, name)
 
     def test_portable_kernels(self):
         for name, tolerance in ("F32", F32_TOLERANCE), ("Q4_K_M", QUANTISED_TOLERANCE):

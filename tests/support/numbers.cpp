@@ -3,9 +3,11 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <map>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/formats/formats.h"
+#include "libmoe/core/packing.h"
 
 namespace moe::test {
 namespace {
@@ -19,7 +21,22 @@ double get_half(const uint8_t* source) {
     return half_to_float(static_cast<uint16_t>(source[0] | source[1] << 8));
 }
 
-/// Sets the floating-point fields of a block. The divisors are the usual sizes of what those fields multiply.
+struct ScaleField {
+    int offset;
+    float divisor;      ///< the usual size of what it multiplies
+    float minimum = 0;  ///< the next field against this one, so as to centre the values
+};
+
+const std::map<WeightType, ScaleField> scale_fields = {
+    {WeightType::q8_0, {0, 74}},        {WeightType::q4_k, {0, 256, 7.5F}}, {WeightType::q5_k, {0, 512, 15.5F}},
+    {WeightType::q6_k, {208, 1400}},    {WeightType::q2_k, {80, 12, 1.5F}}, {WeightType::q3_k, {108, 44}},
+    {WeightType::q4_0, {0, 5}},         {WeightType::q4_1, {0, 5, -7.5F}},  {WeightType::q5_0, {0, 9}},
+    {WeightType::q5_1, {0, 9, -15.5F}}, {WeightType::iq4_nl, {0, 68}},      {WeightType::iq4_xs, {0, 1250}},
+    {WeightType::iq3_s, {0, 150}},      {WeightType::iq3_xxs, {0, 150}},    {WeightType::iq2_s, {0, 55}},
+    {WeightType::iq2_xs, {0, 55}},      {WeightType::iq2_xxs, {0, 55}},     {WeightType::iq1_s, {0, 7}},
+};
+
+/// Sets the floating-point fields of a block.
 void set_scales(WeightType type, uint8_t* block, float value, float scale) {
     const uint32_t bits = bits_of(value);
     switch (type) {
@@ -33,20 +50,21 @@ void set_scales(WeightType type, uint8_t* block, float value, float scale) {
             block[0] = bits >> 16;
             block[1] = bits >> 24;
             break;
-        case WeightType::q8_0:
-            put_half(block, scale / 74);
+        case WeightType::mxfp4:
+            block[0] = bits_of(scale / 2) >> 23;
             break;
-        case WeightType::q4_k:
-            put_half(block, scale / 256);
-            put_half(block + 2, scale / 256 * 7.5F);
+        case WeightType::iq1_m:
+            for (int nibble = 0; nibble < 4; ++nibble) {
+                uint8_t& byte = block[49 + 2 * nibble];
+                byte = (byte & 15U) | (float_to_half(scale / 7) >> (4 * nibble) & 15U) << 4;
+            }
             break;
-        case WeightType::q5_k:
-            put_half(block, scale / 512);
-            put_half(block + 2, scale / 512 * 15.5F);
-            break;
-        case WeightType::q6_k:
-            put_half(block + 208, scale / 1400);
-            break;
+        default:
+            const ScaleField& field = scale_fields.at(type);
+            put_half(block + field.offset, scale / field.divisor);
+            if (field.minimum != 0) {
+                put_half(block + field.offset + 2, scale / field.divisor * field.minimum);
+            }
     }
 }
 
@@ -72,7 +90,7 @@ double decode_q6(const uint8_t* block, int index) {
     return get_half(block + 208) * static_cast<int8_t>(block[192 + index / 16]) * (code - 32);
 }
 
-double decode(WeightType type, const uint8_t* block, int index) {
+std::optional<double> decode(WeightType type, const uint8_t* block, int index) {
     uint32_t bits = 0;
     switch (type) {
         case WeightType::f32:
@@ -89,8 +107,9 @@ double decode(WeightType type, const uint8_t* block, int index) {
             return decode_q4_or_q5(block, index, type == WeightType::q5_k);
         case WeightType::q6_k:
             return decode_q6(block, index);
+        default:
+            return std::nullopt;
     }
-    throw failure("no reference for this type");
 }
 
 }  // namespace
@@ -129,9 +148,14 @@ std::vector<std::byte> random_weights(Random& random, WeightType type, size_t ro
 std::vector<double> decode_weights(WeightType type, std::span<const std::byte> bytes) {
     const WeightTypeInfo info = info_of(type);
     std::vector<double> values;
+    std::vector<std::byte> tile(packed_bytes(type, 1, info.block_values));
+    std::vector<float> unpacked(info.block_values);
     for (size_t start = 0; start < bytes.size(); start += info.block_bytes) {
+        pack(type, &bytes[start], info.block_bytes, 1, info.block_values, tile.data());
+        unpack_row({type, 1, info.block_values, tile.data()}, 0, unpacked.data());
         for (int index = 0; index < info.block_values; ++index) {
-            values.push_back(decode(type, reinterpret_cast<const uint8_t*>(&bytes[start]), index));
+            values.push_back(
+                decode(type, reinterpret_cast<const uint8_t*>(&bytes[start]), index).value_or(unpacked[index]));
         }
     }
     return values;

@@ -20,7 +20,8 @@ std::vector<float> random_floats(Random& random, size_t count, float spread = 1,
 std::vector<std::byte> random_weights(Random& random, WeightType type, size_t rows, int columns, float spread,
                                       int fill = -1);
 
-/// The values of a file's rows. Written from the description of GGUF's blocks, and apart from `core/formats`.
+/// The values of a file's rows. The commonest types are decoded apart from `core/formats`, from the description of
+/// GGUF's blocks. The others come from `unpack_row`, which `tests/program/formats_test.py` holds against ggml.
 std::vector<double> decode_weights(WeightType type, std::span<const std::byte> bytes);
 
 /// |actual - expected| / |expected|, in the Euclidean norm. Infinite if anything is not a number.

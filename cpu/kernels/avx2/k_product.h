@@ -6,15 +6,9 @@
 
 #include "cpu/kernels/avx2/k_codes.h"
 #include "cpu/kernels/avx2/k_scales.h"
+#include "cpu/kernels/avx2/panels.h"
 
 namespace moe::cpu::avx2 {
-
-constexpr int register_tokens = 4;
-
-/// One token's sums for a panel.
-struct PanelSums {
-    __m256 halves[tile_halves];
-};
 
 /// totals += one run of a part. Quads, inputs and levels all count from the part's start.
 template <class Format, int Tokens, class Reader>

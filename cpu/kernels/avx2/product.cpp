@@ -1,13 +1,8 @@
-// Walks a quantised matrix tile by tile, in memory order, and prefetches a little ahead.
-#include <algorithm>
-
+// The formats that have kernels of their own.
 #include "cpu/kernels/avx2/k_product.h"
 
 namespace moe::cpu::avx2 {
 namespace {
-
-/// How far ahead to prefetch. One tile of Q4_K is too little to cover RAM's latency, and three gain nothing on two.
-constexpr int least_lead_bytes = 3300;
 
 /// Q8_0 has signed codes, which `vpmaddubsw` cannot take, so it multiplies in 16 bits. A code in the upper byte of a
 /// 16-bit lane stands for 256 times its value, and 32 products of those with 12-bit inputs just fit in 32 bits.
@@ -45,14 +40,6 @@ MOE_INLINE void accumulate_q8_0(const std::byte* tile, const std::byte* const* r
     }
 }
 
-/// The tiles that a kernel takes in one step: those of 256 columns, or fewer at the end of a panel.
-struct Step {
-    const std::byte* tiles;
-    int first_block;
-    int blocks;
-    const std::byte* ahead;  ///< where the tiles of a later step are
-};
-
 template <class Format>
 void accumulate_step(const Product& product, const Step& step, PanelSums* sums) {
     constexpr int tile_lines = divide_up(tile_bytes<Format>, tile_line_bytes);
@@ -87,40 +74,14 @@ void accumulate_step<Q80>(const Product& product, const Step& step, PanelSums* s
     });
 }
 
-template <class Format>
-void multiply_panels(const Product& product) {
-    constexpr int step_blocks = WideBlock::values / Format::block_values;
-    const int blocks = product.weights.columns / Format::block_values;
-    const size_t panel_bytes = static_cast<size_t>(blocks) * tile_bytes<Format>;
-    const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
-    const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
-    const ptrdiff_t lead_bytes =
-        std::min<ptrdiff_t>(round_up(least_lead_bytes, step_blocks * tile_bytes<Format>), end - tiles);
-    PanelSums sums[max_product_tokens];
-    for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
-        for (int token = 0; token < product.tokens; ++token) {
-            sums[token].halves[0] = sums[token].halves[1] = _mm256_setzero_ps();
-        }
-        for (int block = 0; block < blocks; block += step_blocks) {
-            const int count = std::min(step_blocks, blocks - block);
-            const ptrdiff_t beyond_bytes = lead_bytes - (end - tiles);
-            const bool jumps = beyond_bytes >= 0 && product.next_weights != nullptr;
-            const std::byte* ahead = jumps ? product.next_weights + beyond_bytes : tiles + lead_bytes;
-            accumulate_step<Format>(product, {tiles, block, count, ahead}, sums);
-            tiles += count * tile_bytes<Format>;
-        }
-        for (int token = 0; token < product.tokens; ++token) {
-            write_panel(product, panel, token, reinterpret_cast<const float*>(&sums[token]));
-        }
-    }
-}
-
 }  // namespace
 
 void multiply_quantised(const Product& product) {
     with_format(product.weights.type, [&]<class Format>(Format) {
-        if constexpr (Format::quantised) {
-            multiply_panels<Format>(product);
+        if constexpr (input_form(Format::type) == InputForm::byte_blocks) {
+            multiply_generically(product);
+        } else if constexpr (Format::quantised) {
+            multiply_panels<Format, accumulate_step<Format>>(product);
         }
     });
 }

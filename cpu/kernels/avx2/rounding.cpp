@@ -64,19 +64,36 @@ void add_sums(WideBlock& block) {
     }
 }
 
+void add_sums(ByteBlock& block) {
+    __m256i sums =
+        _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), load_bytes(block.codes)), _mm256_set1_epi16(1));
+    sums = _mm256_add_epi32(sums, _mm256_srli_si256(sums, 8));
+    sums = _mm256_add_epi32(sums, _mm256_srli_si256(sums, 4));
+    block.half_sums[0] = block.scale * static_cast<float>(_mm256_extract_epi32(sums, 0));
+    block.half_sums[1] = block.scale * static_cast<float>(_mm256_extract_epi32(sums, 4));
+    block.sum = block.half_sums[0] + block.half_sums[1];
+}
+
+template <class Block>
+void round_blocks(const float* values, int count, std::byte* blocks) {
+    for (int index = 0; index < count / Block::values; ++index) {
+        Block& block = reinterpret_cast<Block*>(blocks)[index];
+        round_codes(values + index * Block::values, block);
+        if constexpr (!std::is_same_v<Block, NarrowBlock>) {
+            add_sums(block);
+        }
+    }
+}
+
 }  // namespace
 
 void round_input(InputForm form, const float* values, int count, std::byte* blocks) {
     if (form == InputForm::wide_blocks) {
-        for (int index = 0; index < count / WideBlock::values; ++index) {
-            WideBlock& block = reinterpret_cast<WideBlock*>(blocks)[index];
-            round_codes(values + index * WideBlock::values, block);
-            add_sums(block);
-        }
+        round_blocks<WideBlock>(values, count, blocks);
+    } else if (form == InputForm::byte_blocks) {
+        round_blocks<ByteBlock>(values, count, blocks);
     } else {
-        for (int index = 0; index < count / NarrowBlock::values; ++index) {
-            round_codes(values + index * NarrowBlock::values, reinterpret_cast<NarrowBlock*>(blocks)[index]);
-        }
+        round_blocks<NarrowBlock>(values, count, blocks);
     }
 }
 

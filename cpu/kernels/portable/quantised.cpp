@@ -41,17 +41,20 @@ public:
         }
     }
 
+    /// The inputs are those that meet this block.
     template <class Block>
-    float dot(const Block& input) const {
+    float dot(const Block* inputs) const {
         float total = 0;
         for (int group = 0; group < groups; ++group) {
+            const Block& input = inputs[group * Format::group_values / Block::values];
             int product = 0;
             int sum = 0;
             for (int index = group * Format::group_values; index < (group + 1) * Format::group_values; ++index) {
-                product += codes_[index] * input.code(index);
-                sum += input.code(index);
+                product += codes_[index] * input.code(index % Block::values);
+                sum += input.code(index % Block::values);
             }
-            total += scales_[group] * static_cast<float>(product) - minimums_[group] * static_cast<float>(sum);
+            total += input.scale *
+                     (scales_[group] * static_cast<float>(product) - minimums_[group] * static_cast<float>(sum));
         }
         return total;
     }
@@ -66,7 +69,9 @@ private:
 
 template <class Format>
 void multiply_panel(const Product& product, int panel) {
-    using Block = std::conditional_t<Format::block_values == WideBlock::values, WideBlock, NarrowBlock>;
+    constexpr InputForm form = input_form(Format::type);
+    using Block = std::conditional_t<form == InputForm::wide_blocks, WideBlock,
+                                     std::conditional_t<form == InputForm::narrow_blocks, NarrowBlock, ByteBlock>>;
     const int blocks = product.weights.columns / Format::block_values;
     float sums[max_product_tokens][tile_rows] = {};
     for (int block = 0; block < blocks; ++block) {
@@ -74,8 +79,8 @@ void multiply_panel(const Product& product, int panel) {
             const RowBlock<Format> weights(
                 tile_row<Format>(product.weights.tiles, blocks, panel * tile_rows + row, block));
             for (int token = 0; token < product.tokens; ++token) {
-                const Block& input = reinterpret_cast<const Block*>(product.inputs[token])[block];
-                sums[token][row] += input.scale * weights.dot(input);
+                const auto* inputs = reinterpret_cast<const Block*>(product.inputs[token]);
+                sums[token][row] += weights.dot(inputs + block * (Format::block_values / Block::values));
             }
         }
     }
@@ -89,6 +94,8 @@ void multiply_panel(const Product& product, int panel) {
 void round_input(InputForm form, const float* values, int count, std::byte* blocks) {
     if (form == InputForm::wide_blocks) {
         round_blocks(values, count, reinterpret_cast<WideBlock*>(blocks));
+    } else if (form == InputForm::byte_blocks) {
+        round_blocks(values, count, reinterpret_cast<ByteBlock*>(blocks));
     } else {
         round_blocks(values, count, reinterpret_cast<NarrowBlock*>(blocks));
     }

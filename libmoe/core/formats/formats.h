@@ -4,7 +4,7 @@
 // such as a `TileRow`.
 //
 //   type, name, block_values, block_bytes, quantised
-//   half_first               whether the 16-bit field left over by the words opens the file's block or ends it
+//   half_first               whether the 16 or 8 bits left over by the words open the file's block or end it
 //
 // A float format has `value(block)`. In a quantised one, value = scale * code - minimum, where
 //
@@ -12,11 +12,32 @@
 //   scale(block, group)      serves `group_values` values
 //   minimum(block, group)    likewise, and exists only if `has_minimum`
 //
-// A format of the KV cache also has `encode(values, block)`, which writes through `word(index)` and `half()`.
+// Unless it has an AVX2 kernel of its own, it also has
+//
+//   peak_code                the largest size of a code; with a minimum, none is negative
+//
+// and its functions use only what `words.h` offers. A format of the KV cache also has `encode(values, block)`, which
+// writes through `word(index)` and `half()`.
 #pragma once
 
 #include "libmoe/core/formats/floats.h"
+#include "libmoe/core/formats/iq1_m.h"
+#include "libmoe/core/formats/iq1_s.h"
+#include "libmoe/core/formats/iq2_s.h"
+#include "libmoe/core/formats/iq2_xs.h"
+#include "libmoe/core/formats/iq2_xxs.h"
+#include "libmoe/core/formats/iq3_s.h"
+#include "libmoe/core/formats/iq3_xxs.h"
+#include "libmoe/core/formats/iq4_nl.h"
+#include "libmoe/core/formats/iq4_xs.h"
+#include "libmoe/core/formats/mxfp4.h"
+#include "libmoe/core/formats/q2_k.h"
+#include "libmoe/core/formats/q3_k.h"
+#include "libmoe/core/formats/q4_0.h"
+#include "libmoe/core/formats/q4_1.h"
 #include "libmoe/core/formats/q4_k.h"
+#include "libmoe/core/formats/q5_0.h"
+#include "libmoe/core/formats/q5_1.h"
 #include "libmoe/core/formats/q5_k.h"
 #include "libmoe/core/formats/q6_k.h"
 #include "libmoe/core/formats/q8_0.h"
@@ -24,25 +45,31 @@
 
 namespace moe {
 
+template <class... Formats>
+struct FormatList {
+    template <class Visitor>
+    static void for_each(Visitor& visit) {
+        (visit(Formats{}), ...);
+    }
+
+    template <class Visitor>
+    static void with(WeightType type, Visitor& visit) {
+        static_cast<void>(((Formats::type == type && (visit(Formats{}), true)) || ...));
+    }
+};
+
+using AllFormats = FormatList<F32, F16, BF16, Q80, Q4K, Q5K, Q6K, Q2K, Q3K, Q40, Q41, Q50, Q51, MXFP4, IQ4NL, IQ4XS,
+                              IQ3S, IQ3XXS, IQ2S, IQ2XS, IQ2XXS, IQ1M, IQ1S>;
+
 template <class Visitor>
 void for_each_format(Visitor&& visit) {
-    visit(F32{});
-    visit(F16{});
-    visit(BF16{});
-    visit(Q80{});
-    visit(Q4K{});
-    visit(Q5K{});
-    visit(Q6K{});
+    AllFormats::for_each(visit);
 }
 
 /// Calls `visit` with the format of `type`.
 template <class Visitor>
 void with_format(WeightType type, Visitor&& visit) {
-    for_each_format([&](auto format) {
-        if (decltype(format)::type == type) {
-            visit(format);
-        }
-    });
+    AllFormats::with(type, visit);
 }
 
 /// The scale and minimum of one group of a quantised block.

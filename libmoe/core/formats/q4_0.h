@@ -1,29 +1,25 @@
-// Q4_0: 32 four-bit codes, with the value D * (code - 8). It serves the KV cache.
+// Q4_0: 32 four-bit codes, with the value D * (code - 8).
 //
 //   half         D
 //   words 0-3    byte i: code i in the low nibble, code i + 16 in the high
 #pragma once
 
-#include "libmoe/core/host_device.h"
+#include "libmoe/core/formats/words.h"
 
 namespace moe {
 
-struct Q40 {
-    static constexpr int block_values = 32;
-    static constexpr int block_bytes = 18;
-    static constexpr bool quantised = true;
-    static constexpr int group_values = 32;
-    static constexpr bool has_minimum = false;
+struct Q40 : QuantisedFormat<32, 18, 32, 8> {
+    static constexpr WeightType type = WeightType::q4_0;
+    static constexpr const char* name = "Q4_0";
 
     template <class Block>
-    static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {
-        const uint32_t nibbles = block.word(quad % 4) >> (quad / 4 * 4) & 0x0f0f0f0fU;
-        return (nibbles + 0x78787878U) ^ 0x80808080U;  // takes 8 from each byte, with no borrow between them
+    static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
+        return each_less(nibbles(block, 0, quad), 8);
     }
 
     template <class Block>
-    static MOE_HOST_DEVICE float scale(const Block& block, int /*group*/) {
-        return half_to_float(block.half());
+    static MOE_HOST_DEVICE auto scale(const Block& block, int /*group*/) {
+        return float_of_half(block.half());
     }
 
     /// The value furthest from zero gets code 0, whatever its sign.

@@ -1,36 +1,31 @@
-// Q5_1: 32 five-bit codes, with the value D * code + M. It serves the KV cache.
+// Q5_1: 32 five-bit codes, with the value D * code + M.
 //
 //   word 0       D in the low half, M in the high half
 //   word 1       bit i: the top bit of code i
-//   words 2-5    byte i: the rest of code i in the low nibble, and of code i + 16 in the high
+//   words 2-5    the other four, as in Q4_0
 #pragma once
 
-#include "libmoe/core/host_device.h"
+#include "libmoe/core/formats/words.h"
 
 namespace moe {
 
-struct Q51 {
-    static constexpr int block_values = 32;
-    static constexpr int block_bytes = 24;
-    static constexpr bool quantised = true;
-    static constexpr int group_values = 32;
-    static constexpr bool has_minimum = true;
+struct Q51 : QuantisedFormat<32, 24, 32, 31, Codes::above_minimum> {
+    static constexpr WeightType type = WeightType::q5_1;
+    static constexpr const char* name = "Q5_1";
 
     template <class Block>
-    static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {
-        // The product carries bit i of four to the bottom of byte i.
-        const uint32_t tops = (block.word(1) >> (4 * quad) & 15U) * 0x00204081U & 0x01010101U;
-        return (block.word(2 + quad % 4) >> (quad / 4 * 4) & 0x0f0f0f0fU) | tops << 4;
+    static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
+        return nibbles(block, 2, quad) | (bytes_of_bits(block.word(1) >> (4 * quad)) & 0x10101010U);
     }
 
     template <class Block>
-    static MOE_HOST_DEVICE float scale(const Block& block, int /*group*/) {
-        return half_to_float(static_cast<uint16_t>(block.word(0)));
+    static MOE_HOST_DEVICE auto scale(const Block& block, int /*group*/) {
+        return float_of_half(block.word(0));
     }
 
     template <class Block>
-    static MOE_HOST_DEVICE float minimum(const Block& block, int /*group*/) {
-        return -half_to_float(static_cast<uint16_t>(block.word(0) >> 16));
+    static MOE_HOST_DEVICE auto minimum(const Block& block, int /*group*/) {
+        return -float_of_half(block.word(0) >> 16);
     }
 
     template <class Block>

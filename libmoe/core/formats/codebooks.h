@@ -1,0 +1,47 @@
+// The codebooks of the IQ formats, in the form that kernels read: a byte for each value.
+#pragma once
+
+#include <type_traits>
+
+#include "libmoe/core/formats/codebook_entries.h"
+#include "libmoe/core/formats/words.h"
+
+namespace moe {
+
+template <class Book>
+struct Codebook {
+    using Entry = std::conditional_t<Book::entry_values == 8, Octet<uint32_t>, uint32_t>;
+    static constexpr int size = std::extent_v<decltype(Book::entries)>;
+
+    MOE_HOST_DEVICE constexpr Codebook() {
+        for (int index = 0; index < size; ++index) {
+            if constexpr (Book::entry_values == 8) {
+                entries[index] = {quad_of(Book::entries[index]), quad_of(Book::entries[index] >> 8)};
+            } else {
+                entries[index] = quad_of(Book::entries[index]);
+            }
+        }
+    }
+
+    Entry entries[size] = {};
+
+private:
+    static MOE_HOST_DEVICE constexpr uint32_t quad_of(uint32_t choices) {
+        constexpr int bits = 16 / Book::entry_values;
+        uint32_t quad = 0;
+        for (int index = 0; index < 4; ++index) {
+            quad |= static_cast<uint32_t>(Book::levels >> (choices >> (bits * index)) % (1U << bits) * 8 & 0xffU)
+                    << (8 * index);
+        }
+        return quad;
+    }
+};
+
+/// The table is made when the program is compiled, and lies in the memory of whichever side calls this.
+template <class Book>
+MOE_HOST_DEVICE const typename Codebook<Book>::Entry* codebook() {
+    static constexpr Codebook<Book> table;
+    return table.entries;
+}
+
+}  // namespace moe

@@ -1,0 +1,28 @@
+// IQ3_XXS: 8 groups of 8 quads from a codebook, with signs. Group g has the value D * (s[g] + 0.5) / 2 * code.
+//
+//   half         D
+//   words 0-15   a byte for each index
+//   word 16 + g  seven signs for each pair of quads, and then s[g] in the top nibble
+#pragma once
+
+#include "libmoe/core/formats/codebooks.h"
+
+namespace moe {
+
+struct IQ3XXS : QuantisedFormat<256, 98, 32, 62> {
+    static constexpr WeightType type = WeightType::iq3_xxs;
+    static constexpr const char* name = "IQ3_XXS";
+
+    template <class Block>
+    static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
+        const auto signs = even_signs(block.word(16 + quad / 8) >> (quad % 8 / 2 * 7));
+        return with_signs(look_up(codebook<IQ3XXSBook>(), field<8>(block, 0, quad)), signs >> (quad % 2 * 4));
+    }
+
+    template <class Block>
+    static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
+        return float_of_half(block.half()) * (float_of(block.word(16 + group) >> 28) + 0.5F) * 0.5F;
+    }
+};
+
+}  // namespace moe
