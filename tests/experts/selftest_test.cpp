@@ -32,7 +32,8 @@ bool kernels_pass(int broken_kernel) {
 void break_kernels(int step) {
     REQUIRE(kernels_pass(-1));
     const int kernels = emulator::counts().kernels;
-    for (int kernel = 1; kernel < kernels; kernel += step) {  // The first is the empty one, which tells if there is code.
+    // The first is the empty one, which tells if there is code.
+    for (int kernel = 1; kernel < kernels; kernel += step) {
         CHECK_MESSAGE(!kernels_pass(kernel), "kernel ", kernel);
     }
 }

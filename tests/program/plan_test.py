@@ -174,7 +174,7 @@ class Emulated(ProgramTest):
 
     def test_a_sweep_goes_on_past_a_row_that_cannot_fit(self):
         flags = ("-ngl", "all", "--n-cpu-moe", "0,3,4", "-t", "1,79", "-p", 2, "-n", 0, "-r", 1, "--mmap", "0,1")
-        result = self.emulate("bench", "-m", self.model, *flags, "--fit-target", 3, "-o", "json", cards="18MiB")
+        result = self.emulate("bench", "-m", self.model, *flags, "--fit-target", 9, "-o", "json", cards="24MiB")
         self.assertEqual(sorted(row["n_cpu_moe"] for row in json.loads(result.stdout)), [3, 3, 4, 4])
         self.assertEqual(result.stderr.count("Skipping placement"), 2)
 
