@@ -36,13 +36,13 @@ void finish(const Kernels& kernels, const Attention& attention, const AttentionT
         for (const PartialAttention& part : parts) {
             peak = std::max(peak, part.peak[query]);
         }
-        float total = 0;
+        const int index = tile.first_query + query;
+        const int head = tile.cache_head * group + index % group;
+        float total = attention.sinks == nullptr ? 0 : std::exp(attention.sinks[head] - peak);
         for (const PartialAttention& part : parts) {
             total += part.total[query] * std::exp(part.peak[query] - peak);
         }
-        const int index = tile.first_query + query;
-        float* output =
-            attention.output[tile.run.first_row + index / group] + (tile.cache_head * group + index % group) * width;
+        float* output = attention.output[tile.run.first_row + index / group] + head * width;
         std::fill_n(output, width, 0.0F);
         for (const PartialAttention& part : parts) {
             kernels.add(output, part.values[query], std::exp(part.peak[query] - peak) / total, width);
@@ -67,7 +67,7 @@ void AttentionRunner::run(const Attention& attention, const BatchView& batch) {
     list_tiles(attention, batch);
     const int threads = processor_.workers.threads();
     const int stretches = std::min(partials_per_thread * threads / static_cast<int>(tiles_.size()),
-                                   tiles_.front().end_position / shortest_stretch);
+                                   tiles_.front().positions() / shortest_stretch);
     if (threads > 1 && stretches > 1) {
         run_stretches(attention, stretches);
     } else {
@@ -111,14 +111,14 @@ void AttentionRunner::list_tiles(const Attention& attention, const BatchView& ba
         for (int head = 0; head < attention.cache.heads; ++head) {
             for (int first = 0; first < run.count * group; first += attention_tile_queries) {
                 const int queries = std::min(attention_tile_queries, run.count * group - first);
-                tiles_.push_back(
-                    {run, head, first, queries, 0, run.first_position + (first + queries - 1) / group + 1});
+                tiles_.push_back({run, head, first, queries, attention.first_read(run.first_position + first / group),
+                                  run.first_position + (first + queries - 1) / group + 1});
             }
         }
     }
     // The last tiles to be claimed should be the quickest.
     std::sort(tiles_.begin(), tiles_.end(), [](const AttentionTile& left, const AttentionTile& right) {
-        return left.end_position > right.end_position;
+        return left.positions() > right.positions();
     });
 }
 
@@ -137,8 +137,8 @@ void AttentionRunner::run_stretches(const Attention& attention, int stretches) {
     processor_.workers.run(tiles * stretches, 1, [&](Range items, const Worker& worker) {
         for (int item = items.begin; item < items.end; ++item) {
             AttentionTile tile = tiles_[item / stretches];
-            const int length = round_up(divide_up(tile.end_position, stretches), tile_rows);
-            tile.first_position = item % stretches * length;
+            const int length = round_up(divide_up(tile.positions(), stretches), tile_rows);
+            tile.first_position += item % stretches * length;
             tile.end_position = std::min(tile.end_position, tile.first_position + length);
             processor_.kernels.attend(attention, tile, worker.scratch<KernelScratch>(), partials_[item]);
         }

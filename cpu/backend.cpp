@@ -54,7 +54,9 @@ public:
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override {
         cpu::delta_rule(processor_, rule, batch);
     }
-    void route(ConstRows logits, RowsOf<Route> routes) override { cpu::route(processor_, logits, routes); }
+    void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override {
+        cpu::route(processor_, logits, routing, routes);
+    }
 
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                      Rows output) override {

@@ -50,6 +50,7 @@ void NodeExperts::reset(const ExpertLayout& layout, RowsOf<const std::byte> gate
                         RowsOf<const std::byte> up_input) {
     inputs_[0] = gate_input;
     inputs_[1] = up_input;
+    activation_ = layout.activation;
     down_form_ = input_form(layout.down_type);
     units_stride_ = round_up<int>(input_bytes(down_form_, slice_units), cache_line_bytes);
     sums_ = {sum_memory_.data(), gate_input.count, layout.hidden, sum_stride(layout.hidden)};
@@ -158,7 +159,11 @@ void NodeExperts::activate(int index, Raised* raised) {
         float* gates = raised[token];
         std::byte* units = units_of(piece, token);
         float* activated = down_form_ == InputForm::floats ? reinterpret_cast<float*>(units) : gates;
-        kernels_->gate(gates + slice_units, gates, Activation::silu, piece.visits[token].weight, count, activated);
+        if (piece.weights.gate_bias != nullptr) {
+            kernels_->add(gates, piece.weights.gate_bias, 1, count);
+            kernels_->add(gates + slice_units, piece.weights.up_bias, 1, count);
+        }
+        kernels_->gate(gates + slice_units, gates, activation_, piece.visits[token].weight, count, activated);
         if (down_form_ != InputForm::floats) {
             kernels_->round_input(down_form_, activated, count, units);
         }
@@ -183,6 +188,10 @@ void NodeExperts::lower(Range panels) {
         for (int token = 0; token < tokens; ++token) {
             inputs[token] = units_of(piece, token);
             outputs[token] = sums_[piece.visits[token].token];
+            if (const float* bias = piece.weights.down_bias) {
+                kernels_->add(outputs[token] + first_row, bias + first_row, piece.visits[token].weight,
+                              panels.size() * tile_rows);
+            }
         }
         const Matrix& next = pieces_[std::min(index + 1, piece_count_ - 1)].weights.down;
         kernels_->multiply({piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs, true,

@@ -55,6 +55,7 @@ private:
     Array<float> sum_memory_;
 
     RowsOf<const std::byte> inputs_[2];
+    Activation activation_ = Activation::silu;
     InputForm down_form_ = InputForm::floats;
     int units_stride_ = 0;
     Rows sums_;

@@ -19,27 +19,45 @@ const float* past_input(const Convolution& convolution, const Run& run, int toke
     return convolution.history + (end_row + token - age) * convolution.input.width;
 }
 
-void choose_experts(std::span<const float> logits, std::span<Route> chosen) {
+float sigmoid(float value) {
+    return 1 / (1 + std::exp(-value));
+}
+
+/// Leaves each one's rank in its weight.
+template <class RankOf>
+void choose_experts(int experts, const RankOf& rank_of, std::span<Route> chosen) {
     size_t count = 0;
-    for (size_t expert = 0; expert < logits.size(); ++expert) {
-        const float logit = std::isnan(logits[expert]) ? -std::numeric_limits<float>::infinity() : logits[expert];
-        if (count == chosen.size() && logit <= chosen.back().weight) {
+    for (int expert = 0; expert < experts; ++expert) {
+        const float exact = rank_of(expert);
+        const float rank = std::isnan(exact) ? -std::numeric_limits<float>::infinity() : exact;
+        if (count == chosen.size() && rank <= chosen.back().weight) {
             continue;
         }
         size_t place = count < chosen.size() ? count++ : count - 1;
-        for (; place > 0 && chosen[place - 1].weight < logit; --place) {
+        for (; place > 0 && chosen[place - 1].weight < rank; --place) {
             chosen[place] = chosen[place - 1];
         }
-        chosen[place] = {static_cast<int32_t>(expert), logit};
+        chosen[place] = {expert, rank};
     }
-    const float peak = chosen.front().weight;
+}
+
+void route_token(const float* logits, int experts, const Routing& routing, std::span<Route> routes) {
+    const bool is_softmax = routing.kind == Routing::Kind::softmax;
+    const auto logit = [&](int expert) { return logits[expert]; };
+    const auto preferred = [&](int expert) { return sigmoid(logits[expert]) + routing.preferences[expert]; };
+    if (routing.preferences == nullptr) {
+        choose_experts(experts, logit, routes);
+    } else {
+        choose_experts(experts, preferred, routes);
+    }
+    const float peak = routes.front().weight;
     float total = 0;
-    for (Route& route : chosen) {
-        route.weight = std::exp(route.weight - peak);
+    for (Route& route : routes) {
+        route.weight = is_softmax ? std::exp(route.weight - peak) : sigmoid(logits[route.expert]);
         total += route.weight;
     }
-    for (Route& route : chosen) {
-        route.weight /= total;
+    for (Route& route : routes) {
+        route.weight = route.weight / (routing.normalised ? std::max(total, Routing::least_total) : 1) * routing.scale;
     }
 }
 
@@ -134,9 +152,9 @@ void delta_rule(Processor& processor, const DeltaRule& rule, const BatchView& ba
         });
 }
 
-void route(Processor& processor, ConstRows logits, RowsOf<Route> routes) {
+void route(Processor& processor, ConstRows logits, const Routing& routing, RowsOf<Route> routes) {
     processor.for_rows(logits.count, logits.width * transcendental_cost, [&](int row) {
-        choose_experts(std::span(logits[row], logits.width), std::span(routes[row], routes.width));
+        route_token(logits[row], logits.width, routing, std::span(routes[row], routes.width));
     });
 }
 

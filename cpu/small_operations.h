@@ -11,6 +11,6 @@ void gate(Processor& processor, Rows values, ConstRows gates, Activation activat
 void rotate(Processor& processor, Rows heads, const Rotation& rotation, const BatchView& batch);
 void convolve(Processor& processor, const Convolution& convolution, const BatchView& batch);
 void delta_rule(Processor& processor, const DeltaRule& rule, const BatchView& batch);
-void route(Processor& processor, ConstRows logits, RowsOf<Route> routes);
+void route(Processor& processor, ConstRows logits, const Routing& routing, RowsOf<Route> routes);
 
 }  // namespace moe::cpu

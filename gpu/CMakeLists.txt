@@ -6,7 +6,7 @@ endif()
 moe_library(moe_gpu
     SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp matmul.cpp memory.cpp
         scratch.cpp stream.cpp
-        kernels/attention.cu kernels/attention_tiles.cu kernels/elementwise.cu kernels/expert_groups.cu
+        kernels/attention.cu kernels/attention_tiles.cu kernels/elementwise.cu kernels/expert_steps.cu
         kernels/matvec.cu kernels/recurrent.cu kernels/rounding.cu kernels/route.cu kernels/unpack.cu
     PUBLIC moe_core
     PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

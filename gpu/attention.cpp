@@ -29,7 +29,7 @@ void attend_in_tiles(const Context& context, const Attention& attention, int seq
     open_query_tile(context.stream, tile, queries);
 
     const int length = first_position + attention.queries.count;
-    for (int start = 0; start < length; start += max_scored_positions) {
+    for (int start = attention.first_read(first_position); start < length; start += max_scored_positions) {
         const int positions = std::min(max_scored_positions, length - start);
         const int padded = round_up(positions, pitch_multiple);
         const PlainRows keys = halves(scratch.plain_keys, cache.heads * padded, pitch);

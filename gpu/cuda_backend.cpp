@@ -42,7 +42,7 @@ public:
           scratch_(workload, device_block_.get(), pinned_block_.get()),
           cublas_(*stream_, scratch_.cublas_workspace.whole()),
           flags_(*stream_),
-          expert_groups_(*stream_, workload.tokens) {}
+          expert_steps_(*stream_, workload.tokens) {}
 
     std::string name() const override { return stream_->device_name(); }
     Queue& work() override { return *stream_; }
@@ -84,14 +84,16 @@ public:
         gpu::convolve(*stream_, convolution, batch);
     }
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override { gpu::delta_rule(*stream_, rule, batch); }
-    void route(ConstRows logits, RowsOf<Route> routes) override { gpu::route(*stream_, logits, routes); }
+    void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override {
+        gpu::route(*stream_, logits, routing, routes);
+    }
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                      Rows output) override {
         gpu::run_experts(context(), experts, input, routes, output);
     }
     void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
                      Rows output) override {
-        expert_groups_.add(context(), layout, experts, input, output);
+        expert_steps_.add(context(), layout, experts, input, output);
     }
 
     void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output) override {
@@ -115,7 +117,7 @@ private:
     Scratch scratch_;
     Cublas cublas_;
     StreamFlags flags_;
-    ExpertGroups expert_groups_;
+    ExpertGroups expert_steps_;
 };
 
 }  // namespace

@@ -9,27 +9,39 @@
 namespace moe::gpu {
 namespace {
 
-ExpertMatrices matrices_of(const ExpertLayout& layout) {
-    const SlicedMatrix gate = {.type = layout.gate_type,
-                               .rows = layout.width,
-                               .columns = layout.hidden,
-                               .slice_rows = slice_units,
-                               .slice_columns = layout.hidden,
-                               .slices = layout.slices(),
-                               .slice_stride_bytes = layout.slice_offset(1)};
-    SlicedMatrix up = gate;
-    up.type = layout.up_type;
-    up.offset_bytes = layout.up_offset(0);
-    up.last_offset_bytes = layout.up_offset(layout.slices() - 1);
+/// A matrix with a row for each unit of an expert. `offset` tells where it lies in a slice.
+SlicedMatrix by_units(const ExpertLayout& layout, WeightType type, int columns,
+                      size_t (ExpertLayout::*offset)(int) const) {
+    return {.type = type,
+            .rows = layout.width,
+            .columns = columns,
+            .slice_rows = slice_units,
+            .slice_columns = columns,
+            .slices = layout.slices(),
+            .slice_stride_bytes = layout.slice_offset(1),
+            .offset_bytes = offset == nullptr ? 0 : (layout.*offset)(0),
+            .last_offset_bytes = offset == nullptr ? 0 : (layout.*offset)(layout.slices() - 1)};
+}
 
-    SlicedMatrix down = gate;
-    down.type = layout.down_type;
-    down.offset_bytes = layout.down_offset(0);
-    down.last_offset_bytes = layout.down_offset(layout.slices() - 1);
+ExpertMatrices matrices_of(const ExpertLayout& layout) {
+    ExpertMatrices matrices;
+    matrices.activation = layout.activation;
+    matrices.gate = by_units(layout, layout.gate_type, layout.hidden, nullptr);
+    matrices.up = by_units(layout, layout.up_type, layout.hidden, &ExpertLayout::up_offset);
+
+    SlicedMatrix& down = matrices.down = by_units(layout, layout.down_type, layout.hidden, &ExpertLayout::down_offset);
     std::swap(down.rows, down.columns);
     down.slice_rows = round_up(layout.hidden, tile_rows);  // Threads read the last panel's padding rows too.
     down.slice_columns = slice_units;
-    return {gate, up, down};
+
+    if (layout.biased) {
+        const int last = layout.slices() - 1;
+        matrices.gate_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::gate_bias_offset);
+        matrices.up_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::up_bias_offset);
+        matrices.down_bias = single_slice({WeightType::f32, layout.hidden, 1});
+        matrices.down_bias.last_offset_bytes = layout.slice_offset(last) + layout.down_bias_offset(last);
+    }
+    return matrices;
 }
 
 /// Every route of every token at once. The kernels look the experts up themselves.
@@ -49,15 +61,21 @@ void run_routes(const Context& context, const ResidentExperts& experts, ConstRow
         round_rows(context.stream, input, vectors.rounded);
     }
     matvec_gate_and_up(context.stream, routed, vectors, {matrices.gate, gates}, {matrices.up, ups});
+    if (layout.biased) {
+        add_unit_biases(context.stream, routed, matrices, gates, ups);
+    }
 
     VectorInput units = {ups, {}};
     if (info_of(layout.down_type).quantised) {
         units.rounded = scratch.rounded.rows(visits, layout.width / rounding_block);
-        round_gated_rows(context.stream, ups, gates, Activation::silu, units.rounded);
+        round_gated_rows(context.stream, ups, gates, layout.activation, units.rounded);
     } else {
-        gate(context.stream, ups, gates, Activation::silu);
+        gate(context.stream, ups, gates, layout.activation);
     }
     matvec_down(context.stream, routed, units, {matrices.down, output});
+    if (layout.biased) {
+        add_output_biases(context.stream, routed, matrices.down_bias, output);
+    }
 }
 
 void run_group(const Context& context, const ExpertMatrices& matrices, const Starts& starts,
@@ -73,12 +91,12 @@ void run_group(const Context& context, const ExpertMatrices& matrices, const Sta
     BatchProduct widening(context, input, rows);
     widening.multiply(matrices.gate, starts, gates);
     widening.multiply(matrices.up, starts, ups);
-    activate_units(context.stream, ups, gates, widening.scales());
+    activate_units(context.stream, {starts, widening.scales()}, matrices, ups, gates);
 
     const Rows results = scratch.expert_outputs.rows(count, matrices.down.rows);
     BatchProduct narrowing(context, ups);
     narrowing.multiply(matrices.down, starts, results);
-    add_to_visitors(context.stream, results, narrowing.scales(), rows.data(), output);
+    add_to_visitors(context.stream, {starts, narrowing.scales()}, matrices.down_bias, results, rows.data(), output);
 }
 
 }  // namespace

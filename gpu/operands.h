@@ -72,11 +72,15 @@ inline SlicedMatrix single_slice(const Matrix& matrix) {
     return {matrix.type, matrix.rows, matrix.columns, matrix.rows, matrix.columns};
 }
 
-/// The three matrices of every expert of a layer.
+/// What every expert of a layer holds. A bias is an F32 matrix of one column, or of no rows if there is none.
 struct ExpertMatrices {
     SlicedMatrix gate;
     SlicedMatrix up;
     SlicedMatrix down;
+    SlicedMatrix gate_bias;
+    SlicedMatrix up_bias;
+    SlicedMatrix down_bias;
+    Activation activation = Activation::silu;
 };
 
 /// Where each of some matrices of one shape starts.

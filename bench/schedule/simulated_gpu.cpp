@@ -208,7 +208,7 @@ void SimulatedGpu::delta_rule(const DeltaRule& rule, const BatchView& /*batch*/)
            4 * cells * rule.mixed.count * plain_kernel_cost);
 }
 
-void SimulatedGpu::route(ConstRows logits, RowsOf<Route> routes) {
+void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Route> routes) {
     const size_t layer = layer_of_router_.try_emplace(latest_weights_, layer_of_router_.size()).first->second;
     if (layer == popularity_.size()) {
         std::vector<double> weights(logits.width);

@@ -47,7 +47,7 @@ public:
     void attend(const Attention& attention, const BatchView& batch) override;
     void convolve(const Convolution& convolution, const BatchView& batch) override;
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override;
-    void route(ConstRows logits, RowsOf<Route> routes) override;
+    void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override;
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
     void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
                      Rows output) override;

@@ -20,10 +20,11 @@ struct Scratch {
 };
 static_assert(sizeof(Scratch) <= sizeof(KernelScratch));
 
-/// Turns one query's scores into weights, of which only the first `visible` are not zero. Returns the factor by
-/// which the earlier blocks shrink.
-float weigh(float* scores, int visible, float& peak, float& total) {
-    std::fill(scores + visible, scores + block_positions, -std::numeric_limits<float>::infinity());
+/// Turns one query's scores into weights, of which only those from `first` up to `end` are not zero. Returns the
+/// factor by which the earlier blocks shrink.
+float weigh(float* scores, int first, int end, float& peak, float& total) {
+    std::fill_n(scores, first, -std::numeric_limits<float>::infinity());
+    std::fill(scores + end, scores + block_positions, -std::numeric_limits<float>::infinity());
     Floats highest(peak);
     for_each_vector(block_positions, [&](auto at) { highest = xsimd::max(highest, at.read(scores)); });
     const float new_peak = max_of(highest);
@@ -161,8 +162,9 @@ void attend(const Attention& attention, const AttentionTile& tile, KernelScratch
         }
         for (int query = 0; query < tile.queries; ++query) {
             const int position = tile.run.first_position + (tile.first_query + query) / group;
-            const int visible = std::clamp(position + 1 - start, 0, count);
-            scratch.keep[query] = weigh(scores[query], visible, result.peak[query], result.total[query]);
+            const int first = std::clamp(attention.first_visible(position) - start, 0, count);
+            const int end = std::clamp(position + 1 - start, 0, count);
+            scratch.keep[query] = weigh(scores[query], first, end, result.peak[query], result.total[query]);
         }
         gather(cache, values + start * value_bytes, count, scores, scratch, sums);
     }

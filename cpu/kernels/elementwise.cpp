@@ -16,6 +16,17 @@ void add(float* target, const float* addend, float scale, int count) {
 }
 
 void gate(const float* values, const float* gates, Activation activation, float scale, int count, float* output) {
+    if (activation == Activation::clamped_silu) {
+        const Floats limit(clamped_silu_limit);
+        // Written with `select`, so that a NaN stays one.
+        const auto at_most = [&](Floats value) { return xsimd::select(value > limit, limit, value); };
+        for_each_vector(count, [&](auto at) {
+            const Floats opening = at_most(at.read(gates));
+            const Floats value = -at_most(-at_most(at.read(values)));
+            at.write(output, (value + 1.0F) * (opening * scale) * sigmoid(opening * clamped_silu_slope));
+        });
+        return;
+    }
     for_each_vector(count, [&](auto at) {
         const Floats opening = at.read(gates);
         const Floats factor = activation == Activation::silu ? opening * scale : Floats(scale);

@@ -104,6 +104,8 @@ struct AttentionTile {
     int queries;
     int first_position;  ///< a multiple of 16
     int end_position;
+
+    int positions() const { return end_position - first_position; }
 };
 
 /// A softmax in the making. Those of one tile's stretches of positions can be merged.
@@ -128,7 +130,7 @@ struct Kernels {
 
     void (*normalise)(const float* input, const Norm& norm, float* output);
     void (*add)(float* target, const float* addend, float scale, int count);
-    /// output = scale * values * activation(gates)
+    /// output = scale * the values, opened by the gates
     void (*gate)(const float* values, const float* gates, Activation activation, float scale, int count, float* output);
     void (*to_halves)(const float* values, int count, uint16_t* halves);
 

@@ -114,21 +114,22 @@ public:
     }
 
     MOE_DEVICE void run() {
-        const int length = slot_.position + 1;
-        const int share = round_up(divide_up(length, job_.splits), tile_positions);
-        const int begin = blockIdx.z * share;
-        const int end = min(begin + share, length);
+        const int first = job_.attention.first_read(slot_.position);
+        const int share = round_up(divide_up(slot_.position + 1 - first, job_.splits), tile_positions);
+        const int begin = first + blockIdx.z * share;
+        const int end = min(begin + share, slot_.position + 1);
         if (begin >= end) {
             store_nothing();
             return;
         }
         load_queries();
+        start_from_sink();
         __syncthreads();
         for (int start = begin; start < end; start += tile_positions) {
             const int count = min(tile_positions, end - start);
             score(start, count);
             __syncthreads();
-            soften(count);
+            soften(job_.attention.first_visible(slot_.position) - start, count);
             __syncthreads();
             gather(start, count);
             __syncthreads();
@@ -150,6 +151,13 @@ private:
             for (int column = threadIdx.x; column < cache_.blocks() * cache_block_values; column += block_threads) {
                 shared_.queries[column].of[query] = column < width ? source[column] * job_.attention.scale : 0;
             }
+        }
+    }
+
+    MOE_DEVICE void start_from_sink() {
+        if (job_.attention.sinks != nullptr && blockIdx.z == 0) {
+            const int query = threadIdx.x / query_lanes;
+            softmax_ = {job_.attention.sinks[first_head_ + min(query, queries_ - 1)], 1};
         }
     }
 
@@ -201,19 +209,20 @@ private:
         }
     }
 
-    MOE_DEVICE void soften(int count) {
+    /// The positions before `first` lie outside the window.
+    MOE_DEVICE void soften(int first, int count) {
         const int query = threadIdx.x / query_lanes;
         const int lane = threadIdx.x % query_lanes;
         float peak = softmax_.peak;
         for (int position = lane; position < count; position += query_lanes) {
-            peak = fmaxf(peak, shared_.entries[position].of[query]);
+            peak = position < first ? peak : fmaxf(peak, shared_.entries[position].of[query]);
         }
         peak = reduce_lanes<query_lanes>(peak, Maximum{});
 
         float total = 0;
         for (int position = lane; position < count; position += query_lanes) {
             float& entry = shared_.entries[position].of[query];
-            entry = expf(entry - peak);
+            entry = position < first ? 0 : expf(entry - peak);
             total += entry;
         }
         const float shrink = expf(softmax_.peak - peak);
@@ -350,9 +359,10 @@ void attend_token_by_token(const Stream& stream, const Attention& attention, con
     const Rows& output = attention.output;
     const int query_blocks = output.count * job.token_blocks();
     const size_t split_floats = static_cast<size_t>(output.count) * job.query_heads() * partial_floats(job.width());
-    const int splits =
-        std::min({useful_splits(attention.cache.capacity), wanted_blocks / (query_blocks * attention.cache.heads),
-                  static_cast<int>(partials.size() / split_floats)});
+    const int capacity = attention.cache.capacity;
+    const int longest = attention.window == 0 ? capacity : std::min(capacity, attention.window + tile_rows);
+    const int splits = std::min({useful_splits(longest), wanted_blocks / (query_blocks * attention.cache.heads),
+                                 static_cast<int>(partials.size() / split_floats)});
     if (splits > 1) {
         job.splits = splits;
         job.partials = partials.data();

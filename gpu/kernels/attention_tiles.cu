@@ -104,18 +104,20 @@ __global__ void soften_kernel(QueryTile tile, int start, ConstRows scores, Halve
     if (row >= scores.count) {
         return;
     }
-    const int visible = min(scores.width, tile.first_position + QueryPlace(tile.attention, row).token + 1 - start);
+    const int own_position = tile.first_position + QueryPlace(tile.attention, row).token;
+    const int first = max(0, tile.attention.first_visible(own_position) - start);
+    const int end = min(scores.width, own_position + 1 - start);
     const Softmax before = tile.softmaxes[row];
     float peak = before.peak;
-    for (int position = threadIdx.x; position < visible; position += warp_lanes) {
+    for (int position = first + threadIdx.x; position < end; position += warp_lanes) {
         peak = fmaxf(peak, scores[row][position]);
     }
     peak = reduce_lanes<warp_lanes>(peak, Maximum{});
 
     float total = 0;
     for (int position = threadIdx.x; position < scores.width; position += warp_lanes) {
-        const uint16_t weight =
-            float_to_half(position < visible ? peak_weight * expf(scores[row][position] - peak) : 0);
+        const bool visible = position >= first && position < end;
+        const uint16_t weight = float_to_half(visible ? peak_weight * expf(scores[row][position] - peak) : 0);
         weights[row][position] = weight;
         total += half_to_float(weight);
     }
@@ -134,8 +136,11 @@ __global__ void close_tile_kernel(QueryTile tile) {
     const int column = grid_column();
     if (column < tile.attention.cache.head_width) {
         const QueryPlace place(tile.attention, grid_row());
-        tile.attention.output[place.token][place.first_column + column] =
-            tile.sums[grid_row()][column] / tile.softmaxes[grid_row()].total;
+        auto [peak, total] = tile.softmaxes[grid_row()];
+        if (const float* sinks = tile.attention.sinks) {
+            total += peak_weight * expf(sinks[place.first_column / tile.attention.cache.head_width] - peak);
+        }
+        tile.attention.output[place.token][place.first_column + column] = tile.sums[grid_row()][column] / total;
     }
 }
 

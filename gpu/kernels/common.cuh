@@ -116,8 +116,18 @@ MOE_DEVICE float silu(float value) {
     return value * sigmoid(value);
 }
 
-MOE_DEVICE float activate(Activation activation, float value) {
-    return activation == Activation::silu ? silu(value) : sigmoid(value);
+/// Unlike `fminf`, it keeps a NaN.
+MOE_DEVICE float at_most(float value, float limit) {
+    return value > limit ? limit : value;
+}
+
+MOE_DEVICE float activate(Activation activation, float value, float gate) {
+    if (activation == Activation::clamped_silu) {
+        const float opening = at_most(gate, clamped_silu_limit);
+        const float clamped = -at_most(-at_most(value, clamped_silu_limit), clamped_silu_limit);
+        return (clamped + 1) * opening * sigmoid(clamped_silu_slope * opening);
+    }
+    return value * (activation == Activation::silu ? silu(gate) : sigmoid(gate));
 }
 
 /// One of a few arguments. Indexing them by a variable would copy them all to local memory first.

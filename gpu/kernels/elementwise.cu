@@ -71,8 +71,8 @@ __global__ void add_kernel(Rows target, ConstRows addend, float scale) {
 __global__ void gate_kernel(Rows values, ConstRows gates, Activation activation) {
     const int column = grid_column();
     if (column < values.width) {
-        const float opening = gates[grid_row()][gates.width == 1 ? 0 : column];
-        values[grid_row()][column] *= activate(activation, opening);
+        float& value = values[grid_row()][column];
+        value = activate(activation, value, gates[grid_row()][gates.width == 1 ? 0 : column]);
     }
 }
 

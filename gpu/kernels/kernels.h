@@ -64,12 +64,12 @@ void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& ba
 
 // route.cu
 
-void route(const Stream& stream, ConstRows logits, RowsOf<Route> routes);
+void route(const Stream& stream, ConstRows logits, const Routing& routing, RowsOf<Route> routes);
 
 // rounding.cu
 
 void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded);
-/// Rounds values * activation(gates).
+/// Rounds the values, opened by the gates.
 void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
                       RowsOf<RoundedBlock> rounded);
 
@@ -105,12 +105,25 @@ void unpack_weights(const Stream& stream, const SlicedMatrix& matrix, const Star
 void convert_input(const Stream& stream, ConstRows input, const GroupRow* visitors, const PlainRows& plain,
                    float* scales);
 
-// expert_groups.cu
+// expert_steps.cu
 
-/// ups = (scale * ups) * silu(scale * gates), with a scale for each row.
-void activate_units(const Stream& stream, Rows ups, ConstRows gates, const float* scales);
-/// output[visitor's token] += visitor's weight * scale * result, for each row of results.
-void add_to_visitors(const Stream& stream, ConstRows results, const float* scales, const GroupRow* visitors,
-                     Rows output);
+/// To a row for each visit. Visits to absent experts are left as they were.
+void add_unit_biases(const Stream& stream, const RoutedExperts& experts, const ExpertMatrices& matrices, Rows gates,
+                     Rows ups);
+/// To a row for each token, by the weights of its routes.
+void add_output_biases(const Stream& stream, const RoutedExperts& experts, const SlicedMatrix& bias, Rows output);
+
+/// The rows of a product with a group of experts, an equal number for each. Each row has yet to meet its scale.
+struct GroupProduct {
+    Starts starts;
+    const float* scales;
+};
+
+/// Scales both, adds any biases, and leaves in `ups` what the gates let through.
+void activate_units(const Stream& stream, const GroupProduct& product, const ExpertMatrices& matrices, Rows ups,
+                    ConstRows gates);
+/// output[visitor's token] += visitor's weight * (scale * result + bias), for each row of results.
+void add_to_visitors(const Stream& stream, const GroupProduct& product, const SlicedMatrix& bias, ConstRows results,
+                     const GroupRow* visitors, Rows output);
 
 }  // namespace moe::gpu

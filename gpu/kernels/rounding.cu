@@ -18,8 +18,8 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, Activation activ
 #pragma unroll
     for (int index = 0; index < 4; ++index) {
         if (inside) {
-            const float opening = gates.data == nullptr ? 1 : activate(activation, gates[grid_row()][first + index]);
-            quad[index] = values[grid_row()][first + index] * opening;
+            const float value = values[grid_row()][first + index];
+            quad[index] = gates.data == nullptr ? value : activate(activation, value, gates[grid_row()][first + index]);
         }
         // A NaN has no code, so it spoils the scale instead.
         peak = fmaxf(peak, isnan(quad[index]) ? INFINITY : fabsf(quad[index]));

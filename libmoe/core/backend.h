@@ -66,16 +66,16 @@ public:
     virtual void normalise(ConstRows input, const Norm& norm, Rows output) = 0;
     /// target += scale * addend
     virtual void add(Rows target, ConstRows addend, float scale) = 0;
-    /// values *= activation(gates). Gates of width 1 serve their whole row.
+    /// Lets the gates open the values. Sigmoid or SiLU gates of width 1 serve their whole row.
     virtual void gate(Rows values, ConstRows gates, Activation activation) = 0;
     virtual void rotate(Rows heads, const Rotation& rotation, const BatchView& batch) = 0;
     /// Stores the batch's keys and values, then lets each token attend to its sequence up to and including itself.
     virtual void attend(const Attention& attention, const BatchView& batch) = 0;
     virtual void convolve(const Convolution& convolution, const BatchView& batch) = 0;
     virtual void delta_rule(const DeltaRule& rule, const BatchView& batch) = 0;
-    /// Picks the `routes.width` largest logits of each row, best first and ties to the lower index, and weighs them
-    /// by a softmax over those picked. Whatever the logits hold, NaN included, the experts are distinct and in range.
-    virtual void route(ConstRows logits, RowsOf<Route> routes) = 0;
+    /// Picks `routes.width` experts for each row, best first and ties to the lower index. Whatever the logits hold,
+    /// NaN included, the experts are distinct and in range.
+    virtual void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) = 0;
     /// output = the weighted sum of each token's routed experts, leaving out those that are not resident.
     virtual void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                              Rows output) = 0;
@@ -84,7 +84,7 @@ public:
 
     /// target += scale * addend, and then output = the norm of each whole row of the target.
     virtual void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output);
-    /// Projects values * activation(gates), which have one shape. It may overwrite the values.
+    /// Projects the values, opened by gates of the same shape. It may overwrite the values.
     virtual void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection);
     /// target += scale * the sum of the branches. It may overwrite the dense one.
     virtual void add_branches(Rows target, const Branches& branches, float scale);

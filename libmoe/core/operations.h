@@ -41,8 +41,6 @@ struct Norm {
     float epsilon = 0;
 };
 
-enum class Activation { silu, sigmoid };
-
 /// Rotary position embedding of the first `2 * pairs` values of every head.
 struct Rotation {
     int head_width = 0;
@@ -60,6 +58,15 @@ struct Attention {
     KvCache cache;
     float scale = 1;  ///< of the scores, before the softmax
     Rows output;      ///< shaped as the queries
+    int window = 0;   ///< how many positions a token sees, its own among them; 0 for all
+    /// Optional: for each query head, one more score, which takes its share of the softmax and has no value.
+    const float* sinks = nullptr;
+
+    MOE_HOST_DEVICE int first_visible(int position) const {
+        return window == 0 || position < window ? 0 : position + 1 - window;
+    }
+    /// Where the panel of the cache that holds that position starts.
+    MOE_HOST_DEVICE int first_read(int position) const { return first_visible(position) / tile_rows * tile_rows; }
 };
 
 constexpr int max_convolution_taps = 8;
@@ -106,6 +113,22 @@ constexpr int max_experts_used = 32;
 struct Route {
     int32_t expert;
     float weight;
+};
+
+/// How a token's logits turn into routes. The experts with the highest ranks are picked.
+struct Routing {
+    enum class Kind {
+        softmax,  ///< the rank is the logit, and the weight its exponential
+        sigmoid,  ///< the weight is the logit's sigmoid, and the rank that plus the expert's preference
+    };
+
+    /// Keeps weights that have all but vanished from being blown up.
+    static constexpr float least_total = 0x1p-14F;
+
+    Kind kind = Kind::softmax;
+    bool normalised = true;  ///< the picked weights are divided by their sum, as those of a softmax must be
+    float scale = 1;         ///< multiplies them last
+    const float* preferences = nullptr;
 };
 
 /// The weighted sums of each token's routed experts, in two parts. A part that has no data is zero.

@@ -14,10 +14,8 @@ Rotation load_rotation(const RopeDescription& rope, int head_width, DeviceMemory
     return {head_width, rope.pairs, rope.adjacent, frequencies, rope.amplitude};
 }
 
-void add_bias(Backend& backend, Rows rows, const float* bias) {
-    if (bias != nullptr) {
-        backend.add(rows, {bias, rows.count, rows.width, 0}, 1);
-    }
+Norm load_norm(VectorSource source, float epsilon, DeviceMemory& memory) {
+    return {memory.vector(source), source == nullptr ? 0 : static_cast<int>(source->shape[0]), epsilon};
 }
 
 class AttentionMixer final : public Mixer {
@@ -32,10 +30,12 @@ public:
           key_bias_(memory.vector(source.key_bias)),
           value_bias_(memory.vector(source.value_bias)),
           output_bias_(memory.vector(source.output_bias)),
-          query_norm_{memory.vector(source.query_norm), source.head_width, epsilon},
-          key_norm_{memory.vector(source.key_norm), source.head_width, epsilon},
+          sinks_(memory.vector(source.sinks)),
+          query_norm_(load_norm(source.query_norm, epsilon, memory)),
+          key_norm_(load_norm(source.key_norm, epsilon, memory)),
           rotation_(load_rotation(source.rope, source.head_width, memory)),
           scale_(source.scale),
+          window_(source.window),
           cache_{nullptr,           nullptr, source.cache_heads, source.head_width, round_up(limits.context, tile_rows),
                  limits.cache_types} {
         cache_.keys = memory.zeroed<std::byte>(cache_.head_offset(cache_.types.keys, limits.sequences, 0));
@@ -67,7 +67,7 @@ public:
             backend.normalise(keys, key_norm_, keys);
         }
         backend.rotate(rotated, rotation_, step.batch);
-        backend.attend({queries, keys, values, cache_, scale_, heads}, step.batch);
+        backend.attend({queries, keys, values, cache_, scale_, heads, window_, sinks_}, step.batch);
         if (gated) {
             backend.gated_matmul(heads, gates, Activation::sigmoid, {output_, step.output});
         } else {
@@ -89,10 +89,11 @@ public:
 
 private:
     Matrix query_, key_, value_, gate_, output_;
-    const float *query_bias_, *key_bias_, *value_bias_, *output_bias_;
+    const float *query_bias_, *key_bias_, *value_bias_, *output_bias_, *sinks_;
     Norm query_norm_, key_norm_;
     Rotation rotation_;
     float scale_;
+    int window_;
     KvCache cache_;
 };
 

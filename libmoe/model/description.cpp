@@ -1,5 +1,7 @@
 #include "libmoe/model/description.h"
 
+#include <algorithm>
+
 #include "libmoe/core/error.h"
 #include "libmoe/model/architectures/blocks.h"
 
@@ -14,12 +16,39 @@ struct Architecture {
 constexpr Architecture architectures[] = {
     {"qwen35moe", describe_qwen35},   {"qwen3next", describe_qwen35}, {"qwen3moe", describe_qwen3},
     {"granitemoe", describe_granite}, {"qwen35", describe_qwen35},    {"qwen3", describe_qwen3},
-    {"qwen2", describe_qwen2},        {"llama", describe_llama},
+    {"qwen2", describe_qwen2},        {"llama", describe_llama},      {"gpt-oss", describe_gpt_oss},
+    {"gptoss", describe_gpt_oss},     {"glm4moe", describe_glm4},     {"minimax-m2", describe_minimax},
 };
+
+/// Publishers put other GGUF files beside their models.
+void refuse_companion(const GgufFile& file) {
+    const Metadata& metadata = file.metadata();
+    const std::string_view type = metadata.string("general.type", "model");
+    std::string_view kind;
+    if (metadata.string("general.architecture", "") == "clip") {
+        kind = "a vision projector";
+    } else if (type == "adapter") {
+        kind = "a LoRA adapter";
+    } else if (type == "imatrix") {
+        kind = "an importance matrix";
+    } else if (file.tensors().empty()) {
+        kind = "a file with no tensors";
+    } else if (file.find("blk.0.attn_norm.weight") == nullptr &&
+               std::ranges::any_of(file.tensors(), [](const TensorInfo& tensor) {
+                   return tensor.name.find(".nextn.") != std::string::npos;
+               })) {
+        kind = "a block for multi-token prediction";
+    } else {
+        return;
+    }
+    throw bad_input("{} is {}, not a language model; name the model's main GGUF file",
+                    file.parts().front().path().string(), kind);
+}
 
 }  // namespace
 
 Description describe(const GgufFile& file) {
+    refuse_companion(file);
     Reader reader(file);
     std::string names;
     for (const Architecture& architecture : architectures) {
@@ -30,7 +59,7 @@ Description describe(const GgufFile& file) {
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.name);
     }
-    throw bad_input("the architecture is \"{}\"; the supported ones are {}", reader.architecture(), names);
+    throw bad_input("the architecture is \"{:.64}\"; the supported ones are {}", reader.architecture(), names);
 }
 
 }  // namespace moe

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "libmoe/core/expert_layout.h"
+#include "libmoe/core/operations.h"
 #include "libmoe/model/gguf.h"
 
 namespace moe {
@@ -54,7 +54,9 @@ struct AttentionDescription {
     MatrixSource query, key, value, output;
     MatrixSource gate;  ///< optional: a logistic gate on what the heads give
     VectorSource query_bias = nullptr, key_bias = nullptr, value_bias = nullptr, output_bias = nullptr;
-    VectorSource query_norm = nullptr, key_norm = nullptr;
+    VectorSource query_norm = nullptr, key_norm = nullptr;  ///< as wide as one head, or as all of them
+    VectorSource sinks = nullptr;
+    int window = 0;
 };
 
 struct DeltaDescription {
@@ -80,9 +82,16 @@ struct RoutedDescription {
     int experts = 0;
     int experts_used = 0;
     MatrixSource router;
-    MatrixSource gate, up, down;  ///< of all the experts, one after another
+    VectorSource router_bias = nullptr;  ///< added to the logits
+    Routing routing;                     ///< without its preferences
+    VectorSource preferences = nullptr;
+    MatrixSource gate, up, down;                 ///< of all the experts, one after another
+    MatrixSource gate_bias, up_bias, down_bias;  ///< optional, all or none: likewise, and of one column
+    Activation activation = Activation::silu;
 
-    ExpertLayout layout() const { return {gate.columns, down.columns, gate.type, up.type, down.type}; }
+    ExpertLayout layout() const {
+        return {gate.columns, down.columns, gate.type, up.type, down.type, activation, static_cast<bool>(gate_bias)};
+    }
 };
 
 /// x += mixer(norm(x)), then x += dense(norm(x)) + routed(norm(x)).

@@ -29,6 +29,11 @@ ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limi
         sizes.position = float_work(static_cast<double>(head_bytes) * attention->cache_heads,
                                     2.0 * attention->head_width * attention->heads);
         sizes.query_heads = attention->heads;
+        if (const int window = attention->window; window > 0) {  // Its work does not grow with the context.
+            sizes.recurrence = float_work(sizes.position.bytes * window, sizes.position.multiplies * window);
+            sizes.position = {};
+            sizes.query_heads = 0;
+        }
     } else if (const auto* delta = std::get_if<DeltaDescription>(&source.mixer)) {
         // The state is read and written, and meets the key, the query and the update.
         const double values = static_cast<double>(delta->value_heads) * delta->head_width * delta->head_width;

@@ -37,12 +37,13 @@ void GgufFile::open_split_set(const std::filesystem::path& any_part, int64_t cou
     for (int64_t index = 0; index < count; ++index) {
         const std::string path = stem + part_suffix(index, count);
         if (std::error_code error; !std::filesystem::exists(path, error)) {
-            throw bad_input("part {} of {} is missing: {}", index + 1, count, path);
+            throw bad_input("part {} of {} is missing: {}; download it into the same folder", index + 1, count, path);
         }
         GgufHeader header = read_gguf_header(parts_.emplace_back(path));
         if (header.metadata.integer("split.no", -1) != index || header.metadata.integer("split.count", 0) != count ||
             header.metadata.integer("split.tensors.count", -1) != tensor_count) {
-            throw bad_input("{} is not part {} of the same model as {}", path, index + 1, any_part.string());
+            throw bad_input("{} is not part {} of the same model as {}; download all parts from one place", path,
+                            index + 1, any_part.string());
         }
         add_tensors(std::move(header.tensors));
         if (index == 0) {
@@ -50,7 +51,8 @@ void GgufFile::open_split_set(const std::filesystem::path& any_part, int64_t cou
         }
     }
     if (std::ssize(tensors_) != tensor_count) {
-        throw bad_input("the parts of {} hold {} tensors; expected {}", stem, tensors_.size(), tensor_count);
+        throw bad_input("the parts of {} hold {} tensors; expected {}. Download all parts from one place", stem,
+                        tensors_.size(), tensor_count);
     }
 }
 

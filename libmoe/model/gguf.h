@@ -18,6 +18,9 @@ public:
     const std::deque<InputFile>& parts() const { return parts_; }
     uint64_t size_bytes() const;
 
+    /// For what is known of the model from outside the file.
+    void set_key(std::string key, Metadata::Value value) { metadata_.set(std::move(key), std::move(value)); }
+
     /// The tensor with this name, or null.
     const TensorInfo* find(const std::string& name) const;
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <map>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/host_device.h"
@@ -17,10 +18,13 @@ static_assert(std::endian::native == std::endian::little, "GGUF numbers are read
 
 // Far above any real file, and low enough that a lying header cannot use much memory.
 constexpr uint64_t max_entries = 1 << 16;
-constexpr uint64_t max_list_items = 1 << 21;  // in all lists together
-constexpr uint64_t max_header_bytes = 64 * mebibyte;
+constexpr uint64_t max_header_bytes = 64 * mebibyte;  // in memory
+constexpr uint64_t max_string_bytes = 16 * mebibyte;
+constexpr uint64_t max_name_bytes = 256;
 constexpr uint32_t max_axes = 4;
 constexpr int64_t max_tensor_values = int64_t{1} << 48;
+
+constexpr std::string_view download_advice = "if a download was interrupted, resume or repeat it";
 
 enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, list, u64, i64, f64 };
 
@@ -42,8 +46,9 @@ public:
         return value;
     }
 
-    std::string string() {
-        const auto size = number<uint64_t>();
+    std::string string(uint64_t limit = max_string_bytes) {
+        const uint64_t size = count("bytes in a string", limit);
+        spend(size < sizeof(std::string) / 2 ? 0 : size + sizeof(std::string));  // A short one needs no heap.
         return {reinterpret_cast<const char*>(take(size)), size};
     }
 
@@ -55,14 +60,19 @@ public:
         return value;
     }
 
+    /// To be called before memory is taken for what the header holds.
+    void spend(uint64_t size_bytes) {
+        spent_bytes_ += size_bytes;
+        if (spent_bytes_ > max_header_bytes) {
+            throw damaged("its header would take more than " + format_bytes(max_header_bytes));
+        }
+    }
+
 private:
     const std::byte* take(uint64_t size) {
         if (size > file_.size_bytes() - position_) {
-            throw bad_input("{} is truncated: it ends inside its header, after {} bytes", file_.path().string(),
-                            file_.size_bytes());
-        }
-        if (position_ + size > max_header_bytes) {
-            throw damaged("its header is larger than " + format_bytes(max_header_bytes));
+            throw bad_input("{} is truncated: it ends inside its header, after {} bytes; {}", file_.path().string(),
+                            file_.size_bytes(), download_advice);
         }
         if (position_ + size > buffer_start_ + buffer_.size()) {
             buffer_start_ = position_;
@@ -75,6 +85,7 @@ private:
 
     const InputFile& file_;
     uint64_t position_ = 0;
+    uint64_t spent_bytes_ = 0;
     uint64_t buffer_start_ = 0;
     std::vector<std::byte> buffer_;
 };
@@ -114,14 +125,15 @@ double read_real(Cursor& cursor, ValueType type) {
 }
 
 template <class ReadItem>
-auto read_items(uint64_t count, ReadItem read_item) {
+auto read_items(Cursor& cursor, uint64_t count, ReadItem read_item) {
     std::vector<decltype(read_item())> items;
+    cursor.spend(count * sizeof(read_item()));
     items.reserve(count);
     std::generate_n(std::back_inserter(items), count, read_item);
     return items;
 }
 
-Metadata::Value read_value(Cursor& cursor, uint64_t& list_items_left) {
+Metadata::Value read_value(Cursor& cursor) {
     const auto type = cursor.number<ValueType>();
     if (type == ValueType::string) {
         return cursor.string();
@@ -130,20 +142,19 @@ Metadata::Value read_value(Cursor& cursor, uint64_t& list_items_left) {
         return is_real(type) ? Metadata::Value(read_real(cursor, type)) : Metadata::Value(read_integer(cursor, type));
     }
     const auto item_type = cursor.number<ValueType>();
-    const uint64_t count = cursor.count("list items", list_items_left);
-    list_items_left -= count;
+    const uint64_t count = cursor.count("list items", max_header_bytes / sizeof(int64_t));
     if (item_type == ValueType::string) {
-        return read_items(count, [&] { return cursor.string(); });
+        return read_items(cursor, count, [&] { return cursor.string(); });
     }
     if (is_real(item_type)) {
-        return read_items(count, [&] { return read_real(cursor, item_type); });
+        return read_items(cursor, count, [&] { return read_real(cursor, item_type); });
     }
-    return read_items(count, [&] { return read_integer(cursor, item_type); });
+    return read_items(cursor, count, [&] { return read_integer(cursor, item_type); });
 }
 
 TensorInfo read_tensor_info(Cursor& cursor) {
     TensorInfo tensor;
-    tensor.name = cursor.string();
+    tensor.name = cursor.string(max_name_bytes);
     const auto axes = cursor.number<uint32_t>();
     if (axes == 0 || axes > max_axes) {
         throw cursor.damaged(fmt::format("tensor {} has {} axes; expected 1 to {}", tensor.name, axes, max_axes));
@@ -179,36 +190,50 @@ void check_signature(const InputFile& file) {
     }
     const char* hint = "it does not begin with \"GGUF\"";
     if (start.empty()) {
-        hint = "it is empty";
+        hint = "it is empty; download it again";
     } else if (start.starts_with("version https://git-lfs")) {
         hint = "it is a Git LFS pointer; run `git lfs pull` to get the model";
-    } else if (start.starts_with("<")) {
+    } else if (start.find_first_not_of('\0') == std::string::npos) {
+        hint = "it begins with zeros, as an unfinished download may; resume or repeat it";
+    } else if (const size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+               first != std::string::npos && start[first] == '<') {
         hint = "it looks like a web page, which a failed download can leave; download it again";
+    } else if (start.starts_with("{\"error") || start.starts_with("Entry not found") ||
+               start.starts_with("Invalid username")) {
+        hint = "it holds a server's error message; check the address and your access, and download it again";
     } else if (start.size() > 9 && start.compare(8, 2, "{\"") == 0) {
-        hint = "it looks like a safetensors file; -hf REPO converts those";
+        hint = "it looks like a safetensors file; name the folder that holds it and config.json, to have it converted";
     }
     throw bad_input("{} is not a GGUF file: {}", file.path().string(), hint);
 }
 
-/// Makes offsets count from the start of the file, and checks that the file holds every tensor.
+/// Makes offsets count from the start of the file, and checks that the file holds every tensor. Tensors that
+/// shared bytes would let a small file ask for any amount of memory.
 void locate_tensors(GgufHeader& header, const InputFile& file, const Cursor& cursor) {
     const auto alignment = static_cast<uint64_t>(header.metadata.integer("general.alignment", 32));
     if (!std::has_single_bit(alignment) || alignment > gibibyte) {
         throw cursor.damaged(fmt::format("general.alignment is {}; expected a power of two", alignment));
     }
     const uint64_t data_start = round_up(cursor.position(), alignment);
-    uint64_t end = 0;
+    std::multimap<uint64_t, const TensorInfo*> by_offset;
     for (TensorInfo& tensor : header.tensors) {
         if (tensor.offset % alignment != 0 || tensor.offset > uint64_t{1} << 60) {
             throw cursor.damaged(fmt::format("tensor {} has the offset {}", tensor.name, tensor.offset));
         }
         tensor.offset += data_start;
         tensor.file = &file;
-        end = std::max(end, tensor.offset + tensor.size_bytes);
+        by_offset.emplace(tensor.offset, &tensor);
+    }
+    uint64_t end = 0;
+    for (const auto& [offset, tensor] : by_offset) {
+        if (offset < end) {
+            throw cursor.damaged(fmt::format("tensor {} overlaps another", tensor->name));
+        }
+        end = offset + tensor->size_bytes;
     }
     if (end > file.size_bytes()) {
-        throw bad_input("{} is truncated: it has {} bytes, and its tensors need {}; was a download interrupted?",
-                        file.path().string(), file.size_bytes(), end);
+        throw bad_input("{} is truncated: it has {} bytes, and its tensors need {}; {}", file.path().string(),
+                        file.size_bytes(), end, download_advice);
     }
 }
 
@@ -224,6 +249,11 @@ std::string TensorInfo::type_name() const {
     return named ? std::string(names[type_id]) : fmt::format("number {}", type_id);
 }
 
+bool TensorInfo::has_ik_llama_type() const {
+    constexpr std::pair<uint32_t, uint32_t> ranges[] = {{36, 36}, {97, 99}, {133, 158}, {202, 233}, {335, 399}};
+    return std::ranges::any_of(ranges, [&](auto range) { return type_id >= range.first && type_id <= range.second; });
+}
+
 GgufHeader read_gguf_header(const InputFile& file) {
     check_signature(file);
     Cursor cursor(file);
@@ -236,12 +266,11 @@ GgufHeader read_gguf_header(const InputFile& file) {
     const uint64_t key_count = cursor.count("metadata keys", max_entries);
 
     GgufHeader header;
-    uint64_t list_items_left = max_list_items;
     for (uint64_t index = 0; index < key_count; ++index) {
-        std::string key = cursor.string();
-        header.metadata.set(std::move(key), read_value(cursor, list_items_left));
+        std::string key = cursor.string(max_name_bytes);
+        header.metadata.set(std::move(key), read_value(cursor));
     }
-    header.tensors = read_items(tensor_count, [&] { return read_tensor_info(cursor); });
+    header.tensors = read_items(cursor, tensor_count, [&] { return read_tensor_info(cursor); });
     locate_tensors(header, file, cursor);
     return header;
 }

@@ -21,6 +21,7 @@ struct TensorInfo {
     const InputFile* file = nullptr;
 
     std::string type_name() const;
+    bool has_ik_llama_type() const;
 };
 
 struct GgufHeader {

@@ -11,6 +11,9 @@ Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMe
     feed_forward_norm_ = {memory.vector(source.feed_forward_norm), model.hidden, model.epsilon};
     if (source.routed) {
         router_ = memory.matrix(source.routed->router);
+        router_bias_ = memory.vector(source.routed->router_bias);
+        routing_ = source.routed->routing;
+        routing_.preferences = memory.vector(source.routed->preferences);
         experts_used_ = source.routed->experts_used;
     }
     if (source.dense) {
@@ -53,7 +56,8 @@ void Layer::submit_experts(Step& step, ExpertEngine& engine) const {
     const Rows logits = step.scratch.take(router_.rows);
     const RowsOf<Route> routes = step.scratch.take_dense<Route>(experts_used_);
     project(step.backend, step.input, router_, logits);
-    step.backend.route(logits, routes);
+    add_bias(step.backend, logits, router_bias_);
+    step.backend.route(logits, routing_, routes);
     engine.submit(index_, step.input, routes, step.scratch.take_dense<float>(hidden_));
 }
 

@@ -43,6 +43,8 @@ private:
     std::unique_ptr<Mixer> mixer_;
     Norm feed_forward_norm_;
     Matrix router_;
+    const float* router_bias_ = nullptr;
+    Routing routing_;
     int experts_used_ = 0;
     Matrix gate_, up_, output_gate_, down_;
 };

@@ -19,37 +19,58 @@ int whole_panels_within(size_t size_bytes, const MatrixSource& source) {
     return tile_rows * static_cast<int>(std::max<size_t>(1, size_bytes / packed_bytes(source.type, 1, source.columns)));
 }
 
+/// Reads `count` neighbouring values of a tensor, from number `first` on.
+void read_widened(const TensorInfo& tensor, int64_t first, int count, float* values) {
+    const WeightType type = tensor.type.value();
+    std::vector<std::byte> bytes(row_bytes(type, count));
+    tensor.file->read(tensor.offset + row_bytes(type, first), bytes);
+    std::vector<std::byte> tiles(packed_bytes(type, 1, count));
+    pack(type, bytes.data(), bytes.size(), 1, count, tiles.data());
+    unpack_row({type, 1, count, tiles.data()}, 0, values);
+}
+
 }  // namespace
 
 void Loader::add(const MatrixSource& source, Backend* backend, std::byte* target) {
-    add_jobs(source, source.columns, backend, {&target, 1});
+    add_jobs(source, source.type, source.columns, backend, {&target, 1});
 }
 
 void Loader::add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets) {
-    add_jobs(source, slice_units, backend, targets);
+    add_jobs(source, source.type, slice_units, backend, targets);
+}
+
+void Loader::add_widened(const MatrixSource& source, Backend* backend, std::byte* target) {
+    add_jobs(source, WeightType::f32, 1, backend, {&target, 1});
 }
 
 void Loader::add_floats(std::vector<float> values, Backend& backend, float* target) {
     floats_.push_back({std::move(values), &backend, target});
 }
 
-void Loader::add_jobs(const MatrixSource& source, int target_columns, Backend* backend,
+void Loader::add_jobs(const MatrixSource& source, WeightType target_type, int target_columns, Backend* backend,
                       std::span<std::byte* const> targets) {
     const int step = whole_panels_within(job_bytes, source);
     for (int row = 0; row < source.rows; row += step) {
         const Job& job = jobs_.emplace_back(Job{source,
+                                                target_type,
                                                 {row, std::min(source.rows, row + step)},
                                                 target_columns,
                                                 backend != nullptr && !backend->is_host() ? backend : nullptr,
                                                 targets_.size()});
         for (int target = 0; target < job.targets(); ++target) {
-            targets_.push_back(targets[target] + packed_bytes(source.type, row, job.columns(target)));
+            targets_.push_back(targets[target] + packed_bytes(target_type, row, job.columns(target)));
         }
     }
 }
 
 void Loader::pack_rows(const Job& job, std::byte* const* targets, std::vector<std::byte>& buffer) {
     const MatrixSource& source = job.source;
+    if (job.target_type != source.type) {
+        std::fill_n(targets[0], job.size_bytes(), std::byte());
+        read_widened(*source.tensor, source.file_row(job.rows.begin), job.rows.size(),
+                     reinterpret_cast<float*>(targets[0]));
+        return;
+    }
     const size_t stride_bytes = row_bytes(source.type, source.columns);
     const int step = whole_panels_within(read_bytes, source);
     buffer.resize(std::max(buffer.size(), step * stride_bytes));
@@ -142,15 +163,8 @@ void Loader::run(cpu::Workers& workers, bool forget, const Progress& progress) {
 }
 
 std::vector<float> read_floats(const TensorInfo& tensor) {
-    const WeightType type = tensor.type.value();
-    const auto count =
-        static_cast<int>(std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies()));
-    std::vector<std::byte> bytes(tensor.size_bytes);
-    tensor.file->read(tensor.offset, bytes);
-    std::vector<std::byte> tiles(packed_bytes(type, 1, count));
-    pack(type, bytes.data(), bytes.size(), 1, count, tiles.data());
-    std::vector<float> values(count);
-    unpack_row({type, 1, count, tiles.data()}, 0, values.data());
+    std::vector<float> values(std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies()));
+    read_widened(tensor, 0, static_cast<int>(values.size()), values.data());
     return values;
 }
 

@@ -21,6 +21,9 @@ public:
     /// Each `slice_units` columns become a matrix of their own, at the next of `targets`.
     void add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets);
 
+    /// Turns a column of any float type into plain floats.
+    void add_widened(const MatrixSource& source, Backend* backend, std::byte* target);
+
     /// Small tensors wait too: writing one would draw a huge page, and the matrices in it, to this thread's node.
     void add_floats(std::vector<float> values, Backend& backend, float* target);
 
@@ -31,6 +34,7 @@ private:
     /// A few megabytes of rows, for one thread.
     struct Job {
         MatrixSource source;
+        WeightType target_type;
         cpu::Range rows;
         int target_columns;
         Backend* backend;
@@ -38,8 +42,8 @@ private:
 
         int targets() const { return divide_up(source.columns, target_columns); }
         int columns(int target) const { return std::min(target_columns, source.columns - target * target_columns); }
-        size_t size_bytes(int target) const { return packed_bytes(source.type, rows.size(), columns(target)); }
-        size_t size_bytes() const { return packed_bytes(source.type, rows.size(), source.columns); }
+        size_t size_bytes(int target) const { return packed_bytes(target_type, rows.size(), columns(target)); }
+        size_t size_bytes() const { return packed_bytes(target_type, rows.size(), source.columns); }
         uint64_t offset(int row) const {
             return source.tensor->offset + source.file_row(row) * row_bytes(source.type, source.columns);
         }
@@ -51,7 +55,7 @@ private:
         float* target;
     };
 
-    void add_jobs(const MatrixSource& source, int target_columns, Backend* backend,
+    void add_jobs(const MatrixSource& source, WeightType target_type, int target_columns, Backend* backend,
                   std::span<std::byte* const> targets);
     void run_round(cpu::Workers& workers, std::span<const Job> round, std::byte* staging);
     static void pack_rows(const Job& job, std::byte* const* targets, std::vector<std::byte>& buffer);

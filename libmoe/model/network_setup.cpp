@@ -14,6 +14,16 @@ void add_expert(const RoutedDescription& routed, int expert, Backend* backend, s
         loader.add(routed.gate.stretch(first_unit, layout.units(slice)), backend, slices[slice]);
         loader.add(routed.up.stretch(first_unit, layout.units(slice)), backend,
                    slices[slice] + layout.up_offset(slice));
+        if (layout.biased) {
+            loader.add_widened(routed.gate_bias.stretch(first_unit, layout.units(slice)), backend,
+                               slices[slice] + layout.gate_bias_offset(slice));
+            loader.add_widened(routed.up_bias.stretch(first_unit, layout.units(slice)), backend,
+                               slices[slice] + layout.up_bias_offset(slice));
+        }
+        if (layout.biased && layout.is_last(slice)) {
+            loader.add_widened(routed.down_bias.stretch(expert * layout.hidden, layout.hidden), backend,
+                               slices[slice] + layout.down_bias_offset(slice));
+        }
         slices[slice] += layout.down_offset(slice);
     }
     loader.add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);

@@ -46,10 +46,12 @@ std::vector<float> multiply(Samples& samples, const TrialSizes& sizes, WeightTyp
     return samples.read(output);
 }
 
-/// Every token visits both experts.
+/// Every token visits both experts. Those of MXFP4 are as gpt-oss has them.
 std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, WeightType type, int tokens) {
     const int width = info_of(type).block_values == 256 ? sizes.expert_width : sizes.expert_width / 8;
-    const ExpertLayout layout = {sizes.hidden, width, type, type, type};
+    const bool biased = type == WeightType::mxfp4;
+    const ExpertLayout layout = {
+        sizes.hidden, width, type, type, type, biased ? Activation::clamped_silu : Activation::silu, biased};
     const std::vector<const std::byte*> table = {samples.copy_of(samples.packed_expert(layout)),
                                                  samples.copy_of(samples.packed_expert(layout))};
     const Rows input = samples.rows(tokens, sizes.hidden);
@@ -72,7 +74,7 @@ std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, Weight
 }
 
 /// A prompt, and then one token at the end of the context, which sees the zeros between them too.
-std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes types) {
+std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes types, int window = 0) {
     KvCache cache = {nullptr, nullptr, cache_heads, sizes.head_width, sizes.context, types};
     cache.keys = samples.zeros<std::byte>(cache.head_offset(types.keys, 1, 0));
     cache.values = samples.zeros<std::byte>(cache.head_offset(types.values, 1, 0));
@@ -81,7 +83,8 @@ std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes 
         const Rows output = samples.rows(tokens, query_heads * sizes.head_width);
         samples.backend().attend(
             {samples.rows(tokens, output.width), samples.rows(tokens, cache_heads * sizes.head_width),
-             samples.rows(tokens, cache_heads * sizes.head_width), cache, 0.5F, output},
+             samples.rows(tokens, cache_heads * sizes.head_width), cache, 0.5F, output, window,
+             window == 0 ? nullptr : samples.rows(1, query_heads).data},
             Batch(samples, first, tokens));
         const std::vector<float> values = samples.read(output);
         results.insert(results.end(), values.begin(), values.end());
@@ -124,10 +127,12 @@ std::vector<float> small_operations(Samples& samples, const TrialSizes& sizes, i
 std::vector<float> route(Samples& samples, int tokens) {
     constexpr int used = 8;
     const RowsOf<Route> routes = dense_rows(samples.zeros<Route>(tokens * used), tokens, used);
-    samples.backend().route(samples.rows(tokens, 256), routes);
     std::vector<float> results;
-    for (const Route& each : samples.read(routes)) {
-        results.push_back(static_cast<float>(each.expert + 1) * each.weight);
+    for (const Routing& routing : {Routing(), {Routing::Kind::sigmoid, true, 2, samples.rows(1, 256).data}}) {
+        samples.backend().route(samples.rows(tokens, 256), routing, routes);
+        for (const Route& each : samples.read(routes)) {
+            results.push_back(static_cast<float>(each.expert + 1) * each.weight);
+        }
     }
     return results;
 }
@@ -170,6 +175,8 @@ std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes) {
                               return attend(samples, sizes, {type, type});
                           }});
     }
+    trials.push_back({"attention, window and sinks", half_tolerance,
+                      [=](Samples& samples) { return attend(samples, sizes, {}, sizes.prompt_tokens / 2); }});
     return trials;
 }
 

@@ -59,6 +59,9 @@ std::vector<std::byte> Samples::packed_expert(const ExpertLayout& layout) {
             std::ranges::copy(packed_matrix(matrix.type, matrix.rows, matrix.columns),
                               &bytes[matrix.tiles - bytes.data()]);
         }
+        const size_t offset = layout.gate_bias_offset(index);
+        const std::vector<float> biases = floats((layout.slice_bytes(index) - offset) / sizeof(float));
+        std::ranges::copy(std::as_bytes(std::span(biases)), bytes.data() + layout.slice_offset(index) + offset);
     }
     return bytes;
 }

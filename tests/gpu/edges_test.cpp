@@ -102,6 +102,9 @@ TEST_CASE("add_experts agrees with the reference for every type, in groups of an
     }
     check_experts({256, 96, WeightType::q5_k, WeightType::q8_0, WeightType::q8_0}, 30, 2, 9);
     check_experts({256, 40, WeightType::f16, WeightType::q4_k, WeightType::f32}, 20, 12, 100);
+    for (const WeightType type : {WeightType::f32, WeightType::mxfp4}) {
+        check_experts({96, 288, type, type, type, Activation::clamped_silu, true}, 10, 3, 23);
+    }
     check_experts({24, 20, WeightType::f32, WeightType::f32, WeightType::f32}, 2, 2, gpu::max_pass_tokens + 3);
 }
 
@@ -250,7 +253,7 @@ std::vector<std::vector<float>> mix(Backend& backend, ConstRows input) {
                        batch.view());
     results.push_back(storage.read());
     const OnBackend<Route> routes(backend, std::vector<Route>(input.count));
-    backend.route(input, routes.rows(1));
+    backend.route(input, {}, routes.rows(1));
     results.push_back({static_cast<float>(routes.read().back().expert)});
     return results;
 }

@@ -13,6 +13,8 @@ struct Shape {
     int width;
     int capacity;
     CacheTypes types = {};
+    int window = 0;
+    bool sinks = false;
 };
 
 double to_half(double value) {
@@ -70,9 +72,11 @@ public:
         const OnBackend<float> device_keys(backend_, keys);
         const OnBackend<float> device_values(backend_, values);
         const auto device_output = poisoned(backend_, queries.size());
-        backend_.attend({device_queries.rows(query_width), device_keys.rows(cache_width),
-                         device_values.rows(cache_width), cache_, scale(), device_output.rows(query_width)},
-                        batch.view());
+        const OnBackend<float> device_sinks(backend_, sinks_);
+        backend_.attend(
+            {device_queries.rows(query_width), device_keys.rows(cache_width), device_values.rows(cache_width), cache_,
+             scale(), device_output.rows(query_width), shape_.window, shape_.sinks ? device_sinks.data() : nullptr},
+            batch.view());
 
         const std::vector<float> output = device_output.read();
         for (int token = 0; token < batch.size(); ++token) {
@@ -124,9 +128,11 @@ private:
         const int cache_head = head / (shape_.query_heads / shape_.cache_heads);
         const auto seen = [&](double value) { return in_halves ? to_half(value) : value; };
         std::vector<double> result(shape_.width);
-        double total = 0;
-        for (size_t start = cache_head * shape_.width; start < past.keys.size();
-             start += shape_.cache_heads * shape_.width) {
+        double total = shape_.sinks ? std::exp(double{sinks_[head]}) : 0;
+        const size_t step = shape_.cache_heads * shape_.width;
+        const size_t hidden =
+            shape_.window == 0 ? 0 : past.keys.size() - std::min(past.keys.size(), shape_.window * step);
+        for (size_t start = hidden + cache_head * shape_.width; start < past.keys.size(); start += step) {
             double score = 0;
             for (int column = 0; column < shape_.width; ++column) {
                 score += seen(query[column] * scale()) * seen(past.keys[start + column]);
@@ -149,6 +155,7 @@ private:
     OnBackend<uint16_t> keys_;
     OnBackend<uint16_t> values_;
     Random random_{1};
+    std::vector<float> sinks_ = shape_.sinks ? random_floats(random_, shape_.query_heads, 4) : std::vector<float>(1);
     std::vector<int> lengths_ = std::vector<int>(sequences);
     std::vector<Past> pasts_ = std::vector<Past>(sequences);
 };
@@ -194,6 +201,23 @@ TEST_CASE("attention agrees with the reference for every type of keys with every
         }
         AttentionCheck check(*backend, shape);
         for (const auto& counts : {std::vector{1, 0, 2}, {3, shape.capacity - 19, 1}, {1, 1, 1}, {0, 18, 0}}) {
+            check.feed(counts);
+        }
+    }
+}
+
+TEST_CASE("attention agrees with the reference within a window, and with sinks") {
+    constexpr CacheTypes rounded = {CacheType::q8_0, CacheType::q4_0};
+    for (const Shape& shape : {Shape{10, 1, 32, 704, {}, 1, false},
+                               {4, 2, 32, 704, rounded, 21, true},
+                               {2, 1, 32, 704, {}, 530, true},
+                               {2, 1, 32, 704, {}, 0, true}}) {
+        const auto backend = open_for(shape, 600);
+        if (!backend) {
+            return;
+        }
+        AttentionCheck check(*backend, shape);
+        for (const auto& counts : {std::vector{1, 590, 0}, {1, 1, 1}, {20, 40, 3}, {0, 1, 0}, {1, 5, 0}}) {
             check.feed(counts);
         }
     }

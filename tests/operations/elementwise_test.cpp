@@ -134,10 +134,11 @@ TEST_CASE("rotate turns half and adjacent pairs, and leaves the rest of a head")
     }
 }
 
-std::vector<Route> routes_for(Backend& backend, const std::vector<float>& logits, int experts, int used) {
+std::vector<Route> routes_for(Backend& backend, const std::vector<float>& logits, int experts, int used,
+                              const Routing& routing = {}) {
     const OnBackend<float> device_logits(backend, logits);
     const OnBackend<Route> routes(backend, std::vector<Route>(logits.size() / experts * used));
-    backend.route(device_logits.rows(experts), routes.rows(used));
+    backend.route(device_logits.rows(experts), routing, routes.rows(used));
     return routes.read();
 }
 
@@ -165,6 +166,37 @@ TEST_CASE("route picks the largest logits and weighs them by a softmax") {
                 REQUIRE(route.expert == order[rank]);
                 REQUIRE(std::abs(route.weight - std::exp(static_cast<double>(row[order[rank]])) / sum) < 1e-6);
             }
+        }
+    }
+}
+
+TEST_CASE("a sigmoid router picks with its preferences, and weighs without them") {
+    const auto backend = open_backend(workload);
+    if (!backend) {
+        return;
+    }
+    constexpr int experts = 160;
+    constexpr int used = 8;
+    Random random(6);
+    const auto preferences = random_floats(random, experts, 0.3F);
+    const OnBackend<float> device_preferences(*backend, preferences);
+    // The last logits are so low that their weights stay small.
+    for (const auto& [normalised, mean] : {std::pair{true, 0.0F}, {false, 0.0F}, {true, -20.0F}}) {
+        const auto logits = random_floats(random, experts, 1, mean);
+        const auto weight_of = [&](int expert) { return 1 / (1 + std::exp(-double{logits[expert]})); };
+        std::vector<int> order(experts);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::sort(order, std::greater(), [&](int expert) { return weight_of(expert) + preferences[expert]; });
+        double sum = 0;
+        for (int rank = 0; rank < used; ++rank) {
+            sum += weight_of(order[rank]);
+        }
+        const auto routes = routes_for(*backend, logits, experts, used,
+                                       {Routing::Kind::sigmoid, normalised, 2.5F, device_preferences.data()});
+        for (int rank = 0; rank < used; ++rank) {
+            const double expected = 2.5 * weight_of(order[rank]) / (normalised ? std::max(sum, 1.0 / 16384) : 1);
+            REQUIRE(routes[rank].expert == order[rank]);
+            REQUIRE(std::abs(routes[rank].weight / expected - 1) < 1e-5);
         }
     }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <numeric>
 
 #include "tests/operations/operation_test.h"
@@ -16,7 +17,22 @@ struct ReferenceExperts {
           down(random_weights(random, shape.down_type, count * shape.hidden, shape.width, 0.06F)),
           gate_values(decode_weights(shape.gate_type, gate)),
           up_values(decode_weights(shape.up_type, up)),
-          down_values(decode_weights(shape.down_type, down)) {}
+          down_values(decode_weights(shape.down_type, down)) {
+        // Wide enough to reach the limits of the clamped activation.
+        const auto biases = [&](int width) {
+            return layout.biased ? random_floats(random, count * width, 6) : std::vector<float>(count * width);
+        };
+        gate_biases = biases(layout.width);
+        up_biases = biases(layout.width);
+        down_biases = biases(layout.hidden);
+    }
+
+    double activate(double gate_value, double up_value) const {
+        if (layout.activation == Activation::silu) {
+            return silu(gate_value) * up_value;
+        }
+        return silu(1.702 * std::min(gate_value, 7.0)) / 1.702 * (std::clamp(up_value, -7.0, 7.0) + 1);
+    }
 
     std::vector<Route> random_routes(Random& random, int tokens, int used) const {
         std::vector<int> order(count);
@@ -46,11 +62,13 @@ struct ReferenceExperts {
             const auto ups = product(up_values, layout.up_type, input);
             std::vector<float> units(layout.width);
             for (int unit = 0; unit < layout.width; ++unit) {
-                units[unit] = static_cast<float>(silu(gates[unit]) * ups[unit]);
+                const int index = route.expert * layout.width + unit;
+                units[unit] =
+                    static_cast<float>(activate(gates[unit] + gate_biases[index], ups[unit] + up_biases[index]));
             }
             const auto result = product(down_values, layout.down_type, units);
             for (int index = 0; index < layout.hidden; ++index) {
-                sum[index] += route.weight * result[index];
+                sum[index] += route.weight * (result[index] + down_biases[route.expert * layout.hidden + index]);
             }
         }
         return sum;
@@ -60,6 +78,7 @@ struct ReferenceExperts {
     int count;
     std::vector<std::byte> gate, up, down;
     std::vector<double> gate_values, up_values, down_values;
+    std::vector<float> gate_biases, up_biases, down_biases;
 };
 
 /// One expert as a backend holds it.
@@ -78,6 +97,14 @@ inline std::vector<std::byte> packed_expert(const ReferenceExperts& experts, int
         pack(layout.down_type,
              &experts.down[expert * layout.hidden * down_row + row_bytes(layout.down_type, slice * slice_units)],
              down_row, layout.hidden, units, start + layout.down_offset(slice));
+        if (layout.biased) {
+            std::memcpy(start + layout.gate_bias_offset(slice), &experts.gate_biases[unit], sizeof(float) * units);
+            std::memcpy(start + layout.up_bias_offset(slice), &experts.up_biases[unit], sizeof(float) * units);
+        }
+        if (layout.biased && layout.is_last(slice)) {
+            std::memcpy(start + layout.down_bias_offset(slice), &experts.down_biases[expert * layout.hidden],
+                        sizeof(float) * layout.hidden);
+        }
     }
     return bytes;
 }

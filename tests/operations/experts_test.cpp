@@ -64,6 +64,13 @@ TEST_CASE("run_experts agrees with the reference for every type") {
     }
 }
 
+TEST_CASE("run_experts adds biases, and clamps") {
+    for (const auto& [type, hidden, width] :
+         {std::tuple{WeightType::f32, 43, 300}, {WeightType::f32, 20, 9}, {WeightType::mxfp4, 96, 544}}) {
+        check_experts({hidden, width, type, type, type, Activation::clamped_silu, true});
+    }
+}
+
 TEST_CASE("run_experts takes a different type for each matrix") {
     check_experts({256, 256, WeightType::q4_k, WeightType::q4_k, WeightType::q6_k});
     check_experts({256, 96, WeightType::q5_k, WeightType::q8_0, WeightType::q8_0});

@@ -21,7 +21,8 @@ KEY_HEADS, VALUE_HEADS, DELTA_WIDTH = 2, 4, 16
 
 HYBRIDS = ("qwen35moe", "qwen3next", "qwen35")
 DENSE = ("qwen35", "qwen3", "qwen2", "llama")
-ARCHITECTURES = (*HYBRIDS, "qwen3moe", "granitemoe", "mixtral", "qwen3", "qwen2", "llama")
+OTHER_MAKERS = ("gpt-oss", "glm4moe", "minimax-m2")
+ARCHITECTURES = (*HYBRIDS, "qwen3moe", "granitemoe", "mixtral", "qwen3", "qwen2", "llama", *OTHER_MAKERS)
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
@@ -51,8 +52,8 @@ def encode(value):
     return kind, struct.pack(layout, value)
 
 
-def padded(data):
-    return data + bytes(-len(data) % 32)
+def padded(data, alignment):
+    return data + bytes(-len(data) % alignment)
 
 
 @dataclass
@@ -64,17 +65,21 @@ class Tensor:
     def rows(self, first, count):
         return self.values[first * self.shape[0] : (first + count) * self.shape[0]]
 
+    def scale(self, factor):
+        self.values = array("f", [value * factor for value in self.values])
+
 
 def write_gguf(path, keys, tensors):
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys))
     for key, value in keys.items():
         kind, data = encode(value)
         header += encode(key)[1] + struct.pack("<I", kind) + data
-    blobs = [padded(tensor.values.tobytes()) for tensor in tensors.values()]
+    alignment = keys.get("general.alignment", 32)
+    blobs = [padded(tensor.values.tobytes(), alignment) for tensor in tensors.values()]
     for (name, tensor), offset in zip(tensors.items(), itertools.accumulate(map(len, blobs), initial=0)):
         rank = len(tensor.shape)
         header += encode(name)[1] + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.type_id, offset)
-    Path(path).write_bytes(padded(header) + b"".join(blobs))
+    Path(path).write_bytes(padded(header, alignment) + b"".join(blobs))
     return path
 
 
@@ -103,7 +108,7 @@ class TinyModel:
     def __init__(self, kind="qwen35moe"):
         self.kind = kind
         self.architecture = "llama" if kind == "mixtral" else kind
-        self.layers = 4 if kind in HYBRIDS else 2
+        self.layers = 4 if kind in HYBRIDS else 3 if kind in OTHER_MAKERS else 2
         self.head_width = 32 if kind.startswith("qwen3") else HIDDEN // HEADS
         self.random = random.Random(1)
         self.keys = {"general.architecture": self.architecture, **vocabulary_keys()}
@@ -152,6 +157,14 @@ class TinyModel:
             self.set({"expert_count": EXPERTS, "expert_used_count": EXPERTS_USED, "expert_feed_forward_length": WIDTH})
         if self.kind == "granitemoe":
             self.set({"embedding_scale": 1.5, "residual_scale": 0.7, "attention.scale": 0.4, "logit_scale": 6.0})
+        if self.kind == "gpt-oss":
+            self.set({"attention.sliding_window": 21, "rope.scaling.type": "yarn", "rope.scaling.factor": 4.0})
+            self.set({"rope.scaling.original_context_length": 1024})
+        if self.kind in ("glm4moe", "minimax-m2"):
+            self.set({"expert_gating_func": 2, "rope.dimension_count": self.head_width // 2})
+        if self.kind == "glm4moe":
+            self.set({"leading_dense_block_count": 1, "expert_shared_count": 1})
+            self.set({"expert_weights_norm": True, "expert_weights_scale": 2.5})
         if self.kind in HYBRIDS:
             self.set(
                 {
@@ -170,8 +183,9 @@ class TinyModel:
     def add_layer(self, block, recurrent):
         self.add_norm(block + "attn_norm", HIDDEN)
         (self.add_delta if recurrent else self.add_attention)(block)
-        self.add_norm(block + ("post_attention_norm" if self.kind in HYBRIDS else "ffn_norm"), HIDDEN)
-        if self.kind in DENSE:
+        has_post_norm = self.kind in (*HYBRIDS, "gpt-oss", "glm4moe")
+        self.add_norm(block + ("post_attention_norm" if has_post_norm else "ffn_norm"), HIDDEN)
+        if self.kind in DENSE or (self.kind, block) == ("glm4moe", "blk.0."):
             self.add_feed_forward(block, "", WIDTH)
             return
         self.add(block + "ffn_gate_inp.weight", HIDDEN, EXPERTS, spread=0.25)
@@ -179,6 +193,16 @@ class TinyModel:
         if self.kind in HYBRIDS:
             self.add(block + "ffn_gate_inp_shexp.weight", HIDDEN)
             self.add_feed_forward(block, "_shexp", HIDDEN)
+        if self.kind == "glm4moe":
+            self.add_feed_forward(block, "_shexp", WIDTH)
+        if self.kind in ("glm4moe", "minimax-m2"):
+            self.add(block + "exp_probs_b.bias", EXPERTS, spread=0.2)
+        if self.kind == "gpt-oss":
+            self.add(block + "ffn_gate_inp.bias", EXPERTS, spread=0.5)
+            self.add(block + "ffn_gate_exps.bias", WIDTH, EXPERTS, spread=4)  # Some reach the activation's limits.
+            self.add(block + "ffn_up_exps.bias", WIDTH, EXPERTS, spread=4)
+            self.add(block + "ffn_down_exps.bias", HIDDEN, EXPERTS, spread=2)
+            self.tensors[block + "ffn_down_exps.weight"].scale(0.1)
 
     def add_feed_forward(self, block, ending, width, *experts):
         self.add(f"{block}ffn_gate{ending}.weight", HIDDEN, width, *experts)
@@ -189,12 +213,18 @@ class TinyModel:
         query_heads = 2 * HEADS if self.kind in HYBRIDS else HEADS
         for name, heads in ("attn_q", query_heads), ("attn_k", CACHE_HEADS), ("attn_v", CACHE_HEADS):
             self.add(f"{block}{name}.weight", HIDDEN, heads * self.head_width)
-            if self.kind == "qwen2":
+            if self.kind in ("qwen2", "gpt-oss", "glm4moe"):
                 self.add(f"{block}{name}.bias", heads * self.head_width, spread=0.5)
         self.add(block + "attn_output.weight", HEADS * self.head_width, HIDDEN)
         if self.kind.startswith("qwen3"):
             self.add_norm(block + "attn_q_norm", self.head_width)
             self.add_norm(block + "attn_k_norm", self.head_width)
+        if self.kind == "minimax-m2":
+            self.add_norm(block + "attn_q_norm", HEADS * self.head_width)
+            self.add_norm(block + "attn_k_norm", CACHE_HEADS * self.head_width)
+        if self.kind == "gpt-oss":
+            self.add(block + "attn_output.bias", HIDDEN, spread=0.5)
+            self.add(block + "attn_sinks.weight", HEADS, mean=2, spread=1)
 
     def add_delta(self, block):
         channels = (2 * KEY_HEADS + VALUE_HEADS) * DELTA_WIDTH

@@ -29,17 +29,17 @@ void stretch_by_yarn(const Reader& reader, double base, float factor, RopeDescri
     rope.amplitude *= 1 + 0.1F * std::log(std::max(factor, 1.0F));
 }
 
-RopeDescription read_rope(Reader& reader, int head_width, bool adjacent) {
+RopeDescription read_rope(Reader& reader, int head_width, const AttentionStyle& style) {
     RopeDescription rope;
     rope.pairs = reader.count("rope.dimension_count", head_width, 2, head_width) / 2;
-    rope.adjacent = adjacent;
+    rope.adjacent = style.adjacent_pairs;
     rope.divisors = reader.optional_vector("rope_freqs.weight", rope.pairs);
     rope.amplitude = reader.positive("rope.scaling.attn_factor", 1);
     const double base = reader.positive("rope.freq_base", 10000);
     for (int pair = 0; pair < rope.pairs; ++pair) {
         rope.frequencies.push_back(static_cast<float>(std::pow(base, -static_cast<double>(pair) / rope.pairs)));
     }
-    const std::string_view scaling = reader.metadata().string(reader.key("rope.scaling.type"), "linear");
+    const std::string_view scaling = reader.metadata().string(reader.key("rope.scaling.type"), style.usual_scaling);
     const float factor = reader.positive("rope.scaling.factor", reader.positive("rope.scale_linear", 1));
     if (scaling == "linear") {
         for (float& frequency : rope.frequencies) {
@@ -48,7 +48,7 @@ RopeDescription read_rope(Reader& reader, int head_width, bool adjacent) {
     } else if (scaling == "yarn") {
         stretch_by_yarn(reader, base, factor, rope);
     } else if (scaling != "none") {
-        throw bad_input("{} is \"{}\"; expected none, linear or yarn", reader.key("rope.scaling.type"), scaling);
+        throw bad_input("{} is \"{:.64}\"; expected none, linear or yarn", reader.key("rope.scaling.type"), scaling);
     }
     return rope;
 }
@@ -65,10 +65,12 @@ RoutedDescription read_routed(Reader& reader, int layer, int hidden) {
     const int experts = routed.experts = reader.count("expert_count", {}, 1, max_experts);
     routed.experts_used = reader.count("expert_used_count", {}, 1, std::min(experts, max_experts_used));
     routed.router = reader.matrix(in_layer(layer, "ffn_gate_inp"), hidden, experts);
-    const int width = reader.count(reader.has_key("expert_feed_forward_length") ? "expert_feed_forward_length"
-                                                                                : "feed_forward_length");
+    const std::string fused = in_layer(layer, "ffn_gate_up_exps");
+    const bool is_fused = reader.has_tensor(fused);
+    // Writers differ on which key holds the width, and some leave it out.
+    const int width = is_fused ? reader.rows_of(fused) / 2 : reader.rows_of(in_layer(layer, "ffn_gate_exps"));
     routed.down = reader.matrix(in_layer(layer, "ffn_down_exps"), width, hidden, experts);
-    if (const std::string fused = in_layer(layer, "ffn_gate_up_exps"); reader.has_tensor(fused)) {
+    if (is_fused) {
         const MatrixSource both = reader.matrix(fused, hidden, 2 * width, experts);
         routed.gate = both.part_of_each(experts, 0, width);
         routed.up = both.part_of_each(experts, width, width);
@@ -111,7 +113,7 @@ AttentionDescription read_attention(Reader& reader, int layer, int hidden, Atten
     const int width = attention.head_width = reader.count("attention.key_length", hidden / heads, 2, max_head_width);
     reader.count("attention.value_length", width, width, width);
     attention.scale = 1 / std::sqrt(static_cast<float>(width));
-    attention.rope = read_rope(reader, width, style.adjacent_pairs);
+    attention.rope = read_rope(reader, width, style);
 
     const int cache_width = attention.cache_heads * width;
     attention.query = reader.matrix(in_layer(layer, "attn_q"), hidden, heads * width * (style.gated ? 2 : 1));
@@ -121,16 +123,17 @@ AttentionDescription read_attention(Reader& reader, int layer, int hidden, Atten
     }
     attention.key = reader.matrix(in_layer(layer, "attn_k"), hidden, cache_width);
     attention.value = reader.matrix(in_layer(layer, "attn_v"), hidden, cache_width);
-    attention.output = reader.matrix(in_layer(layer, "attn_output"), heads * width, hidden);
-    if (style.head_norms) {
-        attention.query_norm = reader.vector(in_layer(layer, "attn_q_norm"), width);
-        attention.key_norm = reader.vector(in_layer(layer, "attn_k_norm"), width);
+    attention.output = reader.matrix(in_layer(layer, style.output_name), heads * width, hidden);
+    if (style.norms != HeadNorms::none) {
+        const bool whole = style.norms == HeadNorms::all_heads;
+        attention.query_norm = reader.vector(in_layer(layer, "attn_q_norm"), whole ? heads * width : width);
+        attention.key_norm = reader.vector(in_layer(layer, "attn_k_norm"), whole ? cache_width : width);
     }
     if (!style.gated) {
         attention.query_bias = reader.optional_vector(in_layer(layer, "attn_q", ".bias"), heads * width);
         attention.key_bias = reader.optional_vector(in_layer(layer, "attn_k", ".bias"), cache_width);
         attention.value_bias = reader.optional_vector(in_layer(layer, "attn_v", ".bias"), cache_width);
-        attention.output_bias = reader.optional_vector(in_layer(layer, "attn_output", ".bias"), hidden);
+        attention.output_bias = reader.optional_vector(in_layer(layer, style.output_name, ".bias"), hidden);
     }
     return attention;
 }
@@ -138,7 +141,8 @@ AttentionDescription read_attention(Reader& reader, int layer, int hidden, Atten
 void read_feed_forward(Reader& reader, int layer, int hidden, std::string_view norm_name, LayerDescription& result) {
     result.mixer_norm = reader.vector(in_layer(layer, "attn_norm"), hidden);
     result.feed_forward_norm = reader.vector(in_layer(layer, norm_name), hidden);
-    if (reader.count("expert_count", 0, 0, max_experts) == 0) {
+    if (reader.count("expert_count", 0, 0, max_experts) == 0 ||
+        layer < reader.count("leading_dense_block_count", 0, 0, most_layers)) {
         result.dense = read_dense(reader, layer, hidden, "",
                                   reader.layer_count("feed_forward_length", layer, {}, Reader::largest_count));
         return;
@@ -147,6 +151,15 @@ void read_feed_forward(Reader& reader, int layer, int hidden, std::string_view n
     if (const std::string shared = in_layer(layer, "ffn_up_shexp"); reader.has_tensor(shared)) {
         result.dense = read_dense(reader, layer, hidden, "_shexp", reader.rows_of(shared));
     }
+}
+
+void read_sigmoid_routing(Reader& reader, int layer, RoutedDescription& routed) {
+    constexpr int sigmoid = 2;
+    reader.count("expert_gating_func", sigmoid, sigmoid, sigmoid);
+    reader.count("expert_group_count", 1, 0, 1);
+    routed.routing.kind = Routing::Kind::sigmoid;
+    routed.routing.scale = reader.positive("expert_weights_scale", 1);
+    routed.preferences = reader.vector(in_layer(layer, "exp_probs_b", ".bias"), routed.experts);
 }
 
 Description read_transformer(Reader& reader, AttentionStyle style) {

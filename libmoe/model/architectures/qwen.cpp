@@ -8,7 +8,7 @@ Description describe_qwen2(Reader& reader) {
 }
 
 Description describe_qwen3(Reader& reader) {
-    return read_transformer(reader, {.head_norms = true});
+    return read_transformer(reader, {.norms = HeadNorms::each_head});
 }
 
 }  // namespace moe

@@ -83,7 +83,7 @@ Description describe_qwen35(Reader& reader) {
         if (is_recurrent(reader, index)) {
             layer.mixer = read_delta(reader, index, model.hidden);
         } else {
-            layer.mixer = read_attention(reader, index, model.hidden, {.head_norms = true, .gated = true});
+            layer.mixer = read_attention(reader, index, model.hidden, {.norms = HeadNorms::each_head, .gated = true});
         }
         read_feed_forward(reader, index, model.hidden, "post_attention_norm", layer);
         if (layer.routed && layer.dense) {

@@ -33,7 +33,8 @@ Reader::Reader(const GgufFile& file) : file_(file), architecture_(file.metadata(
 
 int Reader::checked(std::string_view name, int64_t value, int least, int most) const {
     if (value < least || value > most) {
-        throw bad_input("{} is {}; expected {} to {}", key(name), value, least, most);
+        throw bad_input("{} is {}; expected {}", key(name), value,
+                        least == most ? std::to_string(least) : fmt::format("{} to {}", least, most));
     }
     return static_cast<int>(value);
 }
@@ -88,6 +89,12 @@ MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int 
         throw bad_input("tensor {} has shape [{}]; expected [{}]", name, fmt::join(tensor.shape, ", "),
                         fmt::join(expected, ", "));
     }
+    if (tensor.has_ik_llama_type()) {
+        throw bad_input(
+            "tensor {} has type {}, which only ik_llama.cpp reads; get a file made for llama.cpp, such as "
+            "Q4_K_M or IQ4_XS",
+            name, tensor.type_name());
+    }
     if (!tensor.type) {
         throw bad_input("tensor {} has type {}; the supported types are {}", name, tensor.type_name(),
                         weight_type_names());
@@ -100,7 +107,19 @@ MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int 
 }
 
 VectorSource Reader::vector(const std::string& name, int size, int rows) {
+    if (int64_t{size} * rows > largest_count) {
+        throw bad_input("tensor {} would have {} x {} values; the limit is {}", name, size, rows, largest_count);
+    }
     return matrix(name, size, rows).tensor;
+}
+
+MatrixSource Reader::column(const std::string& name, int size, int stacked) {
+    const TensorInfo* tensor = vector(name, size, stacked);
+    const WeightType type = tensor->type.value();
+    if (info_of(type).quantised) {
+        throw bad_input("tensor {} has type {}; expected F32, F16 or BF16", name, tensor->type_name());
+    }
+    return {tensor, type, size * stacked, 1};
 }
 
 VectorSource Reader::optional_vector(const std::string& name, int size) {

@@ -32,6 +32,8 @@ public:
     /// `stacked` matrices lie one after another.
     MatrixSource matrix(const std::string& name, int columns, int rows, int stacked = 1);
     VectorSource vector(const std::string& name, int size, int rows = 1);
+    /// `stacked` vectors of floats, as a matrix of one column.
+    MatrixSource column(const std::string& name, int size, int stacked);
     VectorSource optional_vector(const std::string& name, int size);
 
     /// Running without a tensor that the model was trained with would give wrong text and no error.

@@ -1,0 +1,16 @@
+#pragma once
+
+namespace moe {
+
+/// How a gate g opens a value v.
+enum class Activation {
+    silu,          ///< v * g * sigmoid(g)
+    sigmoid,       ///< v * sigmoid(g)
+    clamped_silu,  ///< (v + 1) * g * sigmoid(slope * g), with g at most the limit and v within it either way
+};
+
+// As in gpt-oss.
+constexpr float clamped_silu_limit = 7;
+constexpr float clamped_silu_slope = 1.702F;
+
+}  // namespace moe
