@@ -7,7 +7,8 @@ namespace moe::program {
 namespace {
 
 void add_model(Flags& flags, ModelChoice& model) {
-    flags.text("-m,--model", "FILE", model.path, "a GGUF file, or any part of a split one");
+    flags.text("-m,--model", "MODEL", model.path,
+               "a GGUF file or any part of one, a folder, or a name in Ollama's store");
     flags.text("--hf-repo", "REPO[:QUANT]", model.hub_repository, "(-hf) a model on Hugging Face, downloaded once");
     flags.exclude("--hf-repo", "-m");
 }
@@ -62,6 +63,12 @@ void add_flags(Flags& flags, LogitsOptions& options) {
     flags.text("-o,--output", "FILE", options.output_file, "gets a row of little-endian float32 for each token");
     flags.require("--tokens");
     flags.require("-o");
+}
+
+void add_flags(Flags& flags, PerplexityOptions& options) {
+    flags.text("-f,--file", "FILE", options.text_file, "the text, which is cut into chunks of -c tokens [512]");
+    flags.require("-f");
+    flags.integer("--chunks", options.chunks, -1, INT_MAX, "the most chunks to read [all]");
 }
 
 void add_flags(Flags& flags, InspectOptions& options) {
@@ -164,6 +171,7 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
     const Subcommand subcommands[] = {
         {"tokenize", "Prints the token ids of a text, with no BOS.", parse<TokenizeOptions>},
         {"logits", "Writes the logits at every position of a list of tokens.", parse<LogitsOptions>},
+        {"perplexity", "Measures how well the model predicts a text.", parse<PerplexityOptions>},
         {"inspect", "Describes a model file, without reading its weights.", parse<InspectOptions>},
         {"plan", "Shows where a model would go and how fast it would run, without reading its weights.",
          parse<PlanOptions>},
@@ -178,7 +186,7 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
             arguments.erase(arguments.begin());
             return subcommand.parse(arguments, "moe-run " + subcommand.name, subcommand.help);
         }
-        help += fmt::format("  moe-run {:<10}{}\n", subcommand.name, subcommand.help);
+        help += fmt::format("  moe-run {:<12}{}\n", subcommand.name, subcommand.help);
     }
     return parse<GenerateOptions>(arguments, "moe-run", help);
 }

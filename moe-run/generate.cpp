@@ -6,8 +6,8 @@
 #include <random>
 
 #include "libmoe/core/error.h"
+#include "libmoe/text/reply.h"
 #include "libmoe/text/sampler.h"
-#include "libmoe/text/utf8.h"
 #include "moe-run/files.h"
 #include "moe-run/loaded_model.h"
 #include "moe-run/prompter.h"
@@ -34,13 +34,28 @@ SamplerOptions sampler_options(const SamplingOptions& flags, const Metadata& met
     choose(options.top_p, flags.top_p, "top_p");
     choose(options.min_p, flags.min_p, "min_p");
     choose(options.repeat_penalty, flags.repeat_penalty, "penalty_repeat");
+    choose(options.presence_penalty, flags.presence_penalty, "penalty_present");
+    choose(options.frequency_penalty, flags.frequency_penalty, "penalty_freq");
     choose(options.repeat_last_n, flags.repeat_last_n, "penalty_last_n");
     options.top_k = std::max(options.top_k, 0);  // Some files say -1 for "off".
-    options.presence_penalty = flags.presence_penalty.value_or(0);
-    options.frequency_penalty = flags.frequency_penalty.value_or(0);
-    options.seed = flags.seed < 0 ? std::random_device()() : flags.seed;
+    int64_t seed = -1;
+    choose(seed, flags.seed, "seed");
+    options.seed = seed < 0 ? std::random_device()() : seed;
     return options;
 }
+
+/// What ends an answer, besides the model's end tokens.
+struct Ending {
+    Ending(const GenerateOptions& options, const Metadata& metadata)
+        : max_tokens(options.max_tokens.value_or(metadata.integer("moe.max_tokens", -1))) {
+        if (metadata.contains("moe.stops") && !options.ignore_end) {
+            stops = metadata.strings("moe.stops");
+        }
+    }
+
+    int max_tokens;  ///< negative for no limit
+    std::vector<std::string> stops;
+};
 
 void check_fits(std::span<const Token> prompt, int context) {
     if (std::ssize(prompt) > context) {
@@ -56,8 +71,9 @@ std::string speed(std::string_view what, size_t tokens, double seconds) {
 /// Streams answers. Of a prompt that continues what the model has read, it reads only the rest.
 class Writer {
 public:
-    Writer(LoadedModel& model, const Tokenizer& tokenizer, Sampler& sampler, const GenerateOptions& options)
-        : model_(model), tokenizer_(tokenizer), sampler_(sampler), options_(options) {
+    Writer(LoadedModel& model, const Tokenizer& tokenizer, Sampler& sampler, const Ending& ending,
+           const GenerateOptions& options)
+        : model_(model), tokenizer_(tokenizer), sampler_(sampler), ending_(ending), options_(options) {
         for (Token token = 0; options.ignore_end && token < tokenizer.size(); ++token) {
             if (tokenizer.ends_generation(token)) {
                 banned_.push_back(token);
@@ -86,7 +102,6 @@ public:
         const ExpertCounts before = model_.decoder().expert_counts();
         std::string text = write(logits);
         const size_t steps = read_.size() - prompt.size();
-        print(text.ends_with('\n') ? "" : "\n");
         const double hit_rate = model_.decoder().expert_counts().hit_rate_since(before).value_or(0);
         note(steps == 0 ? prompt_speed
                         : prompt_speed + ". " + speed("Decode", steps, answer_time.seconds()) +
@@ -102,23 +117,23 @@ private:
     }
 
     std::string write(std::span<float> logits) {
-        std::string text;
-        Utf8Stream stream;
-        const auto show = [&](const std::string& characters) {
-            print(characters);
-            text += characters;
+        Reply reply(tokenizer_, ending_.stops, !options_.raw);
+        bool at_line_start = false;
+        const auto show = [&](const std::string& text) {
+            print(text);
+            at_line_start = text.empty() ? at_line_start : text.ends_with('\n');
         };
-        for (int count = 0; count != options_.max_tokens && !logits.empty();) {
+        for (int count = 0; count != ending_.max_tokens && !logits.empty();) {
             for (const Token token : banned_) {
                 logits[token] = -std::numeric_limits<float>::infinity();
             }
             const Token token = sampler_.sample(logits);
-            if (tokenizer_.ends_generation(token)) {
+            show(reply.push(token));
+            if (reply.has_ended()) {
                 break;
             }
             sampler_.accept(token);
-            show(stream.push(tokenizer_.is_control(token) ? "" : tokenizer_.piece(token)));
-            if (++count == options_.max_tokens) {
+            if (++count == ending_.max_tokens) {
                 break;
             }
             if (std::ssize(read_) == model_.plan().limits.context) {
@@ -127,13 +142,15 @@ private:
             }
             logits = feed({&token, 1});
         }
-        show(stream.flush());
-        return text;
+        show(reply.flush());
+        show(at_line_start ? "" : "\n");
+        return reply.answer();
     }
 
     LoadedModel& model_;
     const Tokenizer& tokenizer_;
     Sampler& sampler_;
+    const Ending& ending_;
     const GenerateOptions& options_;
     std::vector<Token> banned_;
     std::vector<Token> read_;
@@ -177,12 +194,13 @@ void run(const GenerateOptions& options) {
     const Description description = describe(file);
     const Tokenizer tokenizer(file.metadata());
     Sampler sampler(sampler_options(options.sampling, file.metadata()));
+    const Ending ending(options, file.metadata());
     Prompter prompter(file.metadata(), tokenizer, options);
     // A chat tries a greeting, so that a template that cannot work fails before the weights are read.
     const std::vector<Token> prompt = prompter.tokens_for(question.value_or("Hi"));
     Problem problem = pose_problem(file, description, options.placement);
     problem.wishes.least_context = static_cast<int>(
-        std::min<int64_t>(std::ssize(prompt) + std::max(options.max_tokens, answer_room), most_context));
+        std::min<int64_t>(std::ssize(prompt) + std::max(ending.max_tokens, answer_room), most_context));
     const Plan plan = problem.solve();
     check_fits(prompt, plan.limits.context);
     RunLogs logs(options.run, file, options.placement,
@@ -190,7 +208,7 @@ void run(const GenerateOptions& options) {
 
     announce(plan, problem);
     LoadedModel model(description, problem.machine, plan, &logs);
-    Writer writer(model, tokenizer, sampler, options);
+    Writer writer(model, tokenizer, sampler, ending, options);
     if (question) {
         writer.answer(prompt);
     } else {

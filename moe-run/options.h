@@ -44,7 +44,7 @@ struct MachineOptions {
 struct SamplingOptions {
     std::optional<float> temperature, top_p, min_p, presence_penalty, frequency_penalty, repeat_penalty;
     std::optional<int> top_k, repeat_last_n;
-    int64_t seed = -1;  ///< negative for a random one
+    std::optional<int64_t> seed;  ///< negative for a random one
 };
 
 struct GenerateOptions {
@@ -54,7 +54,7 @@ struct GenerateOptions {
     SamplingOptions sampling;
     std::optional<std::string> prompt, prompt_file, system_prompt, template_file;
     std::string template_variables;
-    int max_tokens = -1;  ///< negative for no limit
+    std::optional<int> max_tokens;  ///< negative for no limit
     bool raw = false;
     bool ignore_end = false;
 };
@@ -70,6 +70,14 @@ struct LogitsOptions {
     PlacementOptions placement;
     RunFlags run;
     std::string tokens_file, output_file;
+};
+
+struct PerplexityOptions {
+    ModelChoice model;
+    PlacementOptions placement;
+    RunFlags run;
+    std::string text_file;
+    int chunks = -1;  ///< negative for all
 };
 
 struct InspectOptions {
@@ -118,8 +126,8 @@ struct SelftestOptions {
     bool quick = false;
 };
 
-using Command = std::variant<GenerateOptions, TokenizeOptions, LogitsOptions, InspectOptions, PlanOptions, BenchOptions,
-                             TuneOptions, ReplayOptions, SelftestOptions>;
+using Command = std::variant<GenerateOptions, TokenizeOptions, LogitsOptions, PerplexityOptions, InspectOptions,
+                             PlanOptions, BenchOptions, TuneOptions, ReplayOptions, SelftestOptions>;
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
@@ -128,6 +136,7 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments);
 void run(const GenerateOptions& options);
 void run(const TokenizeOptions& options);
 void run(const LogitsOptions& options);
+void run(const PerplexityOptions& options);
 void run(const InspectOptions& options);
 void run(const PlanOptions& options);
 void run(const BenchOptions& options);

@@ -1,7 +1,6 @@
 #include "moe-run/problem.h"
 
 #include "gpu/gpu.h"
-#include "libmoe/hub/hub.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
 #include "moe-run/files.h"
@@ -82,6 +81,9 @@ Wishes wishes_of(const GgufFile& file, const Description& model, const Placement
         wishes.nodes = stored.nodes;
         wishes.cpu_origin = stored.cpu_origin;
     }
+    if (const int64_t advised = file.metadata().integer("moe.context", 0); advised > 0 && !wishes.context) {
+        wishes.context = static_cast<int>(std::min<int64_t>(advised, model.trained_context));
+    }
     std::ranges::for_each(flags.notes, note);
     return wishes;
 }
@@ -107,19 +109,6 @@ Plan Problem::solve() {
         }
     }
     return make_plan(model, machine, wishes);
-}
-
-GgufFile open_model(const ModelChoice& choice) {
-    if (!choice.hub_repository.empty()) {
-        hub::Options options = hub::Options::from_environment();
-        options.progress = progress_bar();
-        options.note = note;
-        return GgufFile(hub::fetch_model(choice.hub_repository, options));
-    }
-    if (choice.path.empty()) {
-        throw bad_input("name a model with -m FILE.gguf or -hf OWNER/NAME; see --help");
-    }
-    return GgufFile(choice.path);
 }
 
 Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "libmoe/model/description.h"
-#include "moe-run/options.h"
+#include "moe-run/model_source.h"
 #include "placement/planner.h"
 
 namespace moe::program {
@@ -18,9 +18,6 @@ struct Problem {
 };
 
 Machine this_machine_with_gpus();
-
-/// Opens the file, after downloading it if need be.
-GgufFile open_model(const ModelChoice& choice);
 
 /// For this machine, or as much of another as `described` gives. The description must outlive the problem.
 Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,

@@ -3,27 +3,49 @@
 #include <nlohmann/json.hpp>
 
 #include "libmoe/core/error.h"
+#include "libmoe/text/builtin_templates.h"
 #include "moe-run/files.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program {
 namespace {
 
-std::string template_source(const Metadata& metadata, const GenerateOptions& options) {
+std::string template_source(const Metadata& metadata, const Tokenizer& tokenizer, const GenerateOptions& options) {
     constexpr std::string_view key = "tokenizer.chat_template";
     if (options.template_file) {
         return read_text(*options.template_file);
     }
-    if (!metadata.contains(key)) {
-        note("note: the model has no chat template, so ChatML stands in; --raw suits a base model");
+    if (const std::string_view own = metadata.string(key, ""); !own.empty()) {
+        return std::string(own);
     }
-    return std::string(metadata.string(key, ChatTemplate::chatml));
+    const BuiltinTemplate builtin = builtin_template(metadata, tokenizer);
+    note(fmt::format(
+        "note: the model has no chat template, so a built-in one for {} stands in; --raw suits a base model",
+        builtin.name));
+    return std::string(builtin.source);
+}
+
+std::vector<Message> opening_messages(const Metadata& metadata, const GenerateOptions& options) {
+    std::vector<Message> messages;
+    const std::string system = options.system_prompt.value_or(std::string(metadata.string("moe.system_prompt", "")));
+    if (options.system_prompt || !system.empty()) {
+        messages.push_back({"system", system});
+    }
+    if (metadata.contains("moe.messages")) {
+        const Metadata::Strings& roles_and_texts = metadata.strings("moe.messages");
+        for (size_t index = 0; index + 1 < roles_and_texts.size(); index += 2) {
+            messages.push_back({roles_and_texts[index], roles_and_texts[index + 1]});
+        }
+    }
+    return messages;
 }
 
 }  // namespace
 
 Prompter::Prompter(const Metadata& metadata, Tokenizer tokenizer, const GenerateOptions& options)
-    : tokenizer_(std::move(tokenizer)), variables_(std::make_unique<nlohmann::ordered_json>()) {
+    : tokenizer_(std::move(tokenizer)),
+      variables_(std::make_unique<nlohmann::ordered_json>()),
+      messages_(opening_messages(metadata, options)) {
     if (!options.template_variables.empty()) {
         *variables_ = nlohmann::ordered_json::parse(options.template_variables, nullptr, false);
         if (!variables_->is_object()) {
@@ -32,10 +54,8 @@ Prompter::Prompter(const Metadata& metadata, Tokenizer tokenizer, const Generate
     }
     if (!options.raw) {
         const auto text_of = [&](std::optional<Token> token) { return token ? tokenizer_.piece(*token) : ""; };
-        template_.emplace(template_source(metadata, options), text_of(tokenizer_.bos()), text_of(tokenizer_.eos()));
-    }
-    if (options.system_prompt) {
-        messages_.push_back({"system", *options.system_prompt});
+        template_.emplace(template_source(metadata, tokenizer_, options), text_of(tokenizer_.bos()),
+                          text_of(tokenizer_.eos()));
     }
 }
 

@@ -49,7 +49,12 @@ void note(std::string_view line) {
 
 void report_error(const char* message) noexcept {
     erase_bar();
-    std::fprintf(stderr, "moe-run: %s\n", message);
+    std::fputs("moe-run: ", stderr);
+    for (const unsigned char byte :
+         std::string_view(message)) {  // It may quote a file, which must not steer the terminal.
+        std::fputc(byte == '\n' || (byte >= ' ' && byte != 0x7f) ? byte : '?', stderr);
+    }
+    std::fputc('\n', stderr);
 }
 
 Progress progress_bar() {

@@ -9,6 +9,6 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 moe_library(moe_hub
     SOURCES
         architectures.cpp cache.cpp choice.cpp conversion.cpp download.cpp file.cpp gguf_writer.cpp http.cpp hub.cpp
-        json.cpp model_config.cpp repository.cpp safetensors.cpp vocabulary.cpp
+        json.cpp model_config.cpp ollama.cpp repository.cpp safetensors.cpp vocabulary.cpp
     PUBLIC moe_core
     PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)

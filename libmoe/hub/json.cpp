@@ -86,6 +86,13 @@ int64_t Json::integer(int64_t least, int64_t most, std::optional<int64_t> fallba
     return value_->get<int64_t>();
 }
 
+double Json::real() const {
+    if (!value_->is_number()) {
+        reject("a number");
+    }
+    return value_->get<double>();
+}
+
 float Json::positive_real(std::optional<float> fallback) const {
     if (is_null() && fallback) {
         return *fallback;

@@ -31,6 +31,7 @@ public:
     std::string string(std::optional<std::string_view> fallback = {}) const;
     bool boolean(std::optional<bool> fallback = {}) const;
     int64_t integer(int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
+    double real() const;
     float positive_real(std::optional<float> fallback = {}) const;
     std::vector<Json> items() const;
     std::vector<std::pair<std::string, Json>> members() const;

@@ -4,7 +4,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 moe_library(moe_text
     SOURCES
-        chat_template.cpp sampler.cpp tokenizer.cpp utf8.cpp
+        builtin_templates.cpp chat_template.cpp reply.cpp sampler.cpp tokenizer.cpp utf8.cpp
         jinja/builtins.cpp jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
         jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp
         jinja/printing.cpp jinja/strings.cpp jinja/value.cpp

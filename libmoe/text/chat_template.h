@@ -20,13 +20,6 @@ struct Message {
 /// conversation, or that passes a limit on depth, size or work.
 class ChatTemplate {
 public:
-    /// The source to use for a model file that has no `tokenizer.chat_template`.
-    static constexpr std::string_view chatml =
-        "{% for message in messages %}"
-        "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
-        "{% endfor %}"
-        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-
     /// The template sees the two texts as `bos_token` and `eos_token`.
     ChatTemplate(std::string_view source, std::string_view bos_text, std::string_view eos_text);
 

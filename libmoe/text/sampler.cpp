@@ -122,7 +122,8 @@ void Sampler::keep_top_k(std::span<const float> logits, size_t count) {
             continue;
         }
         if (!std::isfinite(logit)) {
-            throw failure("the logit of token {} is {}; expected a number", token, logit);
+            throw failure("the logit of token {} is {}, so generation stops; the model's file may be damaged", token,
+                          logit);
         }
         candidates_.push_back({static_cast<Token>(token), logit});
         if (candidates_.size() == 2 * count) {

@@ -119,6 +119,11 @@ bool Tokenizer::ends_generation(Token token) const {
     return parts_->vocabulary.ends_generation(parts_->checked(token));
 }
 
+std::optional<Token> Tokenizer::special(std::string_view spelling) const {
+    const Token token = parts_->vocabulary.find(spelling);
+    return token != no_token && parts_->vocabulary.is_special(token) ? std::optional(token) : std::nullopt;
+}
+
 std::optional<Token> Tokenizer::bos() const {
     return parts_->bos;
 }

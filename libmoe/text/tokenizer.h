@@ -25,6 +25,8 @@ public:
     bool is_control(Token token) const;
     bool ends_generation(Token token) const;
 
+    /// The control or user-defined token with this spelling.
+    std::optional<Token> special(std::string_view spelling) const;
     std::optional<Token> bos() const;
     std::optional<Token> eos() const;
 

@@ -7,7 +7,7 @@ function(program_test name script)
         ENVIRONMENT MOE_BUILD_DIR=${PROJECT_BINARY_DIR})
 endfunction()
 
-foreach(script bad_input commands layouts numa scripts)
+foreach(script bad_input commands layouts numa ollama scripts)
     program_test(${script} ${script})
 endforeach()
 

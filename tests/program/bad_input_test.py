@@ -2,9 +2,10 @@
 
 import random
 import socket
+import struct
 
-from harness import ProgramTest, main, run
-from tiny_model import HIDDEN, VOCABULARY, TinyModel
+from harness import MOE_RUN, ProgramTest, main, run
+from tiny_model import HIDDEN, VOCABULARY, TinyModel, encode, write_gguf
 
 
 class BadInput(ProgramTest):
@@ -26,8 +27,78 @@ class BadInput(ProgramTest):
     def test_files_that_are_no_model(self):
         self.assert_refused("-m FILE", "-p", "a")
         self.assert_refused("absent.gguf", "-m", self.folder / "absent.gguf", "-p", "a")
-        self.assert_refused(str(self.folder), "-m", self.folder, "-p", "a")
         self.assert_refused("not a GGUF", "-m", self.tokens_file, "-p", "a")
+        for content, cause in {
+            b"": "empty",
+            bytes(5000): "unfinished download",
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 7\n": "git lfs pull",
+            b"\n<!DOCTYPE html><html>": "web page",
+            b"Entry not found": "server's error message",
+            b'\x10\0\0\0\0\0\0\0{"a": 1}': "safetensors",
+        }.items():
+            self.path.write_bytes(content)
+            self.assert_refused(cause, "-m", self.path, "-p", "a")
+
+    def test_folders(self):
+        self.model.write(self.folder / "other.gguf")
+        self.assert_refused("2 models; name one of model.gguf, other.gguf", "-m", self.folder, "-p", "a")
+        (self.folder / "empty").mkdir()
+        self.assert_refused("empty holds neither", "-m", self.folder / "empty", "-p", "a")
+
+    def test_companions_of_a_model(self):
+        for keys, cause in (
+            ({"general.architecture": "clip"}, "vision projector"),
+            ({"general.architecture": "qwen3moe", "general.type": "adapter"}, "LoRA"),
+            ({"general.type": "imatrix"}, "importance matrix"),
+        ):
+            self.assert_refused(cause, "-m", write_gguf(self.path, keys, self.model.tensors), "-p", "a")
+        self.model.tensors = {"blk.2.nextn.enorm.weight": self.model.tensors["output_norm.weight"]}
+        self.assert_model_refused("multi-token prediction")
+
+    def test_absurd_claims_take_little_memory(self):
+        """The file is sparse, so every claim lies within its size."""
+        key = encode("k")[1]
+
+        def strings(count):
+            return key + struct.pack("<IIQ", 9, 8, count)
+
+        for counts, body in (
+            ((1 << 60, 0), b""),
+            ((0, 1 << 60), b""),
+            ((0, 1), struct.pack("<Q", 1 << 32)),
+            ((0, 1), key + struct.pack("<IQ", 8, 1 << 32)),
+            ((0, 1), strings(1 << 30)),
+            ((0, 2), strings(2_000_000) + bytes(16_000_000) + key + struct.pack("<IQ", 8, 16_000_000)),
+            ((0, 9), (key + struct.pack("<IQ", 8, 16_000_000) + bytes(16_000_000)) * 5),
+            ((1, 0), key + struct.pack("<I3Q", 3, 1 << 40, 1 << 40, 1 << 40)),
+        ):
+            with self.path.open("wb") as file:
+                file.write(b"GGUF" + struct.pack("<IQQ", 3, *counts) + body)
+                file.truncate(1 << 34)
+            # ulimit -d counts all private memory that can be written.
+            limited = ("-c", 'ulimit -d 97000; exec "$0" "$@"', MOE_RUN, "inspect", "-m", self.path)
+            self.assert_refused("damaged", *limited, program="bash")
+
+    def test_tensors_that_share_their_bytes(self):
+        whole = bytearray(self.path.read_bytes())
+        offset = whole.index(b"output_norm.weight") + len("output_norm.weight") + 4 + 8 + 4
+        whole[offset : offset + 8] = bytes(8)
+        self.path.write_bytes(whole)
+        self.assert_refused("overlaps", "-m", self.path, "-p", "a")
+
+    def test_a_name_cannot_steer_the_terminal(self):
+        self.model.add("\x1b[2J", 4)
+        self.assert_model_refused(r"tensor \?\[2J")
+
+    def test_routers_that_are_not_built(self):
+        for key, value in ("expert_gating_func", 1), ("expert_group_count", 2):
+            self.model = TinyModel("glm4moe").set({key: value})
+            self.assert_model_refused(key)
+
+    def test_perplexity(self):
+        for flags, cause in ((), "a chunk takes 512"), (("-c", 2), "-c is 2"), (("--chunks", 0), "--chunks"):
+            self.tokens_file.write_text("short")
+            self.assert_refused(cause, "perplexity", "-m", self.path, "-f", self.tokens_file, *flags)
 
     def test_truncated_files(self):
         whole = self.path.read_bytes()
@@ -40,11 +111,8 @@ class BadInput(ProgramTest):
         self.assert_model_refused("rwkv7.*qwen35moe")
 
     def test_unknown_types(self):
-        for type_id, name in (35, "TQ2_0"), (9999, "9999"):
+        for type_id, name in (35, "TQ2_0"), (9999, "9999"), (139, "only ik_llama.cpp"), (212, "only ik_llama.cpp"):
             self.model.tensors["blk.1.ffn_down_exps.weight"].type_id = type_id
-            self.model.tensors["blk.1.ffn_down_exps.weight"].shape = (256, HIDDEN, 6)
-            self.model.set({"expert_feed_forward_length": 256})
-            self.model.add_feed_forward("blk.0.", "_exps", 256, 6)
             self.assert_model_refused(f"blk.1.ffn_down_exps.*{name}")
 
     def test_wrong_shape(self):

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -51,6 +52,11 @@ def read_rows(path, count):
     return [values[row * width : (row + 1) * width] for row in range(count)]
 
 
+def estimate_in(output):
+    """A perplexity and its standard error."""
+    return [float(number) for number in re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", output).groups()]
+
+
 class ProgramTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -91,6 +97,13 @@ class ProgramTest(unittest.TestCase):
     def peer_logits(self, model):
         self.peer("logits", model, self.tokens_file, self.folder / "peer.f32")
         return read_rows(self.folder / "peer.f32", self.token_count)
+
+    def perplexity(self, *flags):
+        return estimate_in(self.succeed("perplexity", *flags).stdout)
+
+    def peer_perplexity(self, *flags):
+        result = self.peer("run", "llama-perplexity", *flags)
+        return estimate_in(result.stdout + result.stderr)
 
     def assert_close(self, actual, expected, tolerance, label):
         errors = [math.dist(ours, theirs) / math.hypot(*theirs) for ours, theirs in zip(actual, expected)]

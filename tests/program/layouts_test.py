@@ -18,6 +18,8 @@ from tiny_model import (
     write_gguf,
 )
 
+BF16 = 30
+
 
 def joined(parts):
     return sum(parts, array("f"))
@@ -47,6 +49,42 @@ class Layouts(ProgramTest):
     def test_any_part_opens_a_split_model(self):
         for path in self.write_parts(self.start()):
             self.assertEqual(self.logits(path), self.expected)
+
+    def test_a_folder_opens_the_one_model_in_it(self):
+        paths = self.write_parts(self.start())
+        inner = self.folder / "repository" / "F32"
+        inner.mkdir(parents=True)
+        for path in paths:
+            path.rename(inner / path.name)
+        (inner.parent / "mmproj-F16.gguf").write_text("a projector")
+        for folder in inner, inner.parent:
+            self.assertEqual(self.logits(folder), self.expected)
+
+    def test_a_part_of_another_set_is_named(self):
+        first, second, third = self.write_parts(TinyModel())
+        second.write_bytes(third.read_bytes())
+        result = run("-m", first, "-p", "a")
+        self.assertEqual(result.returncode, 2)
+        self.assertIn(f"{second.name} is not part 2", result.stderr)
+
+    def test_other_alignments(self):
+        model = self.start()
+        for alignment in 1, 8, 4096:
+            model.keys["general.alignment"] = alignment
+            self.check(model)
+
+    def test_pruned_experts(self):
+        """The last expert ties with the first two, so it is never chosen, and can go."""
+        self.choose_tokens(20)
+        model = TinyModel()
+        routers = [tensor for name, tensor in model.tensors.items() if "ffn_gate_inp." in name]
+        for router in routers:
+            router.values[HIDDEN : 2 * HIDDEN] = router.values[-HIDDEN:] = router.rows(0, 1)
+        self.expected = self.logits(model.write(self.folder / "plain.gguf"))
+        for tensor in routers + [tensor for name, tensor in model.tensors.items() if "_exps" in name]:
+            tensor.values = tensor.values[: len(tensor.values) // EXPERTS * (EXPERTS - 1)]
+            tensor.shape = (*tensor.shape[:-1], EXPERTS - 1)
+        self.check(model.set({"expert_count": EXPERTS - 1}))
 
     def test_a_missing_part_is_named(self):
         first, second, _ = self.write_parts(TinyModel())
@@ -90,6 +128,31 @@ class Layouts(ProgramTest):
         model.tensors = {name.replace("ssm_dt.bias", "ssm_dt"): tensor for name, tensor in model.tensors.items()}
         for name in "v.patch_embd.weight", "mm.0.weight", "mtp.fc.weight":
             model.add(name, 8, 8)
+        self.check(model)
+
+    def test_ollamas_gpt_oss(self):
+        self.choose_tokens(30)
+        model = TinyModel("gpt-oss")
+        biases = {name: tensor for name, tensor in model.tensors.items() if name.endswith("_exps.bias")}
+        halves = {name: array("H", tensor.values.tobytes())[1::2] for name, tensor in biases.items()}
+        for name, tensor in biases.items():
+            tensor.values = array("f", array("I", [half << 16 for half in halves[name]]).tobytes())
+        self.expected = self.logits(model.write(self.folder / "plain.gguf"))
+
+        for name, tensor in biases.items():
+            tensor.values, tensor.type_id = halves[name], BF16
+        for key in "rope.scaling.type", "expert_feed_forward_length":
+            del model.keys[f"gpt-oss.{key}"]
+        model.keys = {key.replace("gpt-oss", "gptoss"): value for key, value in model.keys.items()}
+        model.keys["general.architecture"] = "gptoss"
+        for usual, ollamas in ("attn_output", "attn_out"), ("sinks.weight", "sinks"), ("post_attention_", "ffn_"):
+            model.tensors = {name.replace(usual, ollamas): tensor for name, tensor in model.tensors.items()}
+        self.check(model)
+
+    def test_glms_mtp_block_is_skipped(self):
+        model = self.start("glm4moe").set({"block_count": 4, "nextn_predict_layers": 1})
+        model.add_layer("blk.3.", recurrent=False)
+        model.add("blk.3.nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
         self.check(model)
 
 

@@ -57,6 +57,15 @@ class Full(RealModel):
             print(f"mean KL with -ub {batch}: {mean:.1e}")
             self.assertLess(mean, 0.01)
 
+    def test_perplexity_agrees_with_llama_cpp(self):
+        text = Path("/usr/share/common-licenses/GPL-3")
+        if not text.exists():
+            self.skipTest(f"{text} is missing")
+        flags = ("-m", next((CACHE / REPOSITORY).rglob("*.gguf")), "-f", text, "--chunks", 4)
+        ours, theirs = self.perplexity(*flags)[0], self.peer_perplexity(*flags)[0]
+        print(f"perplexity {ours}, and llama.cpp's {theirs}")
+        self.assertAlmostEqual(ours / theirs, 1, delta=0.01)
+
 
 if __name__ == "__main__":
     main()

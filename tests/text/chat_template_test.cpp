@@ -36,14 +36,6 @@ std::string growing(std::string_view first, std::string_view next) {
 
 }  // namespace
 
-TEST_CASE("the built-in template writes ChatML") {
-    const ChatTemplate chat(ChatTemplate::chatml, "", "");
-    const std::vector<Message> messages = {{"system", "Be brief."}, {"user", "{{ 1 }}"}};
-    const std::string turns = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n{{ 1 }}<|im_end|>\n";
-    CHECK(chat.render(messages, false) == turns);
-    CHECK(chat.render(messages, true) == turns + "<|im_start|>assistant\n");
-}
-
 TEST_CASE("a template sees the special tokens and the caller's variables") {
     CHECK(render("{{ bos_token }}{{ messages[0].content }}{{ eos_token }}{{ tools }}") == "<s>Hi</s>None");
     CHECK(render("{{ tools | tojson }}", Json::parse(R"({"tools": [{"z": 1.0, "a": [null, true, -2]}]})")) ==

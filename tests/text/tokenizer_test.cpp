@@ -2,87 +2,15 @@
 
 #include <functional>
 
-#include "libmoe/text/utf8.h"
 #include "tests/text/checks.h"
 #include "tests/text/random_text.h"
+#include "tests/text/toy.h"
 
 namespace moe::test {
 namespace {
 
-enum Type : int64_t { normal = 1, unknown, control, user_defined, unused, byte };
-
 constexpr std::array families = {"default",   "gpt-2", "olmo",   "refact", "smollm",      "qwen2",
                                  "llama-bpe", "glm4",  "qwen35", "gpt-4o", "deepseek-v3", "falcon"};
-
-/// A small vocabulary in which tokens 0 to 255 are the bytes.
-struct Toy {
-    Metadata settings;
-    Metadata::Strings tokens;
-    Metadata::Strings merges;
-    Metadata::Integers types;
-    Metadata::Reals scores;
-
-    Token add(const std::string& spelling, Type type = normal, double score = 0) {
-        tokens.push_back(spelling);
-        types.push_back(type);
-        scores.push_back(score);
-        return static_cast<Token>(tokens.size() - 1);
-    }
-
-    void merge(const std::string& left, const std::string& right) {
-        merges.push_back(left + " " + right);
-        add(left + right);
-    }
-
-    Tokenizer load() const {
-        Metadata metadata = settings;
-        metadata.set("tokenizer.ggml.tokens", tokens);
-        metadata.set("tokenizer.ggml.merges", merges);
-        metadata.set("tokenizer.ggml.token_type", types);
-        metadata.set("tokenizer.ggml.scores", scores);
-        return Tokenizer(metadata);
-    }
-};
-
-Toy byte_pair(const std::string& family = "qwen2") {
-    Toy toy;
-    toy.settings.set("tokenizer.ggml.model", "gpt2");
-    toy.settings.set("tokenizer.ggml.pre", family);
-    char32_t spare = 0x100;
-    for (char32_t code = 0; code < 256; ++code) {
-        std::string letter;
-        append_utf8(letter, code < 33 || (code > 126 && code < 161) || code == 173 ? spare++ : code);
-        toy.add(letter);
-    }
-    toy.merge("b", "c");
-    toy.merge("a", "b");
-    toy.merge("a", "a");
-    toy.merge("aa", "aa");
-    toy.merge("Ġ", "ab");
-    toy.merge("Ġ", "Ġ");
-    toy.add("abc");
-    toy.add("<|im_end|>", control);
-    toy.add("<think>", user_defined);
-    return toy;
-}
-
-Toy sentence_piece() {
-    Toy toy;
-    toy.settings.set("tokenizer.ggml.model", "llama");
-    for (int code = 0; code < 256; ++code) {
-        toy.add(fmt::format("<0x{:02X}>", code), byte);
-    }
-    for (const char* letter : {"▁", "a", "b", "c"}) {
-        toy.add(letter, normal, -100);
-    }
-    toy.add("ab", normal, -2);
-    toy.add("bc", normal, -1);
-    toy.add("aa", normal, -3);
-    toy.add("▁ab", normal, -4);
-    toy.add("<s>", control);
-    toy.add("</s>", control);
-    return toy;
-}
 
 /// The pieces with a bar after each.
 std::string pieces(const Toy& toy, std::string_view text, bool parse_special = false) {
@@ -149,6 +77,17 @@ TEST_CASE("generation ends at the named token and at the usual spellings") {
     CHECK_FALSE(tokenizer.ends_generation(html));
     toy.add("<|return|>", control);
     CHECK_FALSE(toy.load().ends_generation(inner));
+}
+
+TEST_CASE("Ollama's gpt-oss files name the wrong pre-tokenizer, and list their end tokens") {
+    Toy toy = byte_pair("default");
+    toy.merge("a", "B");
+    CHECK(pieces(toy, "aB") == "aB|");
+    toy.settings.set("general.architecture", "gptoss");
+    toy.settings.set("tokenizer.ggml.eos_token_ids", Metadata::Integers{7, 9});
+    CHECK(pieces(toy, "aB") == "a|B|");
+    CHECK(toy.load().ends_generation(9));
+    CHECK_FALSE(toy.load().ends_generation(8));
 }
 
 TEST_CASE("BOS follows the file, or else the family") {

@@ -91,11 +91,17 @@ private:
     std::vector<Slot> slots_;
 };
 
+/// Ollama's gpt-oss files, which spell the architecture their own way, name the wrong one.
+std::string_view pre_tokenizer_of(const Metadata& metadata) {
+    const bool misnamed = metadata.string("general.architecture", "") == "gptoss";
+    return misnamed ? "gpt-4o" : metadata.string("tokenizer.ggml.pre", "default");
+}
+
 class BytePair final : public Encoding {
 public:
     BytePair(const Metadata& metadata, const Vocabulary& vocabulary)
         : vocabulary_(vocabulary),
-          words_(metadata.string("tokenizer.ggml.pre", "default")),
+          words_(pre_tokenizer_of(metadata)),
           merges_(metadata.strings("tokenizer.ggml.merges"), vocabulary) {
         for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
             byte_tokens_[byte] = vocabulary.find(spell(std::string(1, static_cast<char>(byte))));

@@ -57,7 +57,10 @@ std::optional<Token> Vocabulary::token_for(const Metadata& metadata, std::string
     if (!metadata.contains(key)) {
         return std::nullopt;
     }
-    const int64_t id = metadata.integer(key);
+    return checked_id(key, metadata.integer(key));
+}
+
+Token Vocabulary::checked_id(std::string_view key, int64_t id) const {
     if (id < 0 || id >= size()) {
         throw bad_input("the model's {} is {}; expected 0 to {}", key, id, size() - 1);
     }
@@ -103,6 +106,11 @@ void Vocabulary::find_generation_ends(const Metadata& metadata) {
     for (const char* role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
         if (const auto token = token_for(metadata, role)) {
             generation_ends_.push_back(*token);
+        }
+    }
+    if (constexpr std::string_view ollamas = "tokenizer.ggml.eos_token_ids"; metadata.contains(ollamas)) {
+        for (const int64_t id : metadata.integers(ollamas)) {
+            generation_ends_.push_back(checked_id(ollamas, id));
         }
     }
 }

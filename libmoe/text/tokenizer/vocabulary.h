@@ -59,6 +59,7 @@ public:
     void check_length(std::string_view key, size_t length) const;
 
 private:
+    Token checked_id(std::string_view key, int64_t id) const;
     void read_types(const Metadata& metadata);
     void find_generation_ends(const Metadata& metadata);
     size_t slot_of(std::string_view spelling) const;

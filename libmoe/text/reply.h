@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libmoe/text/tokenizer.h"
+#include "libmoe/text/utf8.h"
+
+namespace moe {
+
+/// Turns generated tokens into text for a reader, up to an end token or a stop string. Control tokens do not show.
+/// gpt-oss's analysis channel shows between <think> and </think>, as other models' reasoning does.
+class Reply {
+public:
+    /// `in_header` tells that the prompt ended within the header of a gpt-oss message, as a chat's does.
+    Reply(Tokenizer tokenizer, std::vector<std::string> stops, bool in_header);
+
+    /// What can be shown now: whole characters, which are sure to be no part of a stop string.
+    std::string push(Token token);
+    bool has_ended() const { return has_ended_; }
+    /// What was held back.
+    std::string flush();
+
+    /// All that was shown, less what a chat template could not tell from the answer: the analysis channel.
+    std::string answer() const { return text_.substr(std::min(answer_start_, text_.size())); }
+
+private:
+    std::string bytes_of(Token token);
+    std::string release(size_t end);
+
+    Tokenizer tokenizer_;
+    std::vector<std::string> stops_;
+    bool has_channels_;
+    bool in_header_;
+    bool in_analysis_ = false;
+    bool has_ended_ = false;
+    std::string header_;
+    Utf8Stream stream_;
+    std::string text_;
+    size_t shown_ = 0;
+    size_t answer_start_ = 0;
+};
+
+}  // namespace moe

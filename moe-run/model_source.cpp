@@ -1,0 +1,84 @@
+#include "moe-run/model_source.h"
+
+#include "libmoe/hub/choice.h"
+#include "libmoe/hub/ollama.h"
+#include "libmoe/hub/text.h"
+#include "moe-run/terminal.h"
+
+namespace moe::program {
+namespace {
+
+namespace fs = std::filesystem;
+
+hub::Options hub_options() {
+    hub::Options options = hub::Options::from_environment();
+    options.progress = progress_bar();
+    options.note = note;
+    return options;
+}
+
+/// Those in the folder itself, or else in the folders within it, where publishers keep split sets.
+std::vector<hub::Variant> models_in(const fs::path& folder) {
+    hub::RemoteFiles files[2];
+    std::error_code error;
+    fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error);
+    for (; entry != end(entry); entry.increment(error)) {
+        files[entry.depth()].emplace_back().path = entry->path().lexically_relative(folder);
+        if (entry.depth() == 1) {
+            entry.disable_recursion_pending();
+        }
+    }
+    const std::vector<hub::Variant> own = hub::gguf_variants(files[0]);
+    return own.empty() ? hub::gguf_variants(files[1]) : own;
+}
+
+fs::path gguf_in(const fs::path& folder, const std::vector<hub::Variant>& models) {
+    if (models.empty()) {
+        throw bad_input("the folder {} holds neither a GGUF model nor a checkpoint with config.json", folder.native());
+    }
+    std::set<std::string> names;
+    for (const hub::Variant& model : models) {
+        names.insert(model.parts.front().path);
+    }
+    if (names.size() > 1) {
+        throw bad_input("the folder {} holds {} models; name one of {}", folder.native(), names.size(),
+                        hub::comma_separated(names));
+    }
+    return folder / *names.begin();
+}
+
+GgufFile open_from_ollama(const std::string& name) {
+    const hub::OllamaStores stores = hub::OllamaStores::from_environment();
+    const std::optional<hub::OllamaModel> model = stores.find(name);
+    if (!model) {
+        const std::string present = hub::comma_separated(stores.names());
+        throw bad_input("there is no file or folder {}, and no such model in Ollama's store{}", name,
+                        present.empty() ? "; OLLAMA_MODELS tells where that is" : ", which has " + present);
+    }
+    GgufFile file(model->file);
+    for (const auto& [key, value] : model->advice.entries()) {
+        file.set_key(key, value);
+    }
+    return file;
+}
+
+}  // namespace
+
+GgufFile open_model(const ModelChoice& choice) {
+    if (!choice.hub_repository.empty()) {
+        return GgufFile(hub::fetch_model(choice.hub_repository, hub_options()));
+    }
+    const fs::path path = choice.path;
+    if (path.empty()) {
+        throw bad_input("name a model with -m FILE.gguf or -hf OWNER/NAME; see --help");
+    }
+    std::error_code ignored;
+    const fs::file_status status = fs::status(path, ignored);
+    if (is_directory(status)) {
+        return GgufFile(gguf_in(path, models_in(path)));
+    }
+    const bool is_name = status.type() == fs::file_type::not_found && path.is_relative() && path.extension() != ".gguf";
+    return is_name ? open_from_ollama(path) : GgufFile(path);
+}
+
+}  // namespace moe::program
