@@ -19,6 +19,9 @@ function(moe_cpu_kernels isa)
     target_compile_definitions(moe_cpu_${isa} PRIVATE MOE_ISA=${isa} MOE_ISA_NAME="${isa}")
     target_compile_options(moe_cpu_${isa} PRIVATE -O3 -fno-math-errno ${arg_FLAGS})
     moe_configure(moe_cpu_${isa})
+    if(MOE_SANITIZE MATCHES "fuzzer") # No fuzzer runs a kernel, and they take minutes to instrument.
+        target_compile_options(moe_cpu_${isa} PRIVATE -fno-sanitize=all -O0)
+    endif()
     target_sources(moe_cpu PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endfunction()
 

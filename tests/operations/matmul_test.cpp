@@ -113,6 +113,29 @@ TEST_CASE("matmul holds with outliers, zero blocks and tiny inputs") {
     }
 }
 
+TEST_CASE("matmul passes a NaN on, wherever in a block it is") {
+    const auto backend = open_backend(workload);
+    if (!backend) {
+        return;
+    }
+    Random random(5);
+    for (const WeightType type : all_weight_types()) {
+        const TestMatrix weights(*backend, type, 16, 256, random_weights(random, type, 16, 256, 0.1F));
+        for (const int tokens : {4, 13}) {
+            std::vector<float> input = random_floats(random, tokens * 256);
+            for (int token = 0; token < tokens; ++token) {
+                input[token * 256 + token * 85 % 256] = NAN;
+            }
+            const OnBackend<float> device_input(*backend, input);
+            const OnBackend<float> output(*backend, std::vector<float>(tokens * 16));
+            const Projection projection = {weights.matrix, output.rows(16)};
+            backend->matmul(device_input.rows(256), {&projection, 1});
+            INFO(std::string(info_of(type).name));
+            CHECK(std::ranges::none_of(output.read(), [](float value) { return std::isfinite(value); }));
+        }
+    }
+}
+
 TEST_CASE("matmul does not overflow when every code and input is extreme") {
     const auto backend = open_backend(workload);
     if (!backend) {

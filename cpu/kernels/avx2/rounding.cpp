@@ -4,21 +4,18 @@
 namespace moe::cpu::avx2 {
 namespace {
 
+/// Compared as integers, a NaN is the largest. It has no code, so it must spoil the scale instead.
 template <int Count>
 MOE_INLINE float peak_of(const float* values) {
-    const __m256 sign = _mm256_set1_ps(-0.0F);
-    __m256 peaks[4] = {};
-    for (int index = 0; index < Count; index += 32) {
-        MOE_UNROLL
-        for (int part = 0; part < 4; ++part) {
-            peaks[part] =
-                _mm256_max_ps(peaks[part], _mm256_andnot_ps(sign, _mm256_loadu_ps(values + index + 8 * part)));
-        }
+    const auto size = [&](int index) { return load_bytes(values + index) & _mm256_set1_epi32(INT32_MAX); };
+    __m256i eight = size(0);
+    MOE_UNROLL
+    for (int index = 8; index < Count; index += 8) {
+        eight = _mm256_max_epi32(eight, size(index));
     }
-    const __m256 eight = _mm256_max_ps(_mm256_max_ps(peaks[0], peaks[1]), _mm256_max_ps(peaks[2], peaks[3]));
-    const __m128 four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
-    const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
-    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+    const __m128i four = _mm_max_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    const __m128i two = _mm_max_epi32(four, _mm_srli_si128(four, 8));
+    return _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epi32(two, _mm_srli_si128(two, 4))));
 }
 
 /// Packing works within each half of a register, which leaves the quads out of order. These put them back.

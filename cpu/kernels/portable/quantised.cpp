@@ -14,7 +14,7 @@ void round_blocks(const float* values, int count, Block* blocks) {
     for (Block* block = blocks; block < blocks + count / Block::values; ++block, values += Block::values) {
         float peak = 0;
         for (int index = 0; index < Block::values; ++index) {
-            peak = std::max(peak, std::abs(values[index]));
+            peak = std::isnan(values[index]) ? values[index] : std::max(peak, std::abs(values[index]));
         }
         const float factor = peak > smallest_peak ? Block::peak_code / peak : 0;
         for (int index = 0; index < Block::values; ++index) {

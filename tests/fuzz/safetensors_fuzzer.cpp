@@ -1,0 +1,40 @@
+// A checkpoint of one file, with the last value of each tensor.
+#include "libmoe/hub/safetensors.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace moe::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Folder {
+    Folder() {
+        fs::create_directory(path);
+        fs::create_symlink(memory.path(), path / hub::single_weights_file);
+    }
+    Folder(const Folder&) = delete;
+    Folder& operator=(const Folder&) = delete;
+    ~Folder() {
+        std::error_code ignored;
+        fs::remove_all(path, ignored);
+    }
+
+    MemoryFile memory;
+    fs::path path = fs::temp_directory_path() / fmt::format("moe-fuzz-{}", getpid());
+};
+
+}  // namespace
+
+void fuzz(std::string_view input) {
+    static const Folder folder;
+    // The header's length comes first. Most inputs get a true one, which mutations would seldom keep.
+    const uint64_t length = input.size();
+    const std::string prefix(reinterpret_cast<const char*>(&length), input.starts_with('{') ? sizeof length : 0);
+    folder.memory.fill(prefix + std::string(input), 1 << 20);
+    for (const auto& [name, tensor] : hub::open_checkpoint(folder.path)) {
+        float last = 0;
+        tensor.read(hub::value_count(tensor.shape) - 1, {&last, 1});
+    }
+}
+
+}  // namespace moe::test
