@@ -12,7 +12,8 @@ void fuzz(std::string_view input) {
         require(tensor.offset + tensor.size_bytes <= file.size_bytes() && !tensor.type_name().empty());
     }
     const Description model = describe(file);
-    const CpuNode node = {.threads = 1};
+    CpuNode node;
+    node.threads = 1;
     require(sizes_of(model, {4096, 2, 512}, {&node, 1}).layers.size() == model.layers.size());
 }
 
