@@ -55,6 +55,8 @@ struct ByteBlock {
     float scale;
     float half_sums[2];  ///< of the rounded values, for the AVX2 kernels
     float sum;
+    /// For each 8 codes, -64 times the sum of those at 0 and 1 modulo 4, and the same for those at 2 and 3.
+    int16_t offsets[4][2];
 };
 
 /// The form in which a matrix takes its input.

@@ -62,12 +62,15 @@ void add_sums(WideBlock& block) {
 }
 
 void add_sums(ByteBlock& block) {
-    __m256i sums =
-        _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), load_bytes(block.codes)), _mm256_set1_epi16(1));
-    sums = _mm256_add_epi32(sums, _mm256_srli_si256(sums, 8));
-    sums = _mm256_add_epi32(sums, _mm256_srli_si256(sums, 4));
-    block.half_sums[0] = block.scale * static_cast<float>(_mm256_extract_epi32(sums, 0));
-    block.half_sums[1] = block.scale * static_cast<float>(_mm256_extract_epi32(sums, 4));
+    const __m256 pairs = _mm256_castsi256_ps(_mm256_maddubs_epi16(_mm256_set1_epi8(1), load_bytes(block.codes)));
+    const __m128 front = _mm256_castps256_ps128(pairs);
+    const __m128 back = _mm256_extractf128_ps(pairs, 1);
+    const __m128i octets = _mm_add_epi16(_mm_castps_si128(_mm_shuffle_ps(front, back, _MM_SHUFFLE(2, 0, 2, 0))),
+                                         _mm_castps_si128(_mm_shuffle_ps(front, back, _MM_SHUFFLE(3, 1, 3, 1))));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(block.offsets), _mm_mullo_epi16(octets, _mm_set1_epi16(-64)));
+    const __m128 sums = _mm_cvtepi32_ps(_mm_madd_epi16(octets, _mm_set1_epi16(1)));
+    block.half_sums[0] = block.scale * (sums[0] + sums[1]);
+    block.half_sums[1] = block.scale * (sums[2] + sums[3]);
     block.sum = block.half_sums[0] + block.half_sums[1];
 }
 

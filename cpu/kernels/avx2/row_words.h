@@ -55,9 +55,49 @@ MOE_INLINE Words bytes_of_bits(Words bits) {
     return _mm256_cmpeq_epi8(spread_byte(bits.lanes, 0, 0) & each, each);
 }
 
-MOE_INLINE Words look_up_bytes(Words indices, uint64_t first_eight, uint64_t last_eight) {
-    const __m128i table = _mm_set_epi64x(static_cast<int64_t>(last_eight), static_cast<int64_t>(first_eight));
-    return _mm256_shuffle_epi8(_mm256_set_m128i(table, table), indices.lanes);
+/// Remembers its table, so that raising it costs nothing.
+struct LookedUp : Words {
+    MOE_INLINE LookedUp(__m256i entries, __m256i choices)
+        : Words(_mm256_shuffle_epi8(entries, choices)), table(entries), indices(choices) {}
+
+    __m256i table;
+    __m256i indices;
+};
+
+MOE_INLINE LookedUp look_up_bytes(Words indices, uint64_t first_eight, uint64_t last_eight) {
+    const auto first = static_cast<int64_t>(first_eight);
+    const auto last = static_cast<int64_t>(last_eight);
+    return {_mm256_setr_epi64x(first, last, first, last), indices.lanes};
+}
+
+MOE_INLINE Words each_less(Words bytes, uint32_t amount) {
+    return _mm256_sub_epi8(bytes.lanes, _mm256_set1_epi8(static_cast<char>(amount)));
+}
+
+MOE_INLINE Words each_more(Words bytes, int amount) {
+    return _mm256_add_epi8(bytes.lanes, _mm256_set1_epi8(static_cast<char>(amount)));
+}
+
+MOE_INLINE Words each_more(const LookedUp& bytes, int amount) {
+    return LookedUp(each_more(bytes.table, amount).lanes, bytes.indices);
+}
+
+/// Byte i of `chosen` picks the bit of the low byte of `bits` that signs byte i. The addends carry it to the top.
+MOE_INLINE Words signed_by(Words bytes, Words bits, uint32_t chosen, uint32_t addends) {
+    return _mm256_sign_epi8(bytes.lanes, ((Words(spread_byte(bits.lanes, 0, 0)) & chosen) + addends).lanes);
+}
+
+MOE_INLINE Words with_signs(Words bytes, Words bits) {
+    return signed_by(bytes, bits, 0x08040201, 0x787c7e7f);
+}
+
+MOE_INLINE Octet<Words> with_signs(const Octet<Words>& bytes, Words bits) {
+    return {with_signs(bytes.first, bits), signed_by(bytes.second, bits, 0x80402010, 0x01406070)};
+}
+
+/// Only the low byte is right, which is all that signs need.
+MOE_INLINE Words even_signs(Words bits) {
+    return bits ^ look_up_bytes((bits ^ bits >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
 }
 
 /// Gathers are slow on Broadwell, and so is moving a lane to a scalar register. So the indices go through memory, and
