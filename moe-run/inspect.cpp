@@ -96,7 +96,7 @@ void print_model(const Description& model) {
 }  // namespace
 
 void run(const InspectOptions& options) {
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = open_header(options.model);
     print_file(file, options.tensors);
     if (!file.tensors().empty()) {
         print_model(describe(file));

@@ -34,7 +34,7 @@ std::vector<hub::Variant> models_in(const fs::path& folder) {
 
 fs::path gguf_in(const fs::path& folder, const std::vector<hub::Variant>& models) {
     if (models.empty()) {
-        throw bad_input("the folder {} holds neither a GGUF model nor a checkpoint with config.json", folder.native());
+        throw bad_input("the folder {} holds neither a GGUF model nor safetensors", folder.native());
     }
     std::set<std::string> names;
     for (const hub::Variant& model : models) {
@@ -62,11 +62,10 @@ GgufFile open_from_ollama(const std::string& name) {
     return file;
 }
 
-}  // namespace
-
-GgufFile open_model(const ModelChoice& choice) {
-    if (!choice.hub_repository.empty()) {
-        return GgufFile(hub::fetch_model(choice.hub_repository, hub_options()));
+GgufFile open(const ModelChoice& choice, bool with_weights) {
+    if (const std::string& name = choice.hub_repository; !name.empty()) {
+        return with_weights ? GgufFile(hub::fetch_model(name, hub_options()))
+                            : GgufFile(hub::outline_of_model(name, hub_options()).path());
     }
     const fs::path path = choice.path;
     if (path.empty()) {
@@ -75,10 +74,25 @@ GgufFile open_model(const ModelChoice& choice) {
     std::error_code ignored;
     const fs::file_status status = fs::status(path, ignored);
     if (is_directory(status)) {
-        return GgufFile(gguf_in(path, models_in(path)));
+        const std::vector<hub::Variant> models = models_in(path);
+        if (!models.empty() || !hub::is_checkpoint(path)) {
+            return GgufFile(gguf_in(path, models));
+        }
+        return with_weights ? GgufFile(hub::converted_model(path, hub_options()))
+                            : GgufFile(hub::outline_of_checkpoint(path, hub_options()).path());
     }
     const bool is_name = status.type() == fs::file_type::not_found && path.is_relative() && path.extension() != ".gguf";
     return is_name ? open_from_ollama(path) : GgufFile(path);
+}
+
+}  // namespace
+
+GgufFile open_model(const ModelChoice& choice) {
+    return open(choice, /*with_weights=*/true);
+}
+
+GgufFile open_header(const ModelChoice& choice) {
+    return open(choice, /*with_weights=*/false);
 }
 
 }  // namespace moe::program

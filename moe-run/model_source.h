@@ -9,4 +9,7 @@ namespace moe::program {
 /// Downloads or converts it first, if need be.
 GgufFile open_model(const ModelChoice& choice);
 
+/// For commands that read no weights. What would need downloading or converting has its header alone.
+GgufFile open_header(const ModelChoice& choice);
+
 }  // namespace moe::program

@@ -38,7 +38,7 @@ void find_rates(Machine& machine, const PlanOptions& options) {
 }  // namespace
 
 void run(const PlanOptions& options) {
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = open_header(options.model);
     const Description description = describe(file);
     Problem problem = pose_problem(file, description, options.placement, options.machine);
     Plan plan = make_plan(problem.model, problem.machine, problem.wishes);

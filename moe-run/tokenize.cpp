@@ -13,7 +13,7 @@ void run(const TokenizeOptions& options) {
     if (!text) {
         throw bad_input("give the text with -f FILE or -p TEXT");
     }
-    const Tokenizer tokenizer(open_model(options.model).metadata());
+    const Tokenizer tokenizer(open_header(options.model).metadata());
     print(fmt::format("{}\n", fmt::join(tokenizer.encode(*text, !options.plain), " ")));
 }
 

@@ -8,7 +8,10 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 moe_library(moe_hub
     SOURCES
-        architectures.cpp cache.cpp choice.cpp conversion.cpp download.cpp file.cpp gguf_writer.cpp http.cpp hub.cpp
-        json.cpp model_config.cpp ollama.cpp repository.cpp safetensors.cpp vocabulary.cpp
+        hub.cpp fetch.cpp local_checkpoint.cpp cache.cpp other_caches.cpp hollow_files.cpp ollama.cpp
+        choice.cpp download.cpp http.cpp remote_header.cpp repository.cpp
+        architectures.cpp conversion.cpp gatherer.cpp gguf_writer.cpp model_config.cpp orders.cpp safetensors.cpp
+        scaled_tensor.cpp vocabulary.cpp
+        file.cpp json.cpp sha256.cpp
     PUBLIC moe_core
     PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)

@@ -1,40 +1,37 @@
 // How each architecture's checkpoint maps to GGUF. To add one, add a row to the table in architectures.cpp.
 #pragma once
 
-#include <cstdint>
 #include <string_view>
 #include <vector>
 
+#include "libmoe/hub/orders.h"
+#include "libmoe/hub/sizes.h"
+
 namespace moe::hub {
 
-/// The sizes that tensors' shapes are made of.
-struct Sizes {
-    int64_t vocabulary = 0;
-    int64_t hidden = 0;
-    int64_t head = 0;
-    int64_t queries = 0;  ///< All query heads together.
-    int64_t keys = 0;     ///< All key heads together, and so all value heads.
-    int64_t width = 0;    ///< Of the feed-forward network, or of one expert.
-    int64_t experts = 0;  ///< 0 in a dense model.
+/// A shape in terms of any model's sizes, with the slowest axis first.
+using Axes = std::vector<int64_t Sizes::*>;
+
+/// One way in which checkpoints store a GGUF tensor.
+struct Origin {
+    std::string_view name;  ///< With "{}" in it, there is a tensor for each expert, whose number goes there.
+    Order order = as_stored;
+    Axes axes = {};  ///< Empty if they are those of the GGUF tensor, or of one expert of it.
 };
 
-/// Where a GGUF tensor's values lie in the checkpoint.
-enum class Source {
-    whole,       ///< One tensor of the same shape.
-    rotary,      ///< The same, but `RopePairs::adjacent` reorders the rows of each head.
-    per_expert,  ///< One tensor for each expert, whose number stands for "{}" in the name.
-    fused_gate,  ///< The first half of each expert's rows.
-    fused_up,    ///< The second half.
+/// What becomes of the values. All but `rounded` matrices stay F32.
+enum class Treatment {
+    rounded,
+    exact,     ///< A small matrix whose errors would reach far.
+    plus_one,  ///< A norm that is stored as its difference from 1.
+    decay,     ///< A rate that is stored as its logarithm: x becomes -exp(x).
 };
-
-/// Which dimensions of a head the GGUF architecture rotates together. Checkpoints always pair the halves.
-enum class RopePairs { halves, adjacent };
 
 struct TensorRule {
     std::string_view gguf_name;
-    std::string_view checkpoint_name;
-    std::vector<int64_t Sizes::*> shape;  ///< Slowest axis first.
-    Source source = Source::whole;
+    Axes axes;
+    std::vector<Origin> origins;  ///< The first that the checkpoint has is used.
+    Treatment treatment = Treatment::rounded;
 };
 
 using TensorRules = std::vector<TensorRule>;
@@ -45,26 +42,31 @@ struct Multiplier {
     const char* config_key;
 };
 
+/// Names in a layer follow "blk.N." in GGUF and "model.layers.N." in the checkpoint. Those of the frame follow
+/// nothing and "model.".
 struct Architecture {
-    std::string_view class_name;  ///< As in config.json.
+    std::vector<std::string_view> class_names;  ///< As in config.json.
     std::string_view gguf_name;
-    RopePairs rope_pairs = RopePairs::halves;
-    float default_rope_base = 1e4F;
+    const TensorRules* frame;                     ///< What lies outside the layers, but for `output_tensor`.
+    std::vector<const TensorRules*> attention;    ///< What a layer of attention holds,
+    const TensorRules* delta_net = nullptr;       ///< or else a recurrent one,
+    std::vector<const TensorRules*> every_layer;  ///< and what both do.
     const char* width_key = "intermediate_size";
-    /// What a layer holds besides `layer_tensors`.
-    std::vector<const TensorRules*> layer_parts = {};
     std::vector<Multiplier> multipliers = {};
-    /// Whether config.json must ask for the chosen experts' weights to sum to 1, as they always do in GGUF.
-    bool needs_norm_topk_prob = false;
+    bool has_rope_sections = false;  ///< Whether the pairs of a head are shared out over time, height and width.
 
-    bool has_experts() const;
+    // What transformers assumes where config.json is silent.
+    float default_rope_base = 1e4F;
+    float default_rotary_factor = 1;
+    bool default_norm_topk_prob = true;
+
+    /// Whether the shape of something in `every_layer` depends on `size`.
+    bool uses(int64_t Sizes::*size) const;
 };
 
 const std::vector<Architecture>& architectures();
 
-extern const TensorRules model_tensors;
-extern const TensorRule output_tensor;  ///< Absent when the embeddings are tied.
-// Names from here on follow "blk.N." in GGUF and "model.layers.N." in the checkpoint.
-extern const TensorRules layer_tensors;
+/// Absent when the embeddings are tied. Its name has no prefix.
+extern const TensorRule output_tensor;
 
 }  // namespace moe::hub

@@ -10,16 +10,6 @@ namespace {
 constexpr std::string_view receipts_folder = "receipts";
 constexpr std::string_view default_receipt = "default";  ///< Quantisations are in upper case, so none is called this.
 
-/// Empty for anything that is not a readable folder.
-std::vector<std::string> names_in(const std::filesystem::path& folder) {
-    std::vector<std::string> names;
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-        names.push_back(entry.path().filename());
-    }
-    return names;
-}
-
 }  // namespace
 
 std::optional<std::filesystem::path> Cache::find(std::string_view quant) const {
@@ -52,9 +42,14 @@ void Cache::record(std::string_view quant, const RemoteFiles& parts) {
         lines += fmt::format("{} {}\n", part.size_bytes, part.path);
     }
     File receipt(receipt_path(quant) += partial_suffix, File::Mode::update);
-    receipt.clear();
+    receipt.resize(0);
     receipt.write(0, lines);
     receipt.publish_as(receipt_path(quant));
+}
+
+void Cache::clear() {
+    std::filesystem::remove_all(folder_ / receipts_folder);
+    std::filesystem::remove_all(gguf_folder());
 }
 
 std::filesystem::path Cache::receipt_path(std::string_view quant) const {
@@ -68,7 +63,8 @@ std::set<std::string> cached_models(const std::filesystem::path& root) {
             const std::string repository = fmt::format("{}/{}", owner, name);
             for (const std::string& receipt : names_in(root / repository / receipts_folder)) {
                 const ModelName model{repository, receipt == default_receipt ? "" : receipt};
-                if (!receipt.ends_with(partial_suffix) && Cache(root, repository).find(model.quant)) {
+                if (owner != local_owner && !receipt.ends_with(partial_suffix) &&
+                    Cache(root, repository).find(model.quant)) {
                     models.insert(model.text());
                 }
             }

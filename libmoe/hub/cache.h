@@ -6,6 +6,7 @@
 //              lock           held by the one process that may write here
 //
 // A receipt is written last, so a model that has one is whole, and can be used without the lock.
+// A checkpoint of the user's has the same folder under `local_owner`, with its version in place of QUANT.
 #pragma once
 
 #include <filesystem>
@@ -20,6 +21,8 @@
 #include "libmoe/hub/repository.h"
 
 namespace moe::hub {
+
+constexpr std::string_view local_owner = "@folders";  ///< No owner on the hub has such a name.
 
 class Cache {
 public:
@@ -37,6 +40,9 @@ public:
 
     /// Records that `parts`, which lie whole in the GGUF folder, answer to `quant`. Needs the lock.
     void record(std::string_view quant, const RemoteFiles& parts);
+
+    /// Removes every model. Needs the lock.
+    void clear();
 
 private:
     std::filesystem::path receipt_path(std::string_view quant) const;

@@ -1,44 +1,16 @@
 #include "libmoe/hub/download.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
-#include <memory>
 
 #include "libmoe/core/units.h"
 #include "libmoe/hub/backoff.h"
 #include "libmoe/hub/file.h"
+#include "libmoe/hub/sha256.h"
 
 namespace moe::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-class Sha256 {
-public:
-    Sha256() {
-        if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) != 1) {
-            throw failure("OpenSSL cannot compute SHA-256");
-        }
-    }
-
-    void add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-    /// In upper-case hexadecimal.
-    std::string finish() {
-        std::array<unsigned char, 32> digest = {};
-        EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-        std::string digits;
-        for (const unsigned char byte : digest) {
-            digits += fmt::format("{:02X}", byte);
-        }
-        return digits;
-    }
-
-private:
-    std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
 
 Sha256 hash_contents(const File& file, const Progress& progress) {
     const uint64_t size_bytes = file.size_bytes();
@@ -55,9 +27,8 @@ Sha256 hash_contents(const File& file, const Progress& progress) {
 
 /// "NAME.TAG.partial". Publishers replace files under the same name, and the tag keeps the versions apart.
 fs::path partial_path(const RemoteFile& file, const fs::path& folder) {
-    Sha256 tag;
-    tag.add(fmt::format("{} {}", file.size_bytes, file.version));
-    return folder / fmt::format("{}.{:.12}{}", file.path, tag.finish(), partial_suffix);
+    const std::string tag = tag_of(fmt::format("{} {}", file.size_bytes, file.version));
+    return folder / fmt::format("{}.{}{}", file.path, tag, partial_suffix);
 }
 
 /// The download of one file.
@@ -134,7 +105,7 @@ private:
     }
 
     void start_over() {
-        partial_.clear();
+        partial_.resize(0);
         hash_ = Sha256();
         held_bytes_ = 0;
     }

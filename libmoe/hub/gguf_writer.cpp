@@ -119,7 +119,7 @@ GgufWriter::GgufWriter(std::filesystem::path path, const GgufOutline& outline)
     if (!partial_.try_lock()) {
         throw failure("another process is writing {}", path_.native());
     }
-    partial_.clear();
+    partial_.resize(0);
 }
 
 GgufWriter::~GgufWriter() {

@@ -10,7 +10,7 @@
 
 #include "libmoe/core/weight_type.h"
 #include "libmoe/hub/file.h"
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/sizes.h"
 
 namespace moe::hub {
 

@@ -114,7 +114,10 @@ private:
         curl_easy_setopt(curl_, CURLOPT_XFERINFODATA, this);
         curl_easy_setopt(curl_, CURLOPT_NOPROGRESS, 0L);
         choose_certificates(curl_);
-        if (request_.first_byte > 0) {
+        if (request_.end_byte > 0) {
+            const std::string range = fmt::format("{}-{}", request_.first_byte, request_.end_byte - 1);
+            curl_easy_setopt(curl_, CURLOPT_RANGE, range.c_str());
+        } else if (request_.first_byte > 0) {
             curl_easy_setopt(curl_, CURLOPT_RANGE, fmt::format("{}-", request_.first_byte).c_str());
         }
         if (!token.empty()) {

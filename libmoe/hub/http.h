@@ -26,6 +26,7 @@ public:
 struct Request {
     std::string url;
     uint64_t first_byte = 0;  ///< A wish: the server may start at 0 all the same.
+    uint64_t end_byte = 0;    ///< Likewise; 0 stands for the end of the resource.
     /// Takes the body of a successful answer piece by piece, with each piece's place in the whole resource.
     std::function<void(uint64_t offset, std::string_view bytes)> receive;
     /// Called at least once a second.

@@ -4,8 +4,11 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "libmoe/core/progress.h"
 #include "libmoe/core/weight_type.h"
@@ -16,6 +19,8 @@ struct Options {
     std::string endpoint = "https://huggingface.co";
     std::string token;  ///< Sent to the endpoint's scheme, host and port alone.
     std::filesystem::path cache;
+    /// Where Hugging Face's clients and llama.cpp keep their downloads. They are only read.
+    std::vector<std::filesystem::path> other_caches;
 
     /// Called often, also while the network is silent. The total is 0 during a wait of unknown length.
     Progress progress;
@@ -26,16 +31,48 @@ struct Options {
     std::chrono::milliseconds retry_pause{1000};
 
     /// Reads HF_ENDPOINT, HF_TOKEN and MOE_CACHE; the cache is otherwise `libmoe` in XDG_CACHE_HOME or ~/.cache.
+    /// The other caches are where HF_HUB_CACHE, HF_HOME and LLAMA_CACHE put them.
     static Options from_environment();
 };
 
 /// The GGUF file for "OWNER/NAME" or "OWNER/NAME:QUANT"; of a split model, the first part.
-/// A model that is in the cache needs no network. After any exception, the next call resumes the download.
+/// A model that is in any of the caches needs no network. After any exception, the next call resumes the download.
 std::filesystem::path fetch_model(std::string_view repo_and_quant, const Options& options);
+
+/// Whether `folder` holds safetensors or their index. If the checkpoint is not whole, conversion says what it lacks.
+bool is_checkpoint(const std::filesystem::path& folder);
+
+/// The Q8_0 GGUF file of the checkpoint in `folder`, which is only read. It is written into the cache the first time,
+/// and replaced when one of the checkpoint's files has changed.
+std::filesystem::path converted_model(const std::filesystem::path& folder, const Options& options);
 
 /// Writes the safetensors checkpoint in `folder` as a GGUF file whose matrices have `type`, Q8_0 or F32.
 /// After any exception, `output` is as it was.
 void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& output, WeightType type,
                         const Progress& progress = {});
+
+class HollowFiles;
+
+/// Enough of a model to plan for it: the model itself if it is on this machine, or else a hollow GGUF file or split
+/// set, with the real names, headers and sizes and no weights.
+///
+/// Hollow files open only in this process, by `path()` as it is given, and only while this object or a copy lives.
+/// What is open by then stays open.
+class Outline {
+public:
+    explicit Outline(std::filesystem::path path, std::shared_ptr<const HollowFiles> hollow = {})
+        : path_(std::move(path)), hollow_(std::move(hollow)) {}
+
+    const std::filesystem::path& path() const { return path_; }
+    bool is_hollow() const { return hollow_ != nullptr; }
+
+private:
+    std::filesystem::path path_;
+    std::shared_ptr<const HollowFiles> hollow_;
+};
+
+// Of what `fetch_model` and `converted_model` would give. They read no weights and add nothing to the cache.
+Outline outline_of_model(std::string_view repo_and_quant, const Options& options);
+Outline outline_of_checkpoint(const std::filesystem::path& folder, const Options& options);
 
 }  // namespace moe::hub

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -10,14 +11,23 @@
 #include <utility>
 #include <vector>
 
+#include "libmoe/core/units.h"
+
 namespace moe::hub {
 
 /// A value in an untrusted JSON document. It knows where it came from, so a getter that finds something of another
 /// kind throws bad input that names the place. A missing member reads as null. Copies share the document.
 class Json {
 public:
-    static Json parse(std::string_view text, std::string origin);
-    static Json read(const std::filesystem::path& path);
+    static constexpr uint64_t small_bytes = 4 * mebibyte;
+
+    /// `max_bytes` also bounds the number of values, and with it the memory that the document takes.
+    static Json parse(std::string_view text, std::string origin, uint64_t max_bytes = small_bytes);
+    static Json read(const std::filesystem::path& path, uint64_t max_bytes = small_bytes);
+
+    /// Goes through an object of many small members, and holds only one of them at a time.
+    static void for_each_member(std::string_view text, const std::string& origin, uint64_t max_bytes,
+                                const std::function<void(const std::string& key, const Json& value)>& visit);
 
     bool is_null() const;
     bool is_string() const;

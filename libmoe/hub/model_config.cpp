@@ -11,9 +11,11 @@
 namespace moe::hub {
 namespace {
 
-constexpr int64_t max_vocabulary = 1 << 21;
+constexpr int64_t max_vocabulary = 1 << 19;
 constexpr int64_t max_width = 1 << 18;
 constexpr int64_t max_count = 1 << 11;  ///< Of layers, heads and experts.
+constexpr int64_t max_taps = 16;
+constexpr size_t rope_section_count = 4;  ///< Time, height, width, and one that is left empty.
 
 const Architecture& find_architecture(const Json& config) {
     const std::vector<Json> classes = config["architectures"].items();
@@ -22,10 +24,10 @@ const Architecture& find_architecture(const Json& config) {
     }
     std::vector<std::string_view> known;
     for (const Architecture& architecture : architectures()) {
-        if (architecture.class_name == classes.front().string()) {
+        if (std::ranges::count(architecture.class_names, classes.front().string()) > 0) {
             return architecture;
         }
-        known.push_back(architecture.class_name);
+        known.insert(known.end(), architecture.class_names.begin(), architecture.class_names.end());
     }
     throw bad_input(
         "a {:.100} checkpoint cannot be converted: look for a repository that has the model as GGUF. "
@@ -33,27 +35,69 @@ const Architecture& find_architecture(const Json& config) {
         classes.front().string(), comma_separated(known));
 }
 
+ScaleBlock read_scale_block(const Json& quantisation) {
+    if (quantisation.is_null()) {
+        return {};
+    }
+    if (const std::string method = quantisation["quant_method"].string("another method"); method != "fp8") {
+        throw bad_input(
+            "a checkpoint quantised with {:.100} cannot be converted: use the BF16 or FP8 original, or a GGUF file",
+            upper_case(method));
+    }
+    const Json block = quantisation["weight_block_size"];
+    if (!block.is_array() || block.items().size() != 2) {
+        block.reject("the rows and columns of a block: other FP8 checkpoints cannot be converted");
+    }
+    return {block.items()[0].integer(1, max_width), block.items()[1].integer(1, max_width)};
+}
+
 /// These would convert without complaint, and then give wrong answers.
 void refuse_unsupported_settings(const Json& config, const Architecture& architecture) {
-    if (const Json quantisation = config["quantization_config"]; !quantisation.is_null()) {
-        throw bad_input("a checkpoint quantised with {:.100} cannot be converted: use the BF16 original or a GGUF file",
-                        upper_case(quantisation["quant_method"].string("another method")));
-    }
-    if (config["hidden_act"].string("silu") != "silu") {
-        config["hidden_act"].reject("\"silu\"");
+    for (const char* key : {"hidden_act", "output_gate_type"}) {
+        if (const std::string function = config[key].string("silu"); function != "silu" && function != "swish") {
+            config[key].reject("\"silu\"");
+        }
     }
     for (const char* key : {"attention_bias", "mlp_bias"}) {
         if (config[key].boolean(false)) {
             config[key].reject("false");
         }
     }
-    if (architecture.needs_norm_topk_prob && !config["norm_topk_prob"].boolean(false)) {
-        config["norm_topk_prob"].reject("true");
+    if (architecture.delta_net != nullptr && !config["attn_output_gate"].boolean(true)) {
+        config["attn_output_gate"].reject("true");
+    }
+    if (architecture.uses(&Sizes::experts)) {
+        if (!config["norm_topk_prob"].boolean(architecture.default_norm_topk_prob)) {
+            config["norm_topk_prob"].reject("true");
+        }
+        if (config["decoder_sparse_step"].integer(1, max_count, 1) != 1) {
+            config["decoder_sparse_step"].reject("1: experts in every layer");
+        }
+        if (!config["mlp_only_layers"].is_null() && !config["mlp_only_layers"].items().empty()) {
+            config["mlp_only_layers"].reject("none: experts in every layer");
+        }
     }
     if (!config["sliding_window"].is_null() && config["use_sliding_window"].boolean(true) &&
         config["sliding_window"].positive_real() < config["max_position_embeddings"].positive_real()) {
         config["sliding_window"].reject("attention over the whole context");
     }
+}
+
+void read_delta_sizes(const Json& config, Sizes& sizes) {
+    sizes.value_heads = config["linear_num_value_heads"].integer(1, max_count);
+    sizes.key_heads = config["linear_num_key_heads"].integer(1, sizes.value_heads);
+    if (sizes.value_heads % sizes.key_heads != 0) {
+        config["linear_num_key_heads"].reject(fmt::format("a divisor of the {} value heads", sizes.value_heads));
+    }
+    sizes.delta_head = config["linear_key_head_dim"].integer(1, max_width / sizes.value_heads);
+    if (config["linear_value_head_dim"].integer(1, max_width) != sizes.delta_head) {
+        config["linear_value_head_dim"].reject(fmt::format("{}, the size of a key head", sizes.delta_head));
+    }
+    sizes.values = sizes.value_heads * sizes.delta_head;
+    sizes.channels = 2 * sizes.key_heads * sizes.delta_head + sizes.values;
+    sizes.gated_channels = sizes.channels + sizes.values;
+    sizes.rates = 2 * sizes.value_heads;
+    sizes.taps = config["linear_conv_kernel_dim"].integer(2, max_taps);
 }
 
 Sizes read_sizes(const Json& config, const Architecture& architecture) {
@@ -71,11 +115,39 @@ Sizes read_sizes(const Json& config, const Architecture& architecture) {
         throw bad_input("config.json gives heads of size {}, expected a positive even number", sizes.head);
     }
     sizes.queries = heads * sizes.head;
+    sizes.gated_queries = 2 * sizes.queries;
     sizes.keys = key_heads * sizes.head;
-    if (architecture.has_experts()) {
+    if (architecture.uses(&Sizes::experts)) {
+        sizes.fused_width = 2 * sizes.width;
         sizes.experts = config["num_local_experts"].or_else(config["num_experts"]).integer(1, max_count);
     }
+    if (architecture.uses(&Sizes::shared_width)) {
+        sizes.shared_width = config["shared_expert_intermediate_size"].integer(1, max_width);
+    }
+    if (architecture.delta_net != nullptr) {
+        read_delta_sizes(config, sizes);
+    }
     return sizes;
+}
+
+/// A list of the layers' types overrides the interval. Not every reader of GGUF knows a key for an irregular one.
+int64_t read_attention_interval(const Json& config, int64_t layers) {
+    if (config["layer_types"].is_null()) {
+        return config["full_attention_interval"].integer(1, max_count, 4);
+    }
+    const std::vector<Json> types = config["layer_types"].items();
+    if (std::ssize(types) != layers) {
+        config["layer_types"].reject(fmt::format("one for each of the {} layers", layers));
+    }
+    const auto first = std::ranges::find_if(types, [](const Json& type) { return type.string() == "full_attention"; });
+    const int64_t interval = first - types.begin() + 1;
+    for (int64_t layer = 0; layer < layers; ++layer) {
+        const char* expected = (layer + 1) % interval == 0 ? "full_attention" : "linear_attention";
+        if (types[layer].string() != expected) {
+            types[layer].reject(fmt::format("\"{}\", for attention at regular intervals", expected));
+        }
+    }
+    return interval;
 }
 
 /// Llama 3.1 slows by `factor` the pairs that turn few times within the original context, keeps those that turn many
@@ -97,13 +169,37 @@ std::vector<float> llama3_rope_divisors(const Json& rope, double base, int64_t h
     return divisors;
 }
 
+std::vector<int32_t> read_rope_sections(const Json& given) {
+    if (given.is_null()) {
+        return {11, 11, 10, 0};
+    }
+    std::vector<int32_t> sections;
+    for (const Json& section : given.items()) {
+        sections.push_back(static_cast<int32_t>(section.integer(0, max_width)));
+    }
+    if (sections.size() != rope_section_count - 1) {
+        given.reject("three numbers");
+    }
+    sections.resize(rope_section_count);
+    return sections;
+}
+
 void read_rope(const Json& config, ModelConfig& model) {
     // transformers 5 gathers in `rope_parameters` what version 4 keeps in `rope_scaling` and at the top level.
     const Json rope = config["rope_scaling"].or_else(config["rope_parameters"]);
     const auto setting = [&](const char* key) { return rope[key].or_else(config[key]); };
     model.rope_base = setting("rope_theta").positive_real(model.architecture->default_rope_base);
-    if (setting("partial_rotary_factor").positive_real(1) != 1) {
-        setting("partial_rotary_factor").reject("1");
+    const Json factor = setting("partial_rotary_factor");
+    const double share = factor.positive_real(model.architecture->default_rotary_factor);
+    if (model.architecture->default_rotary_factor == 1 && share != 1) {
+        factor.reject("1");
+    }
+    model.rotated = static_cast<int64_t>(std::min(share, 1.0) * model.sizes.head);
+    if (share > 1 || model.rotated == 0 || model.rotated % 2 != 0) {
+        factor.reject(fmt::format("a share of the {} dimensions of a head that makes whole pairs", model.sizes.head));
+    }
+    if (model.architecture->has_rope_sections) {
+        model.rope_sections = read_rope_sections(rope["mrope_section"]);
     }
     const Json scaling = rope["rope_type"].or_else(rope["type"]);
     if (scaling.string("default") == "llama3" && model.architecture->gguf_name == "llama") {
@@ -116,18 +212,23 @@ void read_rope(const Json& config, ModelConfig& model) {
 }  // namespace
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder) {
-    const Json config = Json::read(folder / "config.json");
-    const Architecture& architecture = find_architecture(config);
+    const Json whole = Json::read(folder / "config.json");
+    const Json config = whole["text_config"].or_else(whole);
+    const Architecture& architecture = find_architecture(whole);
     refuse_unsupported_settings(config, architecture);
 
     ModelConfig model;
+    model.scale_block = read_scale_block(whole["quantization_config"].or_else(config["quantization_config"]));
     model.architecture = &architecture;
     model.sizes = read_sizes(config, architecture);
     model.layers = config["num_hidden_layers"].integer(1, max_count);
     model.context = config["max_position_embeddings"].integer(1, INT32_MAX);
-    model.tied_embeddings = config["tie_word_embeddings"].boolean(false);
+    model.tied_embeddings = whole["tie_word_embeddings"].or_else(config["tie_word_embeddings"]).boolean(false);
     model.norm_epsilon = config["rms_norm_eps"].positive_real();
-    if (architecture.has_experts()) {
+    if (architecture.delta_net != nullptr) {
+        model.attention_interval = read_attention_interval(config, model.layers);
+    }
+    if (model.sizes.experts > 0) {
         model.experts_used = config["num_experts_per_tok"].integer(1, model.sizes.experts);
     }
     for (const Multiplier& multiplier : architecture.multipliers) {
@@ -135,6 +236,35 @@ ModelConfig ModelConfig::read(const std::filesystem::path& folder) {
     }
     read_rope(config, model);
     return model;
+}
+
+std::vector<ModelTensor> ModelConfig::tensors() const {
+    std::vector<ModelTensor> result;
+    const auto add = [&](const std::vector<const TensorRules*>& parts, std::optional<int64_t> layer) {
+        for (const TensorRules* part : parts) {
+            for (const TensorRule& rule : *part) {
+                result.push_back({&rule, layer});
+            }
+        }
+    };
+    add({architecture->frame}, std::nullopt);
+    if (!tied_embeddings) {
+        result.push_back({&output_tensor, std::nullopt});
+    }
+    for (int64_t layer = 0; layer < layers; ++layer) {
+        const bool attends = (layer + 1) % attention_interval == 0;
+        add(attends ? architecture->attention : std::vector{architecture->delta_net}, layer);
+        add(architecture->every_layer, layer);
+    }
+    return result;
+}
+
+Shape ModelConfig::shape_of(const Axes& axes) const {
+    Shape shape;
+    for (const auto axis : axes) {
+        shape.push_back(sizes.*axis);
+    }
+    return shape;
 }
 
 void ModelConfig::add_keys_to(GgufOutline& outline) const {
@@ -154,12 +284,26 @@ void ModelConfig::add_keys_to(GgufOutline& outline) const {
     add_size("attention.key_length", sizes.head);
     add_size("attention.value_length", sizes.head);
     add("attention.layer_norm_rms_epsilon", norm_epsilon);
-    add_size("rope.dimension_count", sizes.head);
+    add_size("rope.dimension_count", rotated);
     add("rope.freq_base", rope_base);
+    if (!rope_sections.empty()) {
+        add("rope.dimension_sections", rope_sections);
+    }
     if (sizes.experts > 0) {
         add_size("expert_count", sizes.experts);
         add_size("expert_used_count", experts_used);
         add_size("expert_feed_forward_length", sizes.width);
+    }
+    if (sizes.shared_width > 0) {
+        add_size("expert_shared_feed_forward_length", sizes.shared_width);
+    }
+    if (architecture->delta_net != nullptr) {
+        add_size("full_attention_interval", attention_interval);
+        add_size("ssm.conv_kernel", sizes.taps);
+        add_size("ssm.state_size", sizes.delta_head);
+        add_size("ssm.group_count", sizes.key_heads);
+        add_size("ssm.time_step_rank", sizes.value_heads);
+        add_size("ssm.inner_size", sizes.values);
     }
     for (size_t i = 0; i < multipliers.size(); ++i) {
         add(architecture->multipliers[i].gguf_key, multipliers[i]);

@@ -48,6 +48,10 @@ std::vector<Manifest> list_manifests(const std::vector<fs::path>& stores) {
     return manifests;
 }
 
+std::string read_text(const fs::path& path) {
+    return File(path, File::Mode::read).read_all(Json::small_bytes);
+}
+
 fs::path blob_of(const Json& layer, const Manifest& manifest) {
     constexpr std::string_view prefix = "sha256:";
     const std::string digest = layer["digest"].string();

@@ -35,7 +35,7 @@ RemoteFile parse_entry(const Json& entry) {
 
 void parse_page(std::string_view body, const std::string& url, RemoteFiles& files) {
     try {
-        for (const Json& entry : Json::parse(body, url).items()) {
+        for (const Json& entry : Json::parse(body, url, max_page_bytes).items()) {
             if (entry["type"].string() == "file" && is_safe_relative_path(entry["path"].string())) {
                 files.push_back(parse_entry(entry));
             }

@@ -22,8 +22,8 @@ struct ModelName {
 struct RemoteFile {
     std::string path;  ///< Relative, and safe to join to a folder.
     uint64_t size_bytes = 0;
-    std::string sha256;   ///< In upper-case hexadecimal. The hub gives it for large files only.
-    std::string version;  ///< Changes when the contents do.
+    std::string sha256 = {};   ///< In upper-case hexadecimal. The hub gives it for large files only.
+    std::string version = {};  ///< Changes when the contents do.
 };
 
 using RemoteFiles = std::vector<RemoteFile>;

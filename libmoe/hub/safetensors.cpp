@@ -6,8 +6,8 @@
 #include "libmoe/hub/safetensors.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
+#include <array>
+#include <cmath>
 #include <set>
 
 #include "libmoe/core/error.h"
@@ -18,96 +18,142 @@
 namespace moe::hub {
 namespace {
 
-constexpr uint64_t max_header_bytes = 64 * mebibyte;
+// Enough for 98,000 matrices in one file, and low enough that a lying header cannot use much memory.
+constexpr uint64_t max_header_bytes = 24 * mebibyte;
+constexpr size_t max_name_length = 200;
+constexpr size_t max_axes = 8;
+constexpr int64_t max_data_bytes = int64_t{1} << 48;
+constexpr uint64_t max_index_bytes = 64 * mebibyte;
 
-WeightType parse_type(const Json& dtype) {
-    const std::string name = dtype.string();
-    for (const WeightType type : {WeightType::bf16, WeightType::f16, WeightType::f32}) {
-        if (name == info_of(type).name) {
-            return type;
-        }
-    }
-    dtype.reject(name.starts_with("F8") ? "BF16, F16 or F32: FP8 checkpoints cannot be converted" : "BF16, F16 or F32");
+struct TypeInfo {
+    std::string_view name;
+    int64_t value_bytes;
+};
+
+/// In the order of `StoredType`.
+constexpr std::array<TypeInfo, 4> types = {{{"BF16", 2}, {"F16", 2}, {"F32", 4}, {"F8_E4M3", 1}}};
+
+int64_t value_bytes(StoredType type) {
+    return types[static_cast<size_t>(type)].value_bytes;
 }
 
-/// The offset of the result counts from the start of the values, of which the file has `data_bytes`.
-StoredTensor parse_tensor(const Json& entry, int64_t data_bytes) {
+/// A sign, four bits of exponent with a bias of 7, and three of fraction. There is no infinity; all ones is NaN.
+const std::array<float, 256> e4m3_values = [] {
+    std::array<float, 256> values = {};
+    for (int code = 0; code < 128; ++code) {
+        const int exponent = code >> 3;
+        const float eighths = (code & 7) + (exponent > 0 ? 8 : 0);
+        values[code] = code == 127 ? NAN : std::ldexp(eighths / 8, std::max(exponent, 1) - 7);
+        values[code + 128] = -values[code];
+    }
+    return values;
+}();
+
+template <class Code, class Decode>
+void read_codes(const StoredTensor& tensor, int64_t first, std::span<float> values, Decode decode) {
+    std::vector<Code> codes(values.size());
+    tensor.file->read(tensor.offset + first * sizeof(Code), codes.data(), codes.size() * sizeof(Code));
+    std::ranges::transform(codes, values.begin(), decode);
+}
+
+StoredType parse_type(const Json& dtype) {
+    const auto found = std::ranges::find(types, dtype.string(), &TypeInfo::name);
+    if (found == types.end()) {
+        dtype.reject("BF16, F16, F32 or F8_E4M3");
+    }
+    return static_cast<StoredType>(found - types.begin());
+}
+
+/// The offset of the result counts from the start of the values.
+StoredTensor parse_tensor(const Json& entry) {
     StoredTensor tensor;
     tensor.type = parse_type(entry["dtype"]);
-    int64_t size_bytes = info_of(tensor.type).block_bytes;
+    int64_t size_bytes = value_bytes(tensor.type);
     for (const Json& axis : entry["shape"].items()) {
-        tensor.shape.push_back(axis.integer(1, INT32_MAX));
-        if (tensor.shape.back() > data_bytes / size_bytes) {
-            axis.reject("a size that fits in the file, which may be truncated");
-        }
+        tensor.shape.push_back(axis.integer(1, max_data_bytes / size_bytes));
         size_bytes *= tensor.shape.back();
+    }
+    if (tensor.shape.size() > max_axes) {
+        entry["shape"].reject(fmt::format("at most {} axes", max_axes));
     }
     const std::vector<Json> offsets = entry["data_offsets"].items();
     if (offsets.size() != 2) {
         entry["data_offsets"].reject("a beginning and an end");
     }
-    const int64_t begin = offsets[0].integer(0, INT64_MAX);
-    const int64_t end = offsets[1].integer(0, INT64_MAX);
-    if (end > data_bytes) {
-        offsets[1].reject(fmt::format("at most {}: the file is truncated", data_bytes));
-    }
-    if (end - begin != size_bytes) {
+    const int64_t begin = offsets[0].integer(0, max_data_bytes);
+    if (offsets[1].integer(0, max_data_bytes) - begin != size_bytes) {
         offsets[1].reject(fmt::format("{} bytes after the beginning, as the shape says", size_bytes));
     }
     tensor.offset = begin;
     return tensor;
 }
 
+void require_size(const File& file, uint64_t size_bytes) {
+    if (file.size_bytes() < size_bytes) {
+        throw bad_input("{} is truncated: it has {} bytes, expected at least {}; download it again",
+                        file.path().native(), file.size_bytes(), size_bytes);
+    }
+}
+
+std::string read_header(const File& file) {
+    uint64_t header_bytes = 0;
+    require_size(file, sizeof header_bytes);
+    file.read(0, &header_bytes, sizeof header_bytes);
+    if (header_bytes > max_header_bytes) {
+        refuse_stand_in(file);
+        throw bad_input("{} is not a safetensors file: it claims a header of {} bytes, and the limit is {}",
+                        file.path().native(), header_bytes, max_header_bytes);
+    }
+    require_size(file, sizeof header_bytes + header_bytes);
+    std::string header(header_bytes, '\0');
+    file.read(sizeof header_bytes, header.data(), header.size());
+    return header;
+}
+
 void add_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
     const auto file = std::make_shared<const File>(path, File::Mode::read);
     const std::string file_name = path.filename();
-    uint64_t header_bytes = 0;
-    file->read(0, &header_bytes, sizeof header_bytes);
-    const uint64_t rest_bytes = file->size_bytes() - sizeof header_bytes;
-    if (header_bytes > std::min(rest_bytes, max_header_bytes)) {
-        throw bad_input("{} is truncated or not a safetensors file: it claims a header of {} bytes", file_name,
-                        header_bytes);
-    }
-    std::string header(header_bytes, '\0');
-    file->read(sizeof header_bytes, header.data(), header.size());
+    const std::string header = read_header(*file);
+
+    std::vector<std::pair<uint64_t, uint64_t>> extents;
+    Json::for_each_member(header, file_name, max_header_bytes, [&](const std::string& name, const Json& entry) {
+        if (name == "__metadata__") {
+            return;
+        }
+        if (name.size() > max_name_length) {
+            throw bad_input("{} has a name of {} bytes, expected at most {}", file_name, name.size(), max_name_length);
+        }
+        StoredTensor tensor = parse_tensor(entry);
+        tensor.file = file;
+        tensor.offset += sizeof(uint64_t) + header.size();
+        extents.emplace_back(tensor.offset, tensor.offset + value_count(tensor.shape) * value_bytes(tensor.type));
+        if (!checkpoint.emplace(name, std::move(tensor)).second) {
+            throw bad_input("{} repeats the tensor {}", file_name, name);
+        }
+    });
 
     // Tensors that share bytes would let a small file convert to a vast one.
-    std::multimap<uint64_t, uint64_t> extents;
-    for (const auto& [name, entry] : Json::parse(header, file_name).members()) {
-        if (name == "__metadata__") {
-            continue;
-        }
-        StoredTensor tensor = parse_tensor(entry, rest_bytes - header_bytes);
-        tensor.file = file;
-        tensor.offset += sizeof header_bytes + header_bytes;
-        extents.emplace(tensor.offset, tensor.offset + row_bytes(tensor.type, value_count(tensor.shape)));
-        if (!checkpoint.emplace(name, std::move(tensor)).second) {
-            throw bad_input("{} repeats the tensor {} of another file", file_name, name);
-        }
-    }
+    std::ranges::sort(extents);
     const auto overlap = [](const auto& first, const auto& second) { return first.second > second.first; };
     if (std::ranges::adjacent_find(extents, overlap) != extents.end()) {
         throw bad_input("{} has tensors that overlap", file_name);
     }
+    require_size(*file, extents.empty() ? 0 : extents.back().second);
 }
 
 }  // namespace
 
-int64_t value_count(const Shape& shape) {
-    return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
 void StoredTensor::read(int64_t first, std::span<float> values) const {
-    if (type == WeightType::f32) {
-        file->read(offset + first * sizeof(float), values.data(), values.size_bytes());
-        return;
-    }
-    std::vector<uint16_t> halves(values.size());
-    file->read(offset + first * sizeof(uint16_t), halves.data(), halves.size() * sizeof(uint16_t));
-    if (type == WeightType::f16) {
-        std::ranges::transform(halves, values.begin(), [](uint16_t half) { return half_to_float(half); });
-    } else {
-        std::ranges::transform(halves, values.begin(), [](uint32_t half) { return float_from_bits(half << 16); });
+    switch (type) {
+        case StoredType::bf16:
+            return read_codes<uint16_t>(*this, first, values,
+                                        [](uint32_t code) { return float_from_bits(code << 16); });
+        case StoredType::f16:
+            return read_codes<uint16_t>(*this, first, values, [](uint16_t code) { return half_to_float(code); });
+        case StoredType::f32:
+            return file->read(offset + first * sizeof(float), values.data(), values.size_bytes());
+        case StoredType::f8_e4m3:
+            return read_codes<uint8_t>(*this, first, values, [](uint8_t code) { return e4m3_values[code]; });
     }
 }
 
@@ -115,8 +161,9 @@ std::vector<std::string> weight_files(const std::filesystem::path& folder) {
     if (!std::filesystem::exists(folder / weights_index_file)) {
         return {single_weights_file};
     }
+    const Json index = Json::read(folder / weights_index_file, max_index_bytes);
     std::set<std::string> paths;
-    for (const auto& [tensor, path] : Json::read(folder / weights_index_file)["weight_map"].members()) {
+    for (const auto& [tensor, path] : index["weight_map"].members()) {
         if (!is_safe_relative_path(path.string())) {
             path.reject("a file inside the checkpoint's folder");
         }
@@ -126,8 +173,17 @@ std::vector<std::string> weight_files(const std::filesystem::path& folder) {
 }
 
 Checkpoint open_checkpoint(const std::filesystem::path& folder) {
+    if (!std::filesystem::exists(folder / weights_index_file) &&
+        !std::filesystem::exists(folder / single_weights_file)) {
+        throw bad_input("{} has neither {} nor the {} that lists the shards: download the rest of the checkpoint",
+                        folder.native(), single_weights_file, weights_index_file);
+    }
     Checkpoint checkpoint;
     for (const std::string& path : weight_files(folder)) {
+        if (!std::filesystem::exists(folder / path)) {
+            throw bad_input("the shard {} is missing from {}, though {} lists it: download the rest of the checkpoint",
+                            path, folder.native(), weights_index_file);
+        }
         add_file(folder / path, checkpoint);
     }
     return checkpoint;

@@ -8,27 +8,24 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/weight_type.h"
 #include "libmoe/hub/file.h"
+#include "libmoe/hub/sizes.h"
 
 namespace moe::hub {
 
 constexpr const char* single_weights_file = "model.safetensors";
 constexpr const char* weights_index_file = "model.safetensors.index.json";
 
-/// Sizes with the slowest axis first, as PyTorch gives them. GGUF stores them the other way round.
-using Shape = std::vector<int64_t>;
-
-int64_t value_count(const Shape& shape);
+enum class StoredType { bf16, f16, f32, f8_e4m3 };
 
 /// A tensor that is known to lie inside its file.
 struct StoredTensor {
     std::shared_ptr<const File> file;
     uint64_t offset = 0;
-    WeightType type = WeightType::f32;  ///< F32, F16 or BF16.
+    StoredType type = StoredType::f32;
     Shape shape;
 
-    /// Fills `values` from the value with the flat index `first` on.
+    /// Fills `values` from the value with the flat index `first` on. FP8 values come without their scales.
     void read(int64_t first, std::span<float> values) const;
 };
 

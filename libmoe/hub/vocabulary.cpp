@@ -12,6 +12,8 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
+constexpr uint64_t max_tokenizer_bytes = 64 * mebibyte;
+
 /// GGUF's numbers for the kinds of token.
 enum TokenType : int32_t { normal = 1, unknown = 2, control = 3, user_defined = 4, unused = 5, byte = 6 };
 
@@ -22,19 +24,20 @@ struct Scheme {
     Strings steps;  ///< The normalizer's, then the pre-tokenizer's, as `describe_step` words them.
 };
 
-/// Qwen and Llama 3 differ only in how many digits they keep together.
-std::string split_with_digits(std::string_view digits) {
-    return fmt::format(R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{}|)"
-                       R"( ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-                       digits);
+/// The Qwens and Llama 3 differ only in how many digits they keep together, and in whether marks belong to words.
+std::string split_step(std::string_view digits, bool with_marks = false) {
+    return fmt::format(R"(Split (?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?{}+|{}|)"
+                       R"( ?[^\s\p{{L}}{}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+                       with_marks ? R"([\p{L}\p{M}])" : R"(\p{L})", digits, with_marks ? R"(\p{M})" : "");
 }
 
 std::vector<Scheme> known_schemes() {
     return {
         {"gpt2", "gpt-2", {"ByteLevel with regex"}},
         {"gpt2", "smollm", {"Digits one by one", "ByteLevel with regex"}},
-        {"gpt2", "qwen2", {"NFC", split_with_digits(R"(\p{N})"), "ByteLevel"}},
-        {"gpt2", "llama-bpe", {split_with_digits(R"(\p{N}{1,3})"), "ByteLevel"}},
+        {"gpt2", "qwen2", {"NFC", split_step(R"(\p{N})"), "ByteLevel"}},
+        {"gpt2", "qwen35", {"NFC", split_step(R"(\p{N})", /*with_marks=*/true), "ByteLevel"}},
+        {"gpt2", "llama-bpe", {split_step(R"(\p{N}{1,3})"), "ByteLevel"}},
         {"llama", "default", {"Prepend ▁", "Replace ' ' with ▁"}},
         {"llama", "default", {"Metaspace ▁"}},
     };
@@ -98,7 +101,7 @@ struct Tokens {
     std::unordered_map<std::string, uint32_t> ids;
 };
 
-Tokens read_tokens(const Json& tokenizer, int64_t size) {
+Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
     const Json model = tokenizer["model"];
     Tokens tokens{Strings(size), std::vector<int32_t>(size, unused), {}};
     const auto place = [&](const std::string& text, const Json& given_id, TokenType type) {
@@ -121,6 +124,16 @@ Tokens read_tokens(const Json& tokenizer, int64_t size) {
             const std::string text = added["content"].string();
             const TokenType type = added["special"].boolean(false) ? control : user_defined;
             place(text, added["id"], text == unknown_text ? unknown : type);
+        }
+    }
+    // transformers also adds the tokens that the settings alone list.
+    if (const Json listed = settings["added_tokens_decoder"]; !listed.is_null()) {
+        for (const auto& [digits, added] : listed.members()) {
+            const std::string text = added["content"].string();
+            if (!tokens.ids.contains(text)) {
+                const Json id = Json::parse(digits, "tokenizer_config.json: an id in added_tokens_decoder");
+                place(text, id, added["special"].boolean(false) ? control : user_defined);
+            }
         }
     }
     for (int64_t id = 0; id < size; ++id) {
@@ -165,7 +178,7 @@ std::optional<uint32_t> special_id(const std::string& role, const Tokens& tokens
     if (const auto found = tokens.ids.find(text); found != tokens.ids.end()) {
         return found->second;
     }
-    const Json given = config[role + "_token_id"];
+    const Json given = config[role + "_token_id"].or_else(config["text_config"][role + "_token_id"]);
     const std::vector<Json> ids = given.is_array() ? given.items() : std::vector<Json>{given};
     const int64_t none = -1;
     const int64_t id = ids.empty() ? none : ids.front().integer(none, tokens.texts.size() - 1, none);
@@ -181,7 +194,7 @@ bool template_starts_with_special_token(const Json& tokenizer) {
 
 std::string read_chat_template(const std::filesystem::path& folder, const Json& settings) {
     if (std::filesystem::exists(folder / "chat_template.jinja")) {
-        return read_text(folder / "chat_template.jinja");
+        return File(folder / "chat_template.jinja", File::Mode::read).read_all(Json::small_bytes);
     }
     if (!settings["chat_template"].is_array()) {
         return settings["chat_template"].string("");
@@ -200,9 +213,9 @@ void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufOutli
     const std::filesystem::path settings_path = folder / "tokenizer_config.json";
     const Json settings = std::filesystem::exists(settings_path) ? Json::read(settings_path) : Json::parse("{}", "");
     const Json config = Json::read(folder / "config.json");
-    const Json tokenizer = Json::read(folder / "tokenizer.json");
+    const Json tokenizer = Json::read(folder / "tokenizer.json", max_tokenizer_bytes);
     const Scheme scheme = find_scheme(tokenizer);
-    const Tokens tokens = read_tokens(tokenizer, size);
+    const Tokens tokens = read_tokens(tokenizer, settings, size);
 
     outline.add_key("tokenizer.ggml.model", scheme.model);
     outline.add_key("tokenizer.ggml.pre", scheme.pre);

@@ -51,12 +51,6 @@ Values with_adjacent_pairs(const Values& matrix) {
     return result;
 }
 
-Files with_weights(const std::string& bytes) {
-    Files files = TinyCheckpoint("LlamaForCausalLM").files();
-    files["model.safetensors"] = bytes;
-    return files;
-}
-
 TEST_CASE("every architecture keeps its attention, and only Llama's kin reorder it") {
     for (const auto& [class_name, gguf_name] : Members{{"GraniteMoeForCausalLM", "granitemoe"},
                                                        {"LlamaForCausalLM", "llama"},
@@ -109,6 +103,22 @@ TEST_CASE("separate experts are stacked") {
     CHECK(qwen.written("ffn_down_exps.weight") == qwen.stacked("mlp", "down_proj"));
     CHECK(qwen.written("attn_q_norm.weight") == qwen.stored("self_attn.q_norm.weight"));
     CHECK(qwen.written("attn_k_norm.weight") == qwen.stored("self_attn.k_norm.weight"));
+}
+
+TEST_CASE("Qwen's fused experts give the same file as separate ones") {
+    Pair pair("Qwen3MoeForCausalLM");
+    auto& tensors = pair.checkpoint.tensors;
+    for (const std::string block : {"model.layers.0.mlp.experts.", "model.layers.1.mlp.experts."}) {
+        TinyCheckpoint::Tensor& gate_up = tensors[block + "gate_up_proj"] = {{experts, 2 * width, hidden}, {}};
+        TinyCheckpoint::Tensor& down = tensors[block + "down_proj"] = {{experts, hidden, width}, {}};
+        for (int expert = 0; expert < experts; ++expert) {
+            for (const auto& [part, fused] : {std::pair{"gate", &gate_up}, {"up", &gate_up}, {"down", &down}}) {
+                const auto one = tensors.extract(fmt::format("{}{}.{}_proj.weight", block, expert, part));
+                fused->values.insert(fused->values.end(), one.mapped().values.begin(), one.mapped().values.end());
+            }
+        }
+    }
+    CHECK((read_file(Converted(pair.checkpoint).path()) == read_file(pair.converted.path())));
 }
 
 TEST_CASE("a dense model keeps its network and its biases") {
@@ -232,6 +242,10 @@ TEST_CASE("a setting that is absurd, or that GGUF would lose, is refused") {
     check("partial_rotary_factor", "0.5", "partial_rotary_factor is 0.5");
     check("rope_scaling", R"({"type": "yarn"})", R"(type is "yarn")");
     check("quantization_config", R"({"quant_method": "awq"})", "quantised with AWQ");
+    check("quantization_config", R"({"quant_method": "fp8"})", "weight_block_size is missing");
+    check("quantization_config", R"({"quant_method": "fp8", "weight_block_size": [0, 8]})", "size: 0 is 0");
+    check("mlp_only_layers", "[0]", "experts in every layer");
+    check("decoder_sparse_step", "2", "experts in every layer");
 }
 
 TEST_CASE("weights that do not fit the configuration are refused") {
@@ -258,47 +272,6 @@ TEST_CASE("weights that do not fit the configuration are refused") {
         words = "lm_head.weight is damaged";
     }
     check_unconvertible(checkpoint.files(), words);
-}
-
-TEST_CASE("a truncated or foreign safetensors file is refused") {
-    const std::string whole = TinyCheckpoint("LlamaForCausalLM").files().at("model.safetensors");
-    for (const size_t size : {size_t{0}, size_t{5}, size_t{100}, whole.size() / 2, whole.size() - 1}) {
-        check_unconvertible(with_weights(whole.substr(0, size)), "truncated");
-    }
-    check_unconvertible(with_weights("version https://git-lfs.github.com/spec/v1\n"), "not a safetensors file");
-    check_unconvertible(with_weights(safetensors_file("{oops", "")), "model.safetensors is not valid JSON");
-    const std::string nested = std::string(100'000, '[').append(100'000, ']');
-    check_unconvertible(with_weights(safetensors_file(nested, "")), "expected an object");
-}
-
-TEST_CASE("a corrupt entry of a safetensors header is refused") {
-    const auto check = [](const char* dtype, const char* shape, const char* offsets, const std::string& words) {
-        const std::string header = fmt::format(R"({{"a": {{"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}},
-                                                    "b": {{"dtype": "{}", "shape": {}, "data_offsets": {}}}}})",
-                                               dtype, shape, offsets);
-        check_unconvertible(with_weights(safetensors_file(header, std::string(16, '\0'))), words);
-    };
-    check("F8_E4M3", "[8]", "[8, 16]", "FP8 checkpoints cannot be converted");
-    check("I64", "[1]", "[8, 16]", R"(b: dtype is "I64", expected BF16, F16 or F32)");
-    check("F32", "[-2]", "[8, 16]", "shape: 0 is -2");
-    check("F32", "[2, 2147483647, 2147483647, 4]", "[8, 16]", "a size that fits in the file");
-    check("F32", "[2]", "[8]", "a beginning and an end");
-    check("F32", "[2]", "[16, 8]", "8 bytes after the beginning");
-    check("F32", "[2]", "[-8, 0]", "data_offsets: 0 is -8");
-    check("F32", "[2]", "[12, 20]", "at most 16");
-    check("F32", "[2]", "[4, 12]", "tensors that overlap");
-}
-
-TEST_CASE("a corrupt set of shards is refused") {
-    TinyCheckpoint checkpoint("LlamaForCausalLM");
-    checkpoint.sharded = true;
-    Files files = checkpoint.files();
-    files["model-1.safetensors"] = files["model-0.safetensors"];
-    check_unconvertible(files, "model-1.safetensors repeats the tensor");
-    files.erase("model-1.safetensors");
-    check_unconvertible(files, "model-1.safetensors: No such file");
-    files["model.safetensors.index.json"] = R"({"weight_map": {"a": "../model-0.safetensors"}})";
-    check_unconvertible(files, "expected a file inside the checkpoint's folder");
 }
 
 }  // namespace

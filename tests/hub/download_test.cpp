@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "tests/hub/errors.h"
@@ -61,11 +60,6 @@ struct Download : HubUser {
     std::string& model = server.files["m-Q8_0.gguf"];
 };
 
-std::string read_line(FILE* stream) {
-    std::array<char, 4096> line = {};
-    return std::fgets(line.data(), line.size(), stream) != nullptr ? line.data() : "";
-}
-
 TEST_CASE_FIXTURE(Download, "progress rises to the size of the model") {
     Offsets reports;
     options.progress = [&](std::string_view activity, uint64_t done_bytes, uint64_t total_bytes) {
@@ -113,7 +107,7 @@ TEST_CASE_FIXTURE(Download, "an interrupted download resumes") {
 }
 
 TEST_CASE_FIXTURE(Download, "a killed download resumes, and leaves no lock") {
-    FILE* child = fetch_in_new_process("owner/model 500000");
+    FILE* child = start_tool("fetch owner/model 500000");
     while (!read_line(child).empty()) {
     }
     const int status = pclose(child);
@@ -232,7 +226,7 @@ TEST_CASE_FIXTURE(Download, "a second process waits for the first, and downloads
     FILE* second = nullptr;
     options.progress = [&](std::string_view, uint64_t done_bytes, uint64_t) {
         if (done_bytes > 0 && second == nullptr) {
-            second = fetch_in_new_process("owner/model");
+            second = start_tool("fetch owner/model");
             CHECK(read_line(second).starts_with("waiting for another process"));
         }
     };

@@ -138,7 +138,7 @@ TEST_CASE_FIXTURE(Safetensors, "what cannot be converted is refused before its w
     check_refused_before_weights("a BertModel checkpoint cannot be converted");
 }
 
-TEST_CASE("the environment chooses the endpoint, the token and the cache") {
+TEST_CASE("the environment chooses the endpoint, the token and the caches") {
     setenv("HF_ENDPOINT", "https://mirror.invalid", 1);
     setenv("HF_TOKEN", "hf_test", 1);
     setenv("MOE_CACHE", "/chosen", 1);
@@ -149,7 +149,20 @@ TEST_CASE("the environment chooses the endpoint, the token and the cache") {
     CHECK(options.cache == "/chosen");
     unsetenv("MOE_CACHE");
     CHECK(hub::Options::from_environment().cache == "/caches/libmoe");
-    for (const char* variable : {"HF_ENDPOINT", "HF_TOKEN", "XDG_CACHE_HOME"}) {
+
+    using Paths = std::vector<std::filesystem::path>;
+    const auto other_caches = [] { return hub::Options::from_environment().other_caches; };
+    for (const char* variable : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "LLAMA_CACHE"}) {
+        unsetenv(variable);
+    }
+    CHECK(other_caches() == Paths{"/caches/huggingface/hub", "/caches/llama.cpp"});
+    setenv("HF_HOME", "/face", 1);
+    setenv("LLAMA_CACHE", "/llama", 1);
+    CHECK(other_caches() == Paths{"/face/hub", "/llama"});
+    setenv("HF_HUB_CACHE", "/hub", 1);
+    CHECK(other_caches() == Paths{"/hub", "/llama"});
+    for (const char* variable :
+         {"HF_ENDPOINT", "HF_TOKEN", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE"}) {
         unsetenv(variable);
     }
 }

@@ -1,6 +1,6 @@
-// The hub's two entry points as commands, for tests that need a second process and for checking a conversion:
+// The hub's entry points as commands, for tests that need a second process and for checking a conversion:
 //
-//   hub_tool fetch REPO[:QUANT] [KILL_BYTES]     prints notes, then the path; kills itself once KILL_BYTES are done
+//   hub_tool fetch REPO[:QUANT]|FOLDER [KILL_BYTES]    prints notes and the path; dies once KILL_BYTES are done
 //   hub_tool convert FOLDER OUTPUT q8_0|f32
 #include <csignal>
 #include <iostream>
@@ -19,7 +19,8 @@ void fetch(const std::string& name, uint64_t kill_bytes) {
             std::raise(SIGKILL);
         }
     };
-    const std::string path = moe::hub::fetch_model(name, options);
+    const std::string path =
+        moe::hub::is_checkpoint(name) ? moe::hub::converted_model(name, options) : moe::hub::fetch_model(name, options);
     std::cout << path << '\n';
 }
 
@@ -33,7 +34,7 @@ int main(int argc, char** argv) try {
         const auto type = words[3] == "f32" ? moe::WeightType::f32 : moe::WeightType::q8_0;
         moe::hub::convert_checkpoint(words[1], words[2], type);
     } else {
-        std::cerr << "expected: fetch REPO[:QUANT] [KILL_BYTES], or convert FOLDER OUTPUT q8_0|f32\n";
+        std::cerr << "expected: fetch REPO[:QUANT]|FOLDER [KILL_BYTES], or convert FOLDER OUTPUT q8_0|f32\n";
         return 2;
     }
     return 0;

@@ -65,19 +65,21 @@ Query read_query(int connection) {
     for (char letter = 0; !head.ends_with("\r\n\r\n") && recv(connection, &letter, 1, 0) == 1;) {
         head += letter;
     }
-    return {field(head, "GET ", " "), field(head, "Authorization: ", "\r"),
-            number_or_zero(field(head, "Range: bytes=", "-"))};
+    const std::string range = field(head, "Range: bytes=", "\r");
+    return {field(head, "GET ", " "), field(head, "Authorization: ", "\r"), number_or_zero(field(range, "", "-")),
+            number_or_zero(field(range, "-", ""))};
 }
 
-Reply send_file(const std::string& contents, uint64_t first_byte) {
-    if (first_byte == 0) {
+Reply send_file(const std::string& contents, const Query& query) {
+    if (query.first_byte == 0 && query.last_byte == 0) {
         return {200, contents};
     }
-    if (first_byte >= contents.size()) {
+    if (query.first_byte >= contents.size()) {
         return {416};
     }
-    return {206, contents.substr(first_byte),
-            fmt::format("Content-Range: bytes {}-{}/{}\r\n", first_byte, contents.size() - 1, contents.size())};
+    const uint64_t end = query.last_byte > 0 ? std::min(query.last_byte + 1, contents.size()) : contents.size();
+    return {206, contents.substr(query.first_byte, end - query.first_byte),
+            fmt::format("Content-Range: bytes {}-{}/{}\r\n", query.first_byte, end - 1, contents.size())};
 }
 
 }  // namespace
@@ -155,7 +157,7 @@ Reply MockHub::answer(const Query& query) const {
         return {query.authorization.empty() ? 401 : 404, R"({"error": "no such repository"})"};
     }
     const auto file = files.find(unescape_url(query.target.substr(download_target.size())));
-    return file == files.end() ? Reply{404} : send_file(file->second, query.first_byte);
+    return file == files.end() ? Reply{404} : send_file(file->second, query);
 }
 
 Reply MockHub::list_files(size_t first) const {
@@ -185,9 +187,10 @@ HubUser::HubUser() {
     options.note = [this](std::string_view note) { notes.append(note) += '\n'; };
 }
 
-FILE* HubUser::fetch_in_new_process(std::string_view arguments) const {
-    const std::string command = fmt::format("exec env HF_ENDPOINT={} HF_TOKEN= MOE_CACHE='{}' '{}' fetch {}",
-                                            server.url(), options.cache.native(), MOE_HUB_TOOL, arguments);
+FILE* HubUser::start_tool(std::string_view arguments) const {
+    const std::string command =
+        fmt::format("exec env HF_ENDPOINT={0} HF_TOKEN= MOE_CACHE='{1}' HF_HUB_CACHE='{1}' LLAMA_CACHE='{1}' '{2}' {3}",
+                    server.url(), options.cache.native(), MOE_HUB_TOOL, arguments);
     FILE* output = popen(command.c_str(), "r");
     if (output == nullptr) {
         throw failure("cannot run {}", command);
@@ -203,6 +206,11 @@ std::vector<std::filesystem::path> HubUser::files_ending(std::string_view extens
         }
     }
     return found;
+}
+
+std::string read_line(FILE* stream) {
+    std::array<char, 4096> line = {};
+    return std::fgets(line.data(), line.size(), stream) != nullptr ? line.data() : "";
 }
 
 std::string random_bytes(size_t count, unsigned seed) {

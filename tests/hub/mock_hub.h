@@ -35,6 +35,7 @@ struct Query {
     std::string target;
     std::string authorization;
     uint64_t first_byte = 0;
+    uint64_t last_byte = 0;  ///< 0 if the range is open.
 
     bool is_download() const { return target.find("/resolve/") != std::string::npos; }
 };
@@ -83,8 +84,8 @@ struct HubUser {
     HubUser();
 
     std::filesystem::path fetch(std::string_view name = "owner/model") const { return hub::fetch_model(name, options); }
-    /// Starts `hub_tool fetch` with the same hub and cache, and gives its standard output for `pclose`.
-    FILE* fetch_in_new_process(std::string_view arguments) const;
+    /// Starts `hub_tool` with the same hub and cache, and gives its standard output for `pclose`.
+    FILE* start_tool(std::string_view arguments) const;
     /// The files with this extension anywhere in `folder`.
     std::vector<std::filesystem::path> files_ending(std::string_view extension) const;
 
@@ -93,6 +94,9 @@ struct HubUser {
     hub::Options options;
     std::string notes;
 };
+
+/// Empty at the end of the stream.
+std::string read_line(FILE* stream);
 
 std::string random_bytes(size_t count, unsigned seed = 1);
 

@@ -15,14 +15,6 @@ using Tensors = std::map<std::string, TinyCheckpoint::Tensor>;
 constexpr int64_t hidden = TinyCheckpoint::hidden;
 constexpr int64_t experts = TinyCheckpoint::experts;
 
-std::string json_object(const Members& members) {
-    std::string text;
-    for (const auto& [key, value] : members) {
-        text += fmt::format(R"({}"{}": {})", text.empty() ? "" : ", ", key, value);
-    }
-    return fmt::format("{{{}}}", text);
-}
-
 template <class Number>
 void append(std::string& bytes, Number number) {
     bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
@@ -34,7 +26,9 @@ std::string serialise(const Tensors& tensors, const std::string& dtype) {
     for (const auto& [name, tensor] : tensors) {
         const size_t begin = data.size();
         for (const float value : tensor.values) {
-            if (dtype == "F32") {
+            if (tensor.is_fp8) {
+                append(data, static_cast<uint8_t>(value));
+            } else if (dtype == "F32") {
                 append(data, value);
             } else {
                 append<uint16_t>(data, dtype == "F16" ? float_to_half(value) : std::bit_cast<uint32_t>(value) >> 16);
@@ -44,14 +38,48 @@ std::string serialise(const Tensors& tensors, const std::string& dtype) {
         for (const int64_t size : tensor.shape) {
             shape += fmt::format("{}{}", shape.empty() ? "" : ", ", size);
         }
-        header[name] = fmt::format(R"({{"dtype": "{}", "shape": [{}], "data_offsets": [{}, {}]}})", dtype, shape, begin,
-                                   data.size());
+        header[name] = fmt::format(R"({{"dtype": "{}", "shape": [{}], "data_offsets": [{}, {}]}})",
+                                   tensor.is_fp8 ? "F8_E4M3" : dtype, shape, begin, data.size());
     }
     return safetensors_file(json_object(header), data);
 }
 
+bool is_hybrid(const std::string& class_name) {
+    return class_name.starts_with("Qwen3_5") || class_name.starts_with("Qwen3Next");
+}
+
+bool is_qwen_moe(const std::string& class_name) {
+    return class_name.starts_with("Qwen3Moe") || class_name.starts_with("Qwen3_5Moe") ||
+           class_name.starts_with("Qwen3Next");
+}
+
+void add_delta_net(TinyCheckpoint& checkpoint, const std::string& stem, const std::string& class_name) {
+    constexpr int64_t head = TinyCheckpoint::head_size;
+    checkpoint.config.insert({{"layer_types", R"(["linear_attention", "full_attention"])"},
+                              {"linear_num_key_heads", "2"},
+                              {"linear_num_value_heads", "6"},
+                              {"linear_key_head_dim", std::to_string(head)},
+                              {"linear_value_head_dim", std::to_string(head)},
+                              {"linear_conv_kernel_dim", "4"},
+                              {"shared_expert_intermediate_size", std::to_string(TinyCheckpoint::width)}});
+    if (class_name.starts_with("Qwen3Next")) {
+        checkpoint.add_tensor(stem + "in_proj_qkvz.weight", {16 * head, hidden});
+        checkpoint.add_tensor(stem + "in_proj_ba.weight", {12, hidden});
+    } else {
+        checkpoint.add_tensor(stem + "in_proj_qkv.weight", {10 * head, hidden});
+        checkpoint.add_tensor(stem + "in_proj_z.weight", {6 * head, hidden});
+        checkpoint.add_tensor(stem + "in_proj_a.weight", {6, hidden});
+        checkpoint.add_tensor(stem + "in_proj_b.weight", {6, hidden});
+    }
+    checkpoint.add_tensor(stem + "conv1d.weight", {10 * head, 1, 4});
+    checkpoint.add_tensor(stem + "A_log", {6});
+    checkpoint.add_tensor(stem + "dt_bias", {6});
+    checkpoint.add_tensor(stem + "norm.weight", {head});
+    checkpoint.add_tensor(stem + "out_proj.weight", {hidden, 6 * head});
+}
+
 void add_attention(TinyCheckpoint& checkpoint, const std::string& layer, const std::string& class_name) {
-    for (const auto& [part, heads] : {std::pair{"q", 4}, {"k", 2}, {"v", 2}}) {
+    for (const auto& [part, heads] : {std::pair{"q", is_hybrid(class_name) ? 8 : 4}, {"k", 2}, {"v", 2}}) {
         const std::string stem = fmt::format("{}self_attn.{}", layer, part);
         const int64_t rows = heads * TinyCheckpoint::head_size;
         checkpoint.add_tensor(stem + "_proj.weight", {rows, hidden});
@@ -76,11 +104,15 @@ void add_feed_forward(TinyCheckpoint& checkpoint, const std::string& layer, cons
         checkpoint.add_tensor(layer + "block_sparse_moe.router.layer.weight", {experts, hidden});
         checkpoint.add_tensor(layer + "block_sparse_moe.input_linear.weight", {experts, 2 * width, hidden});
         checkpoint.add_tensor(layer + "block_sparse_moe.output_linear.weight", {experts, hidden, width});
-    } else if (is_mixtral || class_name.starts_with("Qwen3Moe")) {
+    } else if (is_mixtral || is_qwen_moe(class_name)) {
         const std::string block = layer + (is_mixtral ? "block_sparse_moe." : "mlp.");
         checkpoint.add_tensor(block + "gate.weight", {experts, hidden});
         for (int expert = 0; expert < experts; ++expert) {
             add_network(fmt::format("{}experts.{}.", block, expert));
+        }
+        if (is_hybrid(class_name)) {
+            add_network(block + "shared_expert.");
+            checkpoint.add_tensor(block + "shared_expert_gate.weight", {1, hidden});
         }
     } else {
         add_network(layer + "mlp.");
@@ -90,13 +122,12 @@ void add_feed_forward(TinyCheckpoint& checkpoint, const std::string& layer, cons
 }  // namespace
 
 TinyCheckpoint::TinyCheckpoint(const std::string& class_name, int64_t feed_forward_width) {
-    const bool is_qwen_moe = class_name.starts_with("Qwen3Moe");
     config = {
         {"architectures", fmt::format(R"(["{}"])", class_name)},
         {"vocab_size", std::to_string(vocabulary)},
         {"hidden_size", std::to_string(hidden)},
-        {is_qwen_moe ? "moe_intermediate_size" : "intermediate_size", std::to_string(feed_forward_width)},
-        {is_qwen_moe ? "num_experts" : "num_local_experts", std::to_string(experts)},
+        {is_qwen_moe(class_name) ? "moe_intermediate_size" : "intermediate_size", std::to_string(feed_forward_width)},
+        {is_qwen_moe(class_name) ? "num_experts" : "num_local_experts", std::to_string(experts)},
         {"num_experts_per_tok", "2"},
         {"norm_topk_prob", "true"},
         {"num_hidden_layers", "2"},
@@ -123,7 +154,11 @@ TinyCheckpoint::TinyCheckpoint(const std::string& class_name, int64_t feed_forwa
     for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
         add_tensor(layer + "input_layernorm.weight", {hidden});
         add_tensor(layer + "post_attention_layernorm.weight", {hidden});
-        add_attention(*this, layer, class_name);
+        if (is_hybrid(class_name) && layer.ends_with("0.")) {
+            add_delta_net(*this, layer + "linear_attn.", class_name);
+        } else {
+            add_attention(*this, layer, class_name);
+        }
         add_feed_forward(*this, layer, class_name, feed_forward_width);
     }
 }
@@ -164,6 +199,31 @@ Files TinyCheckpoint::files() const {
     return result;
 }
 
+std::string json_object(const Members& members) {
+    std::string text;
+    for (const auto& [key, value] : members) {
+        text += fmt::format(R"({}"{}": {})", text.empty() ? "" : ", ", key, value);
+    }
+    return fmt::format("{{{}}}", text);
+}
+
+void write_files(const std::filesystem::path& folder, const Files& files) {
+    for (const auto& [name, contents] : files) {
+        create_directories((folder / name).parent_path());
+        write_file(folder / name, contents);
+    }
+}
+
+Files read_files(const std::filesystem::path& folder) {
+    Files files;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+        if (entry.is_regular_file()) {
+            files[entry.path().lexically_relative(folder)] = read_file(entry.path());
+        }
+    }
+    return files;
+}
+
 std::string safetensors_file(const std::string& header, const std::string& data) {
     std::string bytes;
     append<uint64_t>(bytes, header.size());
@@ -173,10 +233,7 @@ std::string safetensors_file(const std::string& header, const std::string& data)
 Converted::Converted(const Files& files, WeightType type) : file_(convert(files, type)) {}
 
 std::filesystem::path Converted::convert(const Files& files, WeightType type) const {
-    create_directory(folder_ / "model");
-    for (const auto& [name, contents] : files) {
-        write_file(folder_ / "model" / name, contents);
-    }
+    write_files(folder_ / "model", files);
     hub::convert_checkpoint(folder_ / "model", path(), type);
     return path();
 }
@@ -200,12 +257,11 @@ std::vector<float> Converted::values(const std::string& name) const {
 void check_unconvertible(const Files& files, const std::string& words) {
     const TemporaryFolder folder;
     const TemporaryFolder output;
-    for (const auto& [name, contents] : files) {
-        write_file(folder / name, contents);
-    }
+    write_files(folder.path(), files);
     check_error(Error::Kind::bad_input, words,
                 [&] { hub::convert_checkpoint(folder.path(), output / "out.gguf", WeightType::q8_0); });
     CHECK(is_empty(output.path()));
+    CHECK((read_files(folder.path()) == files));
 }
 
 }  // namespace moe::test

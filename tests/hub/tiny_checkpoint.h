@@ -25,9 +25,11 @@ struct TinyCheckpoint {
     struct Tensor {
         std::vector<int64_t> shape;
         std::vector<float> values;  ///< Exact in BF16 and F16.
+        bool is_fp8 = false;        ///< If so, the values are the codes.
     };
 
     /// Two layers of the architecture with this class name, with four query heads and two key heads.
+    /// In a hybrid, the first layer is recurrent, with two key heads and six value heads.
     explicit TinyCheckpoint(const std::string& class_name, int64_t feed_forward_width = width);
 
     void add_tensor(const std::string& name, const std::vector<int64_t>& shape);
@@ -41,6 +43,13 @@ struct TinyCheckpoint {
     std::string dtype = "BF16";
     bool sharded = false;
 };
+
+std::string json_object(const Members& members);
+
+/// Makes the folders too.
+void write_files(const std::filesystem::path& folder, const Files& files);
+/// Of every file in and below `folder`, through links.
+Files read_files(const std::filesystem::path& folder);
 
 /// A safetensors file with this header.
 std::string safetensors_file(const std::string& header, const std::string& data);

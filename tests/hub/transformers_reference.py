@@ -1,49 +1,203 @@
-"""Write what transformers computes for a checkpoint, to judge its conversion by.
+"""Has transformers write checkpoints, and the logits that judge their conversion. It runs where torch is installed.
 
-PREFIX.ids gets the token ids of a short chat, and PREFIX.transformers.f32 their logits in the format of
-`moe-run logits`. Needs torch and transformers, so no test runs it.
+random FOLDER IDS         a small model of every kind in FOLDER/KIND, with logits in KIND.f32 and a text in KIND.json
+real REPOSITORY FOLDER    downloads a model; for each text, ids in FOLDER/TEXT.json and logits in FOLDER/TEXT.f32
 """
 
-import argparse
-from datetime import date
+import json
+import re
+import sys
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import transformers
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file, save_file
+from tokenizers import pre_tokenizers
 
-TOKEN_COUNT = 150
-TODAY = date(2026, 12, 25)  # Some templates write the date into the prompt.
-CHAT = [
-    {"role": "user", "content": "Why is the sky blue during the day, but red at sunset?"},
-    {
-        "role": "assistant",
-        "content": (
-            "Sunlight is a mixture of all colours, and the molecules of the air scatter short wavelengths far more "
-            "strongly than long ones. Blue light, at about 450 nanometres, is scattered roughly 5 times as much as "
-            "red light, so it reaches your eyes from every part of the sky. At sunset the light crosses much more "
-            "air on its way to you. Most of the blue is scattered away along that path, and what remains is orange "
-            "and red. Dust and smoke can make the colours deeper still."
-        ),
-    },
-]
+SKIPPED = 77
+VOCABULARY = 288
+TODAY = "'December 25, 2026'"  # Some templates write the date into the prompt.
+QUESTION = "Why is the sky blue during the day, but red at sunset?"
+ANSWER = (
+    "Sunlight is a mixture of all colours, and the molecules of the air scatter short wavelengths far more "
+    "strongly than long ones. Blue light, at about 450 nanometres, is scattered roughly 5 times as much as "
+    "red light, so it reaches your eyes from every part of the sky. At sunset the light crosses much more "
+    "air on its way to you. Most of the blue is scattered away along that path, and what remains is orange "
+    "and red. Dust and smoke can make the colours deeper still."
+)
+PROSE = (
+    "A river begins as rain on high ground. The water gathers in rills, the rills join into streams, and each stream "
+    "cuts a little deeper into its bed with every flood. Near the source the valley is narrow and steep, because the "
+    "current spends its strength on digging downward. Further on, where the slope is gentle, the river swings from "
+    "side to side, wearing away the outer bank of each bend and leaving sand and gravel on the inner one. In time a "
+    "loop may grow so wide that a flood breaks through its neck, and the abandoned channel becomes a lake. People "
+    "have always settled on such plains, since the soil is rich and boats can carry heavy goods cheaply. They pay for "
+    "it in wet years. Dykes keep the water from the fields, but they also keep the silt within the channel, so that "
+    "the bed rises and the dykes must rise with it. At last the river meets the sea, slows, and drops whatever it "
+    "still carries. If the tides are weak, the mud builds a delta; if they are strong, they scour out an estuary, "
+    "where fresh and salt water mix twice a day."
+)
+
+DENSE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0},
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+QWEN3 = {**DENSE, "head_dim": 32}
+LOCAL_EXPERTS = {**DENSE, "num_local_experts": 6, "num_experts_per_tok": 2}
+GRANITE = {**LOCAL_EXPERTS, "embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96, "norm_topk_prob": True}
+# Three value heads to each of two key heads: with equal counts, an order could not be told from its inverse.
+HYBRID = {
+    **DENSE,
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0, "partial_rotary_factor": 0.25},
+}
+HYBRID_EXPERTS = {**HYBRID, **EXPERTS, "shared_expert_intermediate_size": 32}
+VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 64}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="a safetensors checkpoint with a chat template")
-    parser.add_argument("prefix", help="the path of both results, without their endings")
-    arguments = parser.parse_args()
+def seeing(text, **settings):
+    return {"text_config": text, "vision_config": VISION, **settings}
 
-    tokenizer = AutoTokenizer.from_pretrained(arguments.folder, local_files_only=True)
-    text = tokenizer.apply_chat_template(CHAT, tokenize=False, strftime_now=TODAY.strftime)
-    ids = tokenizer.encode(text, add_special_tokens=False)[:TOKEN_COUNT]
-    model = AutoModelForCausalLM.from_pretrained(arguments.folder, dtype=torch.float32, local_files_only=True)
+
+# The class, its settings, and how it is saved.
+KINDS = {
+    "llama": ("LlamaForCausalLM", DENSE, {}),
+    "mixtral": ("MixtralForCausalLM", LOCAL_EXPERTS, {}),
+    "granite": ("GraniteMoeForCausalLM", {**GRANITE, "logits_scaling": 2.0}, {}),
+    "qwen2": ("Qwen2ForCausalLM", DENSE, {"dtype": torch.float16}),
+    "qwen3": ("Qwen3ForCausalLM", QWEN3, {}),
+    "qwen3-moe": ("Qwen3MoeForCausalLM", {**QWEN3, **EXPERTS}, {}),
+    "qwen3-moe-fused": ("Qwen3MoeForCausalLM", {**QWEN3, **EXPERTS}, {"fused": True}),
+    "qwen3-moe-fp8": ("Qwen3MoeForCausalLM", {**QWEN3, **EXPERTS}, {"block": (16, 32)}),
+    "qwen3-next": ("Qwen3NextForCausalLM", HYBRID_EXPERTS, {}),
+    "qwen3-next-fp8-ragged": ("Qwen3NextForCausalLM", HYBRID_EXPERTS, {"block": (40, 56)}),
+    "qwen35": ("Qwen3_5ForCausalLM", {**HYBRID, "layer_types": ["linear_attention", "full_attention"] * 2}, {}),
+    "qwen35-vision": ("Qwen3_5ForConditionalGeneration", seeing(HYBRID, tie_word_embeddings=True), {}),
+    "qwen35-moe": ("Qwen3_5MoeForCausalLM", HYBRID_EXPERTS, {"dtype": torch.float16}),
+    "qwen35-moe-vision-fused": ("Qwen3_5MoeForConditionalGeneration", seeing(HYBRID_EXPERTS), {"fused": True}),
+    "qwen35-moe-vision-fp8": ("Qwen3_5MoeForConditionalGeneration", seeing(HYBRID_EXPERTS), {"block": (16, 32)}),
+    "qwen35-moe-fused-fp8-ragged": ("Qwen3_5MoeForCausalLM", HYBRID_EXPERTS, {"fused": True, "block": (40, 56)}),
+}
+
+
+def write_logits(model, ids, path):
     with torch.no_grad():
-        logits = model(torch.tensor([ids])).logits[0]
+        model(input_ids=torch.tensor([ids])).logits[0].numpy().astype("<f4").tofile(path)
 
-    Path(f"{arguments.prefix}.ids").write_text(" ".join(map(str, ids)) + "\n")
-    logits.numpy().astype("<f4").tofile(f"{arguments.prefix}.transformers.f32")
+
+def randomise(model):
+    """A new model has norms of 1, biases of 0 and faint layers, behind all of which a mistake could hide."""
+    for name, weights in model.named_parameters():
+        if name.endswith(("A_log", "dt_bias")):
+            weights.data.normal_(-1, 0.7)
+        elif weights.dim() == 1:
+            weights.data += 0.3 * torch.randn_like(weights)
+        elif "embed_tokens" in name:
+            weights.data.normal_(0, 1)
+        else:
+            # Layers that outweigh the embeddings would let one near tie in a router spoil every later token.
+            gain = 0.3 if re.search("o_proj|out_proj|down_proj", name) else 1
+            weights.data.normal_(0, gain * weights.shape[-1] ** -0.5)
+
+
+def quantise(weights, block):
+    """FP8 codes, their scales, and the values that the two stand for."""
+    rows, columns = weights.shape[-2:]
+    padded = torch.nn.functional.pad(weights.float(), (0, -columns % block[1], 0, -rows % block[0]))
+    largest = padded.unflatten(-1, (-1, block[1])).unflatten(-3, (-1, block[0])).abs().amax(dim=(-3, -1))
+    scales = largest / 448 * (1 + 3 * torch.rand_like(largest))  # so that a neighbour's scale is far off
+    spread = scales.repeat_interleave(block[0], -2).repeat_interleave(block[1], -1)[..., :rows, :columns]
+    codes = (weights / spread).to(torch.float8_e4m3fn)
+    return codes, scales, codes.float() * spread
+
+
+def rewrite_as_fp8(folder, block, keep_codes):
+    """Quantises the large projections, as Qwen's releases do. Without `keep_codes` it stores their values as F32."""
+    torch.manual_seed(2)
+    index_file = folder / "model.safetensors.index.json"
+    index = json.loads(index_file.read_text())
+    for shard in sorted(folder.glob("*.safetensors")):
+        tensors = load_file(shard)
+        for name in sorted(tensors):
+            if "proj" in name and "visual" not in name and tensors[name].shape[-2] >= 32:
+                codes, scales, values = quantise(tensors[name], block)
+                tensors.update({name: codes, f"{name}_scale_inv": scales} if keep_codes else {name: values})
+        save_file(tensors, shard, {"format": "pt"})
+        index["weight_map"].update(dict.fromkeys(tensors, shard.name))
+    index_file.write_text(json.dumps(index))
+    if keep_codes:
+        config = json.loads((folder / "config.json").read_text())
+        config["quantization_config"] = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": block}
+        (folder / "config.json").write_text(json.dumps(config))
+
+
+def write_random(folder, class_name, settings, ids, dtype=torch.bfloat16, fused=False, block=None):
+    torch.manual_seed(1)
+    model_class = getattr(transformers, class_name)
+    model = model_class(model_class.config_class(**json.loads(json.dumps(settings))))
+    randomise(model)
+
+    def save(keep_codes):
+        model.to(dtype).save_pretrained(folder, max_shard_size="200KB", save_original_format=not fused)
+        if block:
+            rewrite_as_fp8(folder, block, keep_codes)
+
+    # transformers reads FP8 on a CPU only where the blocks divide the matrices.
+    save(keep_codes=block is not None and all(32 % size == 0 for size in block))
+    write_logits(model_class.from_pretrained(folder, dtype=torch.float32), ids, f"{folder}.f32")
+    save(keep_codes=True)
+
+    # The last merge joins a letter to the first byte of a combining accent, which only Qwen3.5 lets happen.
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġt", "he", "Ġthe", "xÌ"]
+    tokenizer_class = transformers.Qwen3_5Tokenizer if "3_5" in class_name else transformers.Qwen2Tokenizer
+    tokenizer = tokenizer_class(
+        vocab={token: number for number, token in enumerate(tokens)},
+        merges=[("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("x", "Ì")],
+    )
+    tokenizer.save_pretrained(folder)
+    text = "On the x\u0301 axis, 12 isn't the end.<|endoftext|>"
+    Path(f"{folder}.json").write_text(json.dumps({"text": text, "ids": tokenizer.encode(text)}))
+
+
+def write_real(repository, folder):
+    patterns = ["config.json", "token*.json", "*.jinja", "model*.safetensors*"]
+    try:
+        checkpoint = snapshot_download(repository, allow_patterns=patterns)
+    except OSError as error:
+        print(f"{repository} cannot be downloaded: {error}")
+        sys.exit(SKIPPED)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    turns = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
+    template = re.sub(r"strftime_now\(.*?\)", TODAY, tokenizer.chat_template)
+    chat = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
+    for name, text in ("prose", PROSE), ("chat", chat):
+        ids = tokenizer.encode(text, add_special_tokens=False)
+        (folder / f"{name}.json").write_text(json.dumps({"text": text, "ids": ids}))
+        write_logits(model, ids, folder / f"{name}.f32")
+    print(checkpoint)
 
 
 if __name__ == "__main__":
-    main()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
+    if sys.argv[1] == "real":
+        write_real(sys.argv[2], Path(sys.argv[3]))
+    else:
+        token_ids = [int(word) for word in Path(sys.argv[3]).read_text().split()]
+        for kind, (name, config, saving) in KINDS.items():
+            write_random(Path(sys.argv[2]) / kind, name, config, token_ids, **saving)

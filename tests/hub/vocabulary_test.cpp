@@ -52,6 +52,18 @@ TEST_CASE_FIXTURE(Vocabulary, "the pre-tokenizer is known by its steps") {
     split_before_bytes(qwen_split);
     tokenizer["normalizer"] = R"({"type": "NFC"})";
     CHECK(convert().string("tokenizer.ggml.pre") == "qwen2");
+
+    std::string with_marks(qwen_split);
+    with_marks.replace(with_marks.find(R"(\\p{L}+)"), 6, R"([\\p{L}\\p{M}])");
+    split_before_bytes(with_marks.insert(with_marks.find(R"(\\p{N}]+)"), R"(\\p{M})"));
+    CHECK(convert().string("tokenizer.ggml.pre") == "qwen35");
+}
+
+TEST_CASE_FIXTURE(Vocabulary, "a token that only the settings list is added too") {
+    tokenizer_config["added_tokens_decoder"] = R"({"6": {"content": "<tool>"}, "8": {"content": "<think>"}})";
+    const Metadata metadata = convert();
+    CHECK(metadata.strings("tokenizer.ggml.tokens").at(8) == "<think>");
+    CHECK(metadata.integers("tokenizer.ggml.token_type") == Metadata::Integers{3, 1, 1, 1, 1, 1, 4, 5, 4, 5});
 }
 
 TEST_CASE_FIXTURE(Vocabulary, "SentencePiece's scores follow the order of its merges") {

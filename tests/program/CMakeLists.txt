@@ -7,7 +7,7 @@ function(program_test name script)
         ENVIRONMENT MOE_BUILD_DIR=${PROJECT_BINARY_DIR})
 endfunction()
 
-foreach(script bad_input commands layouts numa ollama scripts)
+foreach(script bad_input commands layouts numa ollama scripts sources)
     program_test(${script} ${script})
 endforeach()
 
@@ -18,6 +18,10 @@ foreach(script parity real_model)
 endforeach()
 set_tests_properties(program.parity.full PROPERTIES DEPENDS program.parity)
 set_tests_properties(program.real_model.full PROPERTIES DEPENDS "program.parity;program.real_model")
+
+program_test(checkpoints checkpoints CASES Absurd)
+program_test(checkpoints.full checkpoints CASES Random Real LABELS full)
+set_tests_properties(program.checkpoints.full PROPERTIES DEPENDS program.parity)
 
 program_test(plan plan CASES Placements)
 program_test(plan.big_models plan CASES BigModels)

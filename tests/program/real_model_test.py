@@ -34,7 +34,7 @@ def divergence(reference, ours):
 class RealModel(ProgramTest):
     def setUp(self):
         super().setUp()
-        result = run("inspect", "-hf", REPOSITORY, MOE_CACHE=str(CACHE))
+        result = run("-hf", REPOSITORY, "--raw", "-p", "a", "-n", 1, MOE_CACHE=str(CACHE))
         if "-m MODEL.gguf" in result.stderr:
             self.skipTest(result.stderr.splitlines()[-1])
         self.assertEqual(result.returncode, 0, result.stderr)

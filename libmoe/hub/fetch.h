@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "libmoe/hub/cache.h"
+#include "libmoe/hub/choice.h"
+#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/other_caches.h"
+
+namespace moe::hub {
+
+/// The search for one model: in our cache, then in those of other programs, then on the hub.
+class Fetch {
+public:
+    /// `options` must have both callbacks set.
+    Fetch(ModelName name, const Options& options);
+
+    std::filesystem::path model();
+    Outline outline();
+
+private:
+    std::optional<std::filesystem::path> find_gguf() const;
+    std::optional<std::filesystem::path> find_checkpoint() const;
+    std::string model_name() const { return std::filesystem::path(name_.repository).filename(); }
+
+    void list_files();
+    std::filesystem::path download_gguf(const std::vector<Variant>& variants);
+    std::filesystem::path download_and_convert();
+    std::filesystem::path convert(const Conversion& conversion);
+    /// Fetches the small files of a checkpoint: all but the weights and their index.
+    void download_description(const std::filesystem::path& folder);
+    void download_quietly(const RemoteFiles& files, const std::filesystem::path& folder);
+    RemoteFiles required_files(const std::vector<std::string>& paths) const;
+
+    ModelName name_;
+    const Options& options_;
+    Cache cache_;
+    OtherCaches other_caches_;
+    Repository repository_;
+    RemoteFiles files_;
+};
+
+}  // namespace moe::hub

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "libmoe/hub/repository.h"
+
+namespace moe::hub {
+
+/// All of a GGUF file that precedes its weights, by range requests. Only the header's length is checked here.
+std::string download_gguf_header(Repository& repository, const RemoteFile& file, const Options& options);
+
+}  // namespace moe::hub
