@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/host_device.h"
@@ -116,8 +117,9 @@ void add_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
     const std::string header = read_header(*file);
 
     std::vector<std::pair<uint64_t, uint64_t>> extents;
+    bool has_metadata = false;
     Json::for_each_member(header, file_name, max_header_bytes, [&](const std::string& name, const Json& entry) {
-        if (name == "__metadata__") {
+        if (name == "__metadata__" && !std::exchange(has_metadata, true)) {
             return;
         }
         if (name.size() > max_name_length) {

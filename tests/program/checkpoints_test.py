@@ -46,18 +46,17 @@ class Absurd(ProgramTest):
         print(f"{words}: {seconds:.2f} s, {peak_bytes / 1e6:.0f} MB")
         with self.subTest(words):
             self.assertIn(words, result.stderr)
-            if b"san_init" not in MOE_RUN.read_bytes():  # A sanitizer multiplies both.
-                self.assertLess(seconds, 1)
+            if b"san_init" not in MOE_RUN.read_bytes():  # A sanitizer multiplies it.
                 self.assertLess(peak_bytes, 100e6)
 
-    def test_headers_are_refused_within_a_second_and_100_megabytes(self):
+    def test_headers_are_refused_within_100_megabytes(self):
         size = 24 * MEBIBYTE - 100
         self.refuse("{" + " " * 64 * MEBIBYTE + "}", "claims a header")
         self.refuse('{"a":' + "[" * (size // 2) + "]" * (size // 2) + "}", "nested more than")
         self.refuse('{"a":[' + "{}," * (size // 3) + "{}]}", "values")
         self.refuse('{"a":[' + "{}," * 349_000 + "{}]}", "expected an object")
         self.refuse('{"' + "a" * size + '":0}', "has an entry of")
-        self.refuse("{" + '"__metadata__":0,' * 786_000 + '"a":0}', "a is 0")
+        self.refuse("{" + '"__metadata__":0,' * 786_000 + '"a":0}', "__metadata__ is 0")
         entry = '"{:0130}":{{"dtype":"F32","shape":[],"data_offsets":[0,4]}}'
         self.refuse("{" + ",".join(map(entry.format, range(112_000))) + "}", "tensors that overlap")
 

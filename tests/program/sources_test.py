@@ -101,8 +101,9 @@ class Sources(ProgramTest):
         self.addCleanup(server.shutdown)
         self.variables["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
 
-        remote = self.succeed("plan", "-hf", "some/tiny", **self.variables).stdout
-        self.assertEqual(remote, self.succeed("plan", "-m", model, **self.variables).stdout)
+        plan = ("plan", "--topology", "node:2(memory=8GB) core:4 pu:1")
+        remote = self.succeed(*plan, "-hf", "some/tiny", **self.variables).stdout
+        self.assertEqual(remote, self.succeed(*plan, "-m", model, **self.variables).stdout)
         self.assertLess(server.sent, len(server.model) / 4)
         self.assertEqual(self.cached(), [])
 
