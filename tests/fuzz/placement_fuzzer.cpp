@@ -5,7 +5,7 @@ namespace moe::test {
 
 void fuzz(std::string_view input) {
     const Wishes wishes = read_placement(input, "input");
-    require(wishes.context.value_or(1) > 0);
+    require(wishes.context.value_or(0) >= 0 && wishes.context.value_or(0) <= most_context);
 }
 
 }  // namespace moe::test

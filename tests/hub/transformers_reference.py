@@ -187,7 +187,8 @@ def write_real(repository, folder):
     chat = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
     for name, text in ("prose", PROSE), ("chat", chat):
         ids = tokenizer.encode(text, add_special_tokens=False)
-        (folder / f"{name}.json").write_text(json.dumps({"text": text, "ids": ids}))
+        before = tokenizer.encode(text[: max(text.find(ANSWER), 0)], add_special_tokens=False)
+        (folder / f"{name}.json").write_text(json.dumps({"text": text, "ids": ids, "answer_start": len(before)}))
         write_logits(model, ids, folder / f"{name}.f32")
     print(checkpoint)
 

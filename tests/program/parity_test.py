@@ -124,7 +124,7 @@ class Full(Parity):
 
     def test_types_mixed_by_layer_and_role(self):
         self.choose_tokens(40)
-        names = "IQ2_XS", "IQ3_XXS", "IQ4_XS", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "BF16", "MXFP4"
+        names = "IQ2_XS", "IQ3_XXS", "IQ4_XS", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "BF16", "IQ4_NL"
         sources = [self.synthesise("--type", name).rename(self.folder / name) for name in names]
         model = self.folder / "mixed.gguf"
         self.peer("run", "python", Path(__file__).with_name("mix_types.py"), model, *sources)
@@ -135,7 +135,7 @@ class Full(Parity):
 
     def test_nan_logits_stop_generation(self):
         """Rounding the activations must not turn a NaN back into a number."""
-        for name in "F32", "Q8_0", "Q4_K", "Q6_K", "MXFP4":
+        for name in "F32", "Q8_0", "Q4_K", "Q6_K", "Q4_0":
             model = self.synthesise("--type", name)
             self.peer("run", "python", "-c", SPOIL_A_NORM, model)
             for program in filter(Path.exists, (MOE_RUN, MOE_RUN_EMULATED)):
