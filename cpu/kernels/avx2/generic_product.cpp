@@ -22,7 +22,7 @@ MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
 }
 
 template <Method How>
-void accumulate_unpacked(const Stripe<How>* stripes, int count, const Product& product, int first_block,
+void accumulate_unpacked(const UnpackedStripe<How>* stripes, int count, const Product& product, int first_block,
                          PanelSums* sums) {
     for_each_group<register_tokens>(product.tokens, [&]<int Tokens>(int first) {
         MOE_ROLLED
@@ -32,7 +32,7 @@ void accumulate_unpacked(const Stripe<How>* stripes, int count, const Product& p
                 inputs[token] =
                     reinterpret_cast<const ByteBlock*>(product.inputs[first + token]) + first_block + stripe;
             }
-            stripes[stripe].accumulate(inputs, sums + first);
+            accumulate_stripe<How>(stripes[stripe], inputs, sums + first);
             forget_memory();
         }
     });
@@ -41,22 +41,21 @@ void accumulate_unpacked(const Stripe<How>* stripes, int count, const Product& p
 /// One token multiplies each stripe as it is unpacked. More of them share a step that is unpacked into the L1 cache.
 template <class Format>
 void accumulate_step(const Product& product, const Step& step, PanelSums* sums) {
-    using Unpacked = Stripe<method_of<Format>()>;
     constexpr int block_stripes = Format::block_values / ByteBlock::values;
     const int first_block = step.first_block * block_stripes;
     if (product.tokens == 1) {
         const ByteBlock* input = reinterpret_cast<const ByteBlock*>(product.inputs[0]) + first_block;
         PanelSums running = *sums;
         for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
-            Unpacked unpacked;
-            unpacked.template unpack_and_accumulate<Format>(tile, within, input + stripe, running);
+            constexpr Method how = lone_method_of<Format>();
+            accumulate_stripe<how>(PackedStripe<how, Format>{tile, within}, {input + stripe}, &running);
         });
         *sums = running;
         return;
     }
-    Unpacked stripes[step_stripes];
+    UnpackedStripe<method_of<Format>()> stripes[step_stripes];
     for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
-        stripes[stripe].template unpack<Format>(tile, within);
+        stripes[stripe].template unpack<Format>({tile, within});
     });
     accumulate_unpacked(stripes, step.blocks * block_stripes, product, first_block, sums);
 }

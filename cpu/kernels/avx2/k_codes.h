@@ -30,7 +30,7 @@ public:
         : words_(in_register(tile + (first_word + part * 8) * tile_line_bytes)) {}
 
     MOE_INLINE __m256i operator()(int quad, int half) const {
-        return byte_field(load_word(words_, quad % 8, half), quad / 8 * 4, 0x0f);
+        return load_field(words_, quad % 8, half, quad / 8 * 4, 0x0f);
     }
 
 private:
@@ -82,8 +82,8 @@ public:
 
     MOE_INLINE __m256i operator()(int quad, int half) const {
         const int stripe = Q6K::stripe(quad);
-        return byte_field(load_word(low_words_, quad % 16, half), stripe / 2 * 4, 0x0f) |
-               byte_field(load_word(high_words_, quad % 8, half), stripe * 2 - 4, 0x30);
+        return load_field(low_words_, quad % 16, half, stripe / 2 * 4, 0x0f) |
+               load_field(high_words_, quad % 8, half, stripe * 2 - 4, 0x30);
     }
 
 private:

@@ -43,6 +43,13 @@ MOE_INLINE __m256i byte_field(__m256i bytes, int shift, char mask) {
     return _mm256_and_si256(shifted, _mm256_set1_epi8(mask));
 }
 
+/// The same for a word in memory. A multiply shifts as well, and unlike a shift it can do its own loading.
+MOE_INLINE __m256i load_field(const std::byte* tile, int word, int half, int shift, char mask) {
+    const __m256i bytes = load_word(tile, word, half);
+    return shift > 0 ? byte_field(_mm256_mulhi_epu16(bytes, _mm256_set1_epi16(1 << (16 - shift))), 0, mask)
+                     : byte_field(bytes, shift, mask);
+}
+
 /// Copies one byte of each lane to the places that `pattern` marks with 0x00, and zeroes those marked 0x80.
 MOE_INLINE __m256i spread_byte(__m256i words, int byte, uint32_t pattern) {
     const auto lane = [&](uint32_t index) { return static_cast<int>(pattern + (4 * index + byte) * 0x01010101U); };

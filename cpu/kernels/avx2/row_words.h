@@ -7,6 +7,7 @@
 namespace moe::cpu::avx2 {
 
 struct Words {
+    Words() = default;
     MOE_INLINE Words(__m256i bits) : lanes(bits) {}
     MOE_INLINE Words(uint32_t each) : lanes(_mm256_set1_epi32(static_cast<int>(each))) {}
 
@@ -21,6 +22,13 @@ struct Words {
     __m256i lanes;
 };
 
+/// Remembers the fields as they lay, which is how the conversion to floats takes them.
+struct HalfFields : Words {
+    MOE_INLINE explicit HalfFields(__m128i fields) : Words(_mm256_cvtepu16_epi32(fields)), narrow(fields) {}
+
+    __m128i narrow;
+};
+
 /// The blocks of half a tile.
 template <class Format>
 struct TileHalf {
@@ -29,11 +37,14 @@ struct TileHalf {
 
     MOE_INLINE Words word(int index) const { return load_word(tile, index, which); }
 
-    MOE_INLINE Words half() const {
+    MOE_INLINE auto half() const {
         const std::byte* start = tile + tile_words<Format> * tile_line_bytes + which * 8 * (Format::block_bytes % 4);
         const auto* fields = reinterpret_cast<const __m128i*>(start);
-        return Format::block_bytes % 4 == 1 ? _mm256_cvtepu8_epi32(_mm_loadl_epi64(fields))
-                                            : _mm256_cvtepu16_epi32(_mm_loadu_si128(fields));
+        if constexpr (Format::block_bytes % 4 == 1) {
+            return Words(_mm256_cvtepu8_epi32(_mm_loadl_epi64(fields)));
+        } else {
+            return HalfFields(_mm_loadu_si128(fields));
+        }
     }
 };
 
@@ -42,12 +53,20 @@ MOE_INLINE __m256 float_of_half(Words words) {
     return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
+MOE_INLINE __m256 float_of_half(const HalfFields& fields) {
+    return _mm256_cvtph_ps(fields.narrow);
+}
+
 MOE_INLINE __m256 float_of(Words words) {
     return _mm256_cvtepi32_ps(words.lanes);
 }
 
 MOE_INLINE __m256 float_from_bits(Words words) {
     return _mm256_castsi256_ps(words.lanes);
+}
+
+MOE_INLINE Words larger(Words left, Words right) {
+    return _mm256_max_epi32(left.lanes, right.lanes);
 }
 
 MOE_INLINE Words bytes_of_bits(Words bits) {
@@ -82,51 +101,38 @@ MOE_INLINE Words each_more(const LookedUp& bytes, int amount) {
     return LookedUp(each_more(bytes.table, amount).lanes, bytes.indices);
 }
 
-/// Byte i of `chosen` picks the bit of the low byte of `bits` that signs byte i. The addends carry it to the top.
-MOE_INLINE Words signed_by(Words bytes, Words bits, uint32_t chosen, uint32_t addends) {
-    return _mm256_sign_epi8(bytes.lanes, ((Words(spread_byte(bits.lanes, 0, 0)) & chosen) + addends).lanes);
-}
+/// Remembers its parts, since one token can take the signs for less than the codes can.
+struct Signed : Words {
+    MOE_INLINE Signed(Words magnitudes, Words tops)
+        : Words(_mm256_sign_epi8(magnitudes.lanes, tops.lanes)), sizes(magnitudes.lanes), signs(tops.lanes) {}
 
-MOE_INLINE Words with_signs(Words bytes, Words bits) {
-    return signed_by(bytes, bits, 0x08040201, 0x787c7e7f);
-}
-
-MOE_INLINE Octet<Words> with_signs(const Octet<Words>& bytes, Words bits) {
-    return {with_signs(bytes.first, bits), signed_by(bytes.second, bits, 0x80402010, 0x01406070)};
-}
-
-/// Only the low byte is right, which is all that signs need.
-MOE_INLINE Words even_signs(Words bits) {
-    return bits ^ look_up_bytes((bits ^ bits >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
-}
-
-/// Gathers are slow on Broadwell, and so is moving a lane to a scalar register. So the indices go through memory, and
-/// each entry is loaded into every lane and blended into its own.
-class StoredIndices {
-public:
-    MOE_INLINE explicit StoredIndices(Words indices) {
-        store_bytes(of_row_, indices.lanes);
-        asm("" : "+m"(of_row_));
-    }
-
-    MOE_INLINE uint32_t operator[](int row) const { return of_row_[row]; }
-
-private:
-    alignas(32) uint32_t of_row_[8];
+    __m256i sizes;
+    __m256i signs;
 };
 
-MOE_INLINE Words look_up(const uint32_t* table, Words indices) {
-    const StoredIndices index(indices);
-    const auto two = [&](int row) {
-        return _mm256_blend_epi32(broadcast_word(table + index[row]), broadcast_word(table + index[row + 1]), 0xaa);
-    };
+/// Each byte keeps its own bit of the signs, and an addition carries that to the top.
+MOE_INLINE Octet<Signed> with_signs(const Octet<Words>& sizes, Words signs, int byte) {
+    const Words spread = spread_byte(signs.lanes, byte, 0);
+    return {{sizes.first, (spread & 0x08040201U) + 0x787c7e7fU}, {sizes.second, (spread & 0x80402010U) + 0x01406070U}};
+}
+
+MOE_INLINE Words even_signs(Words sevens) {
+    return sevens | look_up_bytes((sevens ^ sevens >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
+}
+
+/// Gathers are slow on Broadwell, and so is moving a lane to a scalar register. So the indices come from memory, a
+/// word apart, and each entry is loaded into every lane and blended into its own.
+template <class Index>
+MOE_INLINE Words entries_of(const uint32_t* table, const volatile Index* indices) {
+    const auto entry = [&](int row) { return broadcast_word(table + indices[row * 4 / sizeof(Index)]); };
+    const auto two = [&](int row) { return _mm256_blend_epi32(entry(row), entry(row + 1), 0xaa); };
     return _mm256_blend_epi32(_mm256_blend_epi32(two(0), two(2), 0xcc), _mm256_blend_epi32(two(4), two(6), 0xcc), 0xf0);
 }
 
-MOE_INLINE Octet<Words> look_up(const Octet<uint32_t>* table, Words indices) {
-    const StoredIndices index(indices);
+template <class Index>
+MOE_INLINE Octet<Words> entries_of(const Octet<uint32_t>* table, const volatile Index* indices) {
     const auto entry = [&](int row) {
-        return _mm256_broadcast_sd(reinterpret_cast<const double*>(table + index[row]));
+        return _mm256_broadcast_sd(reinterpret_cast<const double*>(table + indices[row * 4 / sizeof(Index)]));
     };
     const auto four = [&](int row) {
         return _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(entry(row), entry(row + 1), 0xa),
@@ -136,6 +142,19 @@ MOE_INLINE Octet<Words> look_up(const Octet<uint32_t>* table, Words indices) {
     const __m256 inner = four(2);
     return {_mm256_castps_si256(_mm256_shuffle_ps(outer, inner, _MM_SHUFFLE(2, 0, 2, 0))),
             _mm256_castps_si256(_mm256_shuffle_ps(outer, inner, _MM_SHUFFLE(3, 1, 3, 1)))};
+}
+
+template <class Entry>
+MOE_INLINE auto look_up(const Entry* table, Words indices) {
+    alignas(32) uint32_t of_row[8];
+    store_bytes(of_row, indices.lanes);
+    return entries_of(table, of_row);
+}
+
+template <class Entry, class Format>
+MOE_INLINE auto look_up(const Entry* table, const TileHalf<Format>& blocks, int first_word, int byte) {
+    const auto* start = reinterpret_cast<const uint8_t*>(blocks.tile) + ptrdiff_t{first_word} * tile_line_bytes;
+    return entries_of(table, start + byte / 4 * tile_line_bytes + blocks.which * sizeof(__m256i) + byte % 4);
 }
 
 }  // namespace moe::cpu::avx2

@@ -9,6 +9,7 @@
 namespace moe::cpu::avx2 {
 
 constexpr int stripe_quads = ByteBlock::values / 4;
+constexpr int stripe_octets = stripe_quads / 2;
 
 /// `vpmaddubsw` wants unsigned codes, and saturates if they pass 129.
 enum class Unsigning {
@@ -34,135 +35,165 @@ constexpr Method method_of() {
     return highest <= 128 ? Method{Unsigning::by_offset, groups, 2} : Method{Unsigning::by_input, groups, 1};
 }
 
+/// What is added to a format's codes.
+template <Method How, class Format>
+constexpr int rise = How.unsigning == Unsigning::by_offset                         ? 64
+                     : How.unsigning == Unsigning::by_input || Format::has_minimum ? 0
+                                                                                   : Format::peak_code;
+
+template <class Format>
+MOE_INLINE auto read_octet(const TileHalf<Format>& blocks, int stripe, int octet) {
+    if constexpr (requires { Format::octet(blocks, 0, 0); }) {
+        return Format::octet(blocks, stripe, octet);
+    } else {  // With `|` the compiler sees which parts of an index the whole stripe shares. With `+` it does not.
+        return octet_of(Format::codes(blocks, stripe * stripe_quads | 2 * octet),
+                        Format::codes(blocks, stripe * stripe_quads | (2 * octet + 1)));
+    }
+}
+
+/// For one token, signs that a format keeps apart go straight to the inputs.
+template <class Format>
+constexpr Method lone_method_of() {
+    constexpr Method usual = method_of<Format>();
+    using Codes = decltype(Format::codes(TileHalf<Format>{}, 0));
+    return std::is_same_v<Codes, Signed> ? Method{Unsigning::by_input, usual.groups, usual.run_quads} : usual;
+}
+
+MOE_INLINE __m256i signed_products(Words codes, __m256i inputs) {
+    return _mm256_maddubs_epi16(_mm256_abs_epi8(codes.lanes), _mm256_sign_epi8(inputs, codes.lanes));
+}
+
+MOE_INLINE __m256i signed_products(const Signed& codes, __m256i inputs) {
+    return _mm256_maddubs_epi16(codes.sizes, _mm256_sign_epi8(inputs, codes.signs));
+}
+
+/// One token's sums for half a tile, within one group.
 template <Method How>
-class Stripe {
-public:
-    template <class Format>
-    MOE_INLINE void unpack(const std::byte* tile, int stripe) {
-        MOE_UNROLL
-        for (int quad = 0; quad < stripe_quads; quad += 2) {
-            unpack_octet<Format>(tile, stripe, quad);
-        }
-        unpack_scales<Format>(tile, stripe);
-    }
-
-    /// sums[token] += this * the input's block
-    template <int Tokens>
-    MOE_INLINE void accumulate(const ByteBlock* const (&inputs)[Tokens], PanelSums* sums) const {
-        accumulate(inputs, sums, [](int /*quad*/) {});
-    }
-
-    /// Both at once, so that the codes stay in registers.
-    template <class Format>
-    MOE_INLINE void unpack_and_accumulate(const std::byte* tile, int stripe, const ByteBlock* input, PanelSums& sums) {
-        unpack_scales<Format>(tile, stripe);
-        accumulate({input}, &sums, [&](int quad) {
-            if (quad % 2 == 0) {
-                unpack_octet<Format>(tile, stripe, quad);
-            }
-        });
-    }
-
-private:
+struct GroupSum {
     static constexpr int group_quads = stripe_quads / How.groups;
 
-    template <class Format>
-    static constexpr int rise = How.unsigning == Unsigning::by_offset                         ? 64
-                                : How.unsigning == Unsigning::by_input || Format::has_minimum ? 0
-                                                                                              : Format::peak_code;
+    template <class Codes>
+    MOE_INLINE void add(int quad, const Codes& codes, const ByteBlock& input) {
+        const __m256i four = broadcast_word(input.codes + 4 * quad);
+        __m256i sum = How.unsigning == Unsigning::by_input ? signed_products(codes, four)
+                                                           : _mm256_maddubs_epi16(codes.lanes, four);
+        if (quad % How.run_quads > 0) {
+            sum = _mm256_add_epi16(run, sum);
+        } else if (How.unsigning == Unsigning::by_offset) {
+            sum = _mm256_add_epi16(broadcast_word(input.offsets[quad / 2]), sum);
+        }
+        if ((quad + 1) % How.run_quads == 0) {
+            sum = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
+            sum = total = quad % group_quads < How.run_quads ? sum : _mm256_add_epi32(total, sum);
+        }
+        run = sum;
+        settle(sum);
+    }
 
+    __m256i run;
+    __m256i total;
+};
+
+/// The scale and minimum of one group, for half a tile.
+template <Method How>
+struct GroupScales {
     template <class Format>
-    MOE_INLINE void unpack_octet(const std::byte* tile, int stripe, int quad) {
-        const int first = stripe * stripe_quads + quad;
+    MOE_INLINE static GroupScales read(const TileHalf<Format>& blocks, int stripe, int group) {
+        const __m256 scale = Format::scale(blocks, stripe * How.groups | group);
+        if constexpr (Format::has_minimum) {
+            return {scale, Format::minimum(blocks, stripe * How.groups | group)};
+        } else {
+            return {scale, scale * static_cast<float>(rise<How, Format>)};
+        }
+    }
+
+    MOE_INLINE void add(int group, __m256i total, const ByteBlock& input, __m256& sum) const {
+        sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(total), scale * input.scale, sum);
+        if constexpr (How.unsigning == Unsigning::by_minimum) {
+            sum = _mm256_fnmadd_ps(minimum, _mm256_set1_ps(How.groups == 1 ? input.sum : input.half_sums[group]), sum);
+        }
+    }
+
+    __m256 scale;
+    __m256 minimum;
+};
+
+/// A stripe that is read where it lies.
+template <Method How, class Format>
+struct PackedStripe {
+    MOE_INLINE auto codes(int octet, int half) const {
+        const auto both = read_octet(TileHalf<Format>{tile, half}, index, octet);
+        if constexpr (rise<How, Format> == 0) {
+            return both;
+        } else {
+            return octet_of(each_more(both.first, rise<How, Format>), each_more(both.second, rise<How, Format>));
+        }
+    }
+    MOE_INLINE GroupScales<How> scales(int group, int half) const {
+        return GroupScales<How>::read(TileHalf<Format>{tile, half}, index, group);
+    }
+
+    const std::byte* tile;
+    int index;
+};
+
+/// A stripe in the L1 cache, for when several tokens will read it.
+template <Method How>
+class UnpackedStripe {
+public:
+    template <class Format>
+    MOE_INLINE void unpack(const PackedStripe<How, Format>& packed) {
         MOE_UNROLL
         for (int half = 0; half < tile_halves; ++half) {
-            const TileHalf<Format> blocks = {tile, half};
-            if constexpr (requires { Format::octet(blocks, 0); }) {
-                const Octet<Words> octet = Format::octet(blocks, first / 2);
-                codes_[quad][half] = each_more(octet.first, rise<Format>).lanes;
-                codes_[quad + 1][half] = each_more(octet.second, rise<Format>).lanes;
-            } else {
-                codes_[quad][half] = each_more(Format::codes(blocks, first), rise<Format>).lanes;
-                codes_[quad + 1][half] = each_more(Format::codes(blocks, first + 1), rise<Format>).lanes;
-            }
-        }
-    }
-
-    template <class Format>
-    MOE_INLINE void unpack_scales(const std::byte* tile, int stripe) {
-        MOE_UNROLL
-        for (int index = 0; index < How.groups * tile_halves; ++index) {
-            const int group = index / tile_halves;
-            const int half = index % tile_halves;
-            const TileHalf<Format> blocks = {tile, half};
-            scales_[group][half] = Format::scale(blocks, stripe * How.groups + group);
-            if constexpr (Format::has_minimum) {
-                minimums_[group][half] = Format::minimum(blocks, stripe * How.groups + group);
-            } else if constexpr (How.unsigning == Unsigning::by_minimum) {
-                minimums_[group][half] = scales_[group][half] * static_cast<float>(rise<Format>);
-            }
-        }
-    }
-
-    template <int Tokens, class Prepare>
-    MOE_INLINE void accumulate(const ByteBlock* const (&inputs)[Tokens], PanelSums* sums,
-                               const Prepare& prepare) const {
-        MOE_UNROLL
-        for (int group = 0; group < How.groups; ++group) {
-            __m256i runs[Tokens][tile_halves];
-            __m256i totals[Tokens][tile_halves];
             MOE_UNROLL
-            for (int quad = group * group_quads; quad < (group + 1) * group_quads; ++quad) {
-                prepare(quad);
-                MOE_UNROLL
-                for (int token = 0; token < Tokens; ++token) {
-                    add_quad(quad, *inputs[token], runs[token], totals[token]);
-                }
+            for (int octet = 0; octet < stripe_octets; ++octet) {
+                const auto both = packed.codes(octet, half);
+                codes_[octet][half] = {both.first, both.second};
             }
+            MOE_UNROLL
+            for (int group = 0; group < How.groups; ++group) {
+                scales_[group][half] = packed.scales(group, half);
+            }
+        }
+    }
+
+    MOE_INLINE const Octet<Words>& codes(int octet, int half) const { return codes_[octet][half]; }
+    MOE_INLINE const GroupScales<How>& scales(int group, int half) const { return scales_[group][half]; }
+
+private:
+    Octet<Words> codes_[stripe_octets][tile_halves];
+    GroupScales<How> scales_[How.groups][tile_halves];
+};
+
+/// sums[token] += the stripe * the token's block
+template <Method How, int Tokens, class Stripe>
+MOE_INLINE void accumulate_stripe(const Stripe& stripe, const ByteBlock* const (&inputs)[Tokens], PanelSums* sums) {
+    constexpr int group_octets = stripe_octets / How.groups;
+    MOE_UNROLL
+    for (int group = 0; group < How.groups; ++group) {
+        GroupSum<How> group_sums[Tokens][tile_halves];
+        const auto add_quad = [&](int quad, const auto& upper, const auto& lower) __attribute__((always_inline)) {
             MOE_UNROLL
             for (int token = 0; token < Tokens; ++token) {
-                add_group(group, *inputs[token], totals[token], sums[token]);
+                group_sums[token][0].add(quad, upper, *inputs[token]);
+                group_sums[token][1].add(quad, lower, *inputs[token]);
             }
-        }
-    }
-
-    MOE_INLINE void add_quad(int quad, const ByteBlock& input, __m256i* runs, __m256i* totals) const {
-        const __m256i four = broadcast_word(input.codes + 4 * quad);
+        };
         MOE_UNROLL
-        for (int half = 0; half < tile_halves; ++half) {
-            const __m256i codes = codes_[quad][half];
-            __m256i sum = How.unsigning == Unsigning::by_input
-                              ? _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(four, codes))
-                              : _mm256_maddubs_epi16(codes, four);
-            if (quad % How.run_quads > 0) {
-                sum = _mm256_add_epi16(runs[half], sum);
-            } else if (How.unsigning == Unsigning::by_offset) {
-                sum = _mm256_add_epi16(broadcast_word(input.offsets[quad / 2]), sum);
-            }
-            if ((quad + 1) % How.run_quads == 0) {
-                sum = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
-                sum = totals[half] = quad % group_quads < How.run_quads ? sum : _mm256_add_epi32(totals[half], sum);
-            }
-            runs[half] = sum;
-            settle(sum);
+        for (int octet = group * group_octets; octet < (group + 1) * group_octets; ++octet) {
+            const auto& upper = stripe.codes(octet, 0);
+            const auto& lower = stripe.codes(octet, 1);
+            add_quad(2 * octet, upper.first, lower.first);
+            add_quad(2 * octet + 1, upper.second, lower.second);
         }
-    }
-
-    MOE_INLINE void add_group(int group, const ByteBlock& input, const __m256i* totals, PanelSums& sums) const {
         MOE_UNROLL
-        for (int half = 0; half < tile_halves; ++half) {
-            __m256& sum = sums.halves[half];
-            sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(totals[half]), scales_[group][half] * input.scale, sum);
-            if constexpr (How.unsigning == Unsigning::by_minimum) {
-                const float below = How.groups == 1 ? input.sum : input.half_sums[group];
-                sum = _mm256_fnmadd_ps(minimums_[group][half], _mm256_set1_ps(below), sum);
-            }
+        for (int index = 0; index < Tokens * tile_halves; ++index) {
+            const int token = index / tile_halves;
+            const int half = index % tile_halves;
+            stripe.scales(group, half)
+                .add(group, group_sums[token][half].total, *inputs[token], sums[token].halves[half]);
         }
     }
-
-    __m256i codes_[stripe_quads][tile_halves];
-    __m256 scales_[How.groups][tile_halves];
-    __m256 minimums_[How.groups][tile_halves];
-};
+}
 
 }  // namespace moe::cpu::avx2

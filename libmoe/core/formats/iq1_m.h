@@ -14,9 +14,9 @@ struct IQ1M : QuantisedFormat<256, 56, 16, 9> {
     static constexpr const char* name = "IQ1_M";
 
     template <class Block>
-    static MOE_HOST_DEVICE auto octet(const Block& block, int index) {
-        const auto bits = field<4>(block, 8, index);
-        return IQ1S::shifted_entry(field<8>(block, 0, index) | (bits & 7U) << 8, bits >> 3);
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto bits = field<16>(block, 8, stripe) >> (4 * index) & 15U;
+        return IQ1S::shifted_entry(field<8>(block, stripe, index) | (bits & 7U) << 8, bits >> 3);
     }
 
     template <class Block>

@@ -23,9 +23,9 @@ struct IQ1S : QuantisedFormat<256, 50, 32, 9> {
     }
 
     template <class Block>
-    static MOE_HOST_DEVICE auto octet(const Block& block, int index) {
-        const auto bits = field<16>(block, 8, index / 4);
-        return shifted_entry(field<8>(block, 0, index) | (bits >> (index % 4 * 3) & 7U) << 8, bits >> 15);
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto bits = field<16>(block, 8, stripe);
+        return shifted_entry(field<8>(block, stripe, index) | (bits >> (3 * index) & 7U) << 8, bits >> 15);
     }
 
     template <class Block>

@@ -16,9 +16,9 @@ struct IQ2S : QuantisedFormat<256, 82, 16, 43> {
     static constexpr const char* name = "IQ2_S";
 
     template <class Block>
-    static MOE_HOST_DEVICE auto octet(const Block& block, int index) {
-        const auto entry = field<8>(block, 0, index) | field<2>(block, 16, index) << 8;
-        return with_signs(look_up(codebook<IQ2SBook>(), entry), field<8>(block, 8, index));
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto entry = field<8>(block, stripe, index) | (field<8>(block, 16, stripe) >> (2 * index) & 3U) << 8;
+        return with_signs(look_up(codebook<IQ2SBook>(), entry), block.word(8 + stripe), index);
     }
 
     template <class Block>
@@ -28,7 +28,7 @@ struct IQ2S : QuantisedFormat<256, 82, 16, 43> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
-        return float_of_half(block.half()) * (float_of(field<4>(block, 18, group)) + 0.5F) * 0.25F;
+        return float_of_half(block.half()) * 0.25F * (float_of(field<4>(block, 18, group)) + 0.5F);
     }
 };
 

@@ -14,9 +14,10 @@ struct IQ2XS : QuantisedFormat<256, 74, 16, 43> {
     static constexpr const char* name = "IQ2_XS";
 
     template <class Block>
-    static MOE_HOST_DEVICE auto octet(const Block& block, int index) {
-        const auto bits = field<16>(block, 0, index);
-        return with_signs(look_up(codebook<IQ2XSBook>(), bits & 511U), even_signs(bits >> 9));
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto word = block.word(2 * stripe + index / 2);
+        const auto sizes = look_up(codebook<IQ2XSBook>(), word >> (index % 2 * 16) & 511U);
+        return with_signs(sizes, even_signs(word >> 9 & 0x007f007fU), index % 2 * 2);
     }
 
     template <class Block>
@@ -26,7 +27,7 @@ struct IQ2XS : QuantisedFormat<256, 74, 16, 43> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
-        return float_of_half(block.half()) * (float_of(field<4>(block, 16, group)) + 0.5F) * 0.25F;
+        return float_of_half(block.half()) * 0.25F * (float_of(field<4>(block, 16, group)) + 0.5F);
     }
 };
 

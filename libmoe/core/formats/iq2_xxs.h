@@ -14,9 +14,9 @@ struct IQ2XXS : QuantisedFormat<256, 66, 32, 43> {
     static constexpr const char* name = "IQ2_XXS";
 
     template <class Block>
-    static MOE_HOST_DEVICE auto octet(const Block& block, int index) {
-        const auto sizes = look_up(codebook<IQ2XXSBook>(), field<8>(block, index / 4 * 2, index % 4));
-        return with_signs(sizes, even_signs(block.word(index / 4 * 2 + 1) >> (index % 4 * 7)));
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto sizes = look_up(codebook<IQ2XXSBook>(), block, 2 * stripe, index);
+        return with_signs(sizes, even_signs(spread_sevens(block.word(2 * stripe + 1))), index);
     }
 
     template <class Block>
@@ -26,7 +26,7 @@ struct IQ2XXS : QuantisedFormat<256, 66, 32, 43> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
-        return float_of_half(block.half()) * (float_of(block.word(2 * group + 1) >> 28) + 0.5F) * 0.25F;
+        return float_of_half(block.half()) * 0.25F * (float_of(block.word(2 * group + 1) >> 28) + 0.5F);
     }
 };
 

@@ -16,9 +16,20 @@ struct IQ3S : QuantisedFormat<256, 110, 32, 15> {
     static constexpr const char* name = "IQ3_S";
 
     template <class Block>
+    static MOE_HOST_DEVICE auto sizes(const Block& block, int stripe, int quad) {
+        const auto top = field<8>(block, 16, stripe) >> quad & 1U;
+        return look_up(codebook<IQ3SBook>(), field<8>(block, 2 * stripe, quad) | top << 8);
+    }
+
+    template <class Block>
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const auto both = octet_of(sizes(block, stripe, 2 * index), sizes(block, stripe, 2 * index + 1));
+        return with_signs(both, block.word(18 + stripe), index);
+    }
+
+    template <class Block>
     static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
-        const auto entry = field<8>(block, 0, quad) | field<1>(block, 16, quad) << 8;
-        return with_signs(look_up(codebook<IQ3SBook>(), entry), field<4>(block, 18, quad));
+        return half_of_octet<IQ3S>(block, quad);
     }
 
     template <class Block>

@@ -14,14 +14,21 @@ struct IQ3XXS : QuantisedFormat<256, 98, 32, 62> {
     static constexpr const char* name = "IQ3_XXS";
 
     template <class Block>
+    static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
+        const uint32_t* book = codebook<IQ3XXSBook>();
+        const auto sizes =
+            octet_of(look_up(book, block, 2 * stripe, 2 * index), look_up(book, block, 2 * stripe, 2 * index + 1));
+        return with_signs(sizes, even_signs(spread_sevens(block.word(16 + stripe))), index);
+    }
+
+    template <class Block>
     static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
-        const auto signs = even_signs(block.word(16 + quad / 8) >> (quad % 8 / 2 * 7));
-        return with_signs(look_up(codebook<IQ3XXSBook>(), field<8>(block, 0, quad)), signs >> (quad % 2 * 4));
+        return half_of_octet<IQ3XXS>(block, quad);
     }
 
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
-        return float_of_half(block.half()) * (float_of(block.word(16 + group) >> 28) + 0.5F) * 0.5F;
+        return float_of_half(block.half()) * 0.5F * (float_of(block.word(16 + group) >> 28) + 0.5F);
     }
 };
 

@@ -18,12 +18,11 @@ struct MXFP4 : QuantisedFormat<32, 17, 32, 12> {
         return look_up_bytes(nibbles(block, 0, quad), 0x0c08060403020100U, 0xf4f8fafcfdfeff00U);
     }
 
-    /// Made in two steps, since the smallest are subnormal.
+    /// Half the power. The two smallest are subnormal.
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int /*group*/) {
-        const auto exponent = block.half() & 0xffU;
-        return float_from_bits(((exponent >> 1) + 63U) << 23) *
-               float_from_bits((exponent - (exponent >> 1) + 63U) << 23);
+        const auto exponent = block.half();
+        return float_from_bits(larger((exponent - 1U) << 23, (exponent + 1U) << 21));
     }
 };
 

@@ -30,6 +30,11 @@ MOE_HOST_DEVICE float float_of(uint32_t word) {
     return static_cast<float>(static_cast<int32_t>(word));
 }
 
+/// Of two signed numbers.
+MOE_HOST_DEVICE uint32_t larger(uint32_t left, uint32_t right) {
+    return static_cast<int32_t>(left) > static_cast<int32_t>(right) ? left : right;
+}
+
 /// Byte i is 0xff where bit i is set, and else 0. Higher bits than the fourth do not count.
 MOE_HOST_DEVICE uint32_t bytes_of_bits(uint32_t bits) {
     return ((bits & 15U) * 0x00204081U & 0x01010101U) * 0xffU;
@@ -58,14 +63,33 @@ MOE_HOST_DEVICE uint32_t look_up_bytes(uint32_t indices, uint64_t first_eight, u
 
 /// Eight codes.
 template <class Word>
-struct alignas(2 * sizeof(Word)) Octet {
+struct alignas(alignof(Word) < 8 ? 8 : alignof(Word)) Octet {
     Word first;
     Word second;
 };
 
+template <class Word>
+MOE_HOST_DEVICE Octet<Word> octet_of(Word first, Word second) {
+    return {first, second};
+}
+
 template <class Entry>
 MOE_HOST_DEVICE Entry look_up(const Entry* table, uint32_t index) {
     return table[index];
+}
+
+/// Negates the codes, none of which is zero, whose bits are set in byte number `byte` of `signs`.
+MOE_HOST_DEVICE Octet<uint32_t> with_signs(const Octet<uint32_t>& sizes, uint32_t signs, int byte) {
+    const uint32_t first = bytes_of_bits(signs >> (8 * byte));
+    const uint32_t second = bytes_of_bits(signs >> (8 * byte + 4));
+    return {(sizes.first ^ first) + (first & 0x01010101U), (sizes.second ^ second) + (second & 0x01010101U)};
+}
+
+/// Gives each byte of seven bits an eighth, that makes an even number of them set.
+MOE_HOST_DEVICE uint32_t even_signs(uint32_t sevens) {
+    const uint32_t four = sevens ^ sevens << 4;
+    const uint32_t two = four ^ four << 2;
+    return sevens | ((two ^ two << 1) & 0x80808080U);
 }
 
 // The rest serve any kind of word.
@@ -89,31 +113,24 @@ MOE_HOST_DEVICE Word each_less(Word bytes, uint32_t amount) {
     return (bytes + (0x80U - amount) * 0x01010101U) ^ 0x80808080U;
 }
 
-/// Negates the bytes, none of which is zero, whose bits are set.
-template <class Word>
-MOE_HOST_DEVICE Word with_signs(Word bytes, Word bits) {
-    const Word negated = bytes_of_bits(bits);
-    return (bytes ^ negated) + (negated & 0x01010101U);
+/// The entry that a byte picks, counting from a word of the block.
+template <class Entry, class Block>
+MOE_HOST_DEVICE auto look_up(const Entry* table, const Block& block, int first_word, int byte) {
+    return look_up(table, field<8>(block, first_word, byte));
 }
 
+/// Four fields of seven bits, each in a byte of its own.
 template <class Word>
-MOE_HOST_DEVICE Octet<Word> with_signs(const Octet<Word>& bytes, Word bits) {
-    return {with_signs(bytes.first, bits), with_signs(bytes.second, bits >> 4)};
+MOE_HOST_DEVICE Word spread_sevens(Word bits) {
+    const Word pairs = (bits & 0x3fffU) | (bits << 2 & 0x3fff0000U);
+    return pairs + (pairs & 0x3f803f80U);
 }
 
-/// Seven bits, and an eighth that makes an even number of them set.
-template <class Word>
-MOE_HOST_DEVICE Word even_signs(Word bits) {
-    const Word seven = bits & 127U;
-    const Word four = seven ^ seven << 4;
-    const Word two = four ^ four << 2;
-    return seven | ((two ^ two << 1) & 128U);
-}
-
-/// For a format whose codebook gives eight codes at a time, through `octet(block, index)`.
+/// For a format whose codebook gives eight codes at a time. `octet(block, stripe, index)` has one of the four octets
+/// in a stripe of 32 values.
 template <class Format, class Block>
 MOE_HOST_DEVICE auto half_of_octet(const Block& block, int quad) {
-    const auto both = Format::octet(block, quad / 2);
+    const auto both = Format::octet(block, quad / 8, quad / 2 % 4);
     return quad % 2 == 0 ? both.first : both.second;
 }
 
