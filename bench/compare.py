@@ -1,96 +1,158 @@
 #!/usr/bin/env python3
-"""Measures moe-run against any llama-bench on the CPU, in interleaved rounds, and prints the ratios.
+"""Measures moe-run against ik_llama.cpp's llama-bench on the CPU, in interleaved rounds, and prints a table.
 
-    bench/compare.py path/to/llama-bench a.gguf b.gguf --peer-flags='' --peer-flags='-rtr 1 -thp 1 -muge 1'
+    bench/compare.py path/to/llama-bench a.gguf b.gguf --thorough c.gguf --ceilings 'peer ceilings' --chart speed.svg
 
-A round runs each program once, and the order turns from round to round. Each program repeats a test and its last
-repetition counts, so that neither is timed while it first touches its buffers. A ratio is the median of the rounds'.
+Every model gets a prompt of 512 tokens and a decode of 32. Those after --thorough also get small batches, a long
+prompt, a deep context and the start. A ratio is the median of the rounds'. Rows are printed as they are measured.
 """
 
 import argparse
 import json
 import os
+import re
 import shlex
 import statistics
 import subprocess
-import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-Figures = dict[str, float]  # by the name of the work
-START = "start to first token, s"
+from chart import Bar, draw
+from turns import Program, Result, Series, Work, take_turns
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+USUAL = Series((Work(prompt=512), Work(generated=32)))
+THOROUGH = (
+    Series((Work(prompt=2), Work(prompt=4), Work(prompt=8)), repetitions=12),
+    # These take minutes a turn, beside which a warm-up makes no difference.
+    Series((Work(prompt=4096),), warm_ups=0),
+    Series((Work(generated=64, depth=8192),), warm_ups=0),
+)
 
 
 @dataclass(frozen=True)
-class Program:
-    name: str
-    command: tuple[str, ...]
+class Limits:
+    """Of the machine, in a second."""
 
-    def run(self, model: Path, *flags: object) -> str:
-        command = [*self.command, "-m", str(model), "-ngl", "0", "-o", "json", *map(str, flags)]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if result.returncode != 0:
-            raise SystemExit(f"{result.stderr[-2000:]}\n{shlex.join(command)} failed")
-        return result.stdout
+    read_bytes: float
+    multiplies: float
 
-    def measure(self, model: Path, options: argparse.Namespace) -> Figures:
-        output = self.run(model, "-t", options.threads, "-p", options.prompt, "-n", options.generate, "-r", 2)
-        figures = {}
-        for test in json.loads(output[output.index("[\n") :]):
-            work = f"prompt of {test['n_prompt']}" if test["n_prompt"] else f"decode of {test['n_gen']}"
-            figures[f"{work}, tokens/s"] = test["samples_ts"][-1]
-        if options.start:
-            begin = time.perf_counter()
-            self.run(model, "-t", options.threads, "-p", 0, "-n", 1, "-r", 1)
-            figures[START] = time.perf_counter() - begin
-        return figures
+    def share_of(self, result: Result) -> float:
+        """The least time that the test's work could take, over the time that it took."""
+        least = max(float(result["token_bytes"]) / self.read_bytes, float(result["token_multiplies"]) / self.multiplies)
+        return least * float(result["avg_ts"])
 
 
-def read_into_page_cache(model: Path) -> None:
-    with model.open("rb") as file:
-        while file.read(1 << 24):
-            pass
+@dataclass(frozen=True)
+class Row:
+    """Figures by round. They are rates, unless the unit is seconds."""
+
+    model: str
+    work: str
+    ours: list[float]
+    theirs: list[float]
+    unit: str = "tokens/s"
+    share: str = ""
+
+    def bar(self) -> Bar:
+        ratios = [peer / own if self.unit == "s" else own / peer for own, peer in zip(self.ours, self.theirs)]
+        return Bar(self.model, self.work, statistics.median(ratios), min(ratios), max(ratios))
+
+    def cells(self) -> list[str]:
+        bar = self.bar()
+        medians = [f"{statistics.median(figures):.1f} {self.unit}" for figures in (self.ours, self.theirs)]
+        return [self.model, self.work, *medians, f"{bar.ratio:.2f} ({bar.least:.2f} to {bar.most:.2f})", self.share]
 
 
-def measure_rounds(programs: list[Program], model: Path, options: argparse.Namespace) -> list[list[Figures]]:
-    """For each program, the figures of each round."""
-    results: list[list[Figures]] = [[] for _ in programs]
-    read_into_page_cache(model)
-    for turn in range(options.rounds):
-        for step in range(len(programs)):
-            index = (turn + step) % len(programs)
-            results[index].append(programs[index].measure(model, options))
-            figures = "; ".join(f"{work} {value:.1f}" for work, value in results[index][-1].items())
-            print(f"{model.stem}, round {turn + 1}, {programs[index].name}: {figures}", file=sys.stderr)
-    return results
+def output_of(command: list[str]) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"{result.stderr[-2000:]}\n{shlex.join(command)} failed")
+    return result.stdout
 
 
-def table_row(model: Path, work: str, results: list[list[Figures]]) -> list[str]:
-    ours, *peers = ([figures[work] for figures in rounds] for rounds in results)
-    cells = [model.stem, work, f"{statistics.median(ours):.1f}"]
-    for theirs in peers:
-        ratios = [peer / own if work == START else own / peer for own, peer in zip(ours, theirs)]
-        cells.append(f"{statistics.median(theirs):.1f}")
-        cells.append(f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
-    return cells
+def measure_limits(command: str) -> Limits:
+    rates = json.loads(output_of(shlex.split(command)))
+    return Limits(1e9 * rates["read_gb_s"], 1e9 * rates["int8_gmac_s"])
+
+
+def name_of(work: Work) -> str:
+    return f"prompt of {work.prompt:,}" if work.prompt else f"decode at {work.depth:,}" if work.depth else "decode"
+
+
+def series_rows(programs: list[Program], model: Path, series: Series, options: argparse.Namespace) -> Iterator[Row]:
+    results = take_turns(programs, model, series, options.rounds)
+    limits = measure_limits(options.ceilings) if options.ceilings else None
+    for work, rounds in results.items():
+        theirs, ours = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
+        share = f"{100 * statistics.median(limits.share_of(own) for _, own in rounds):.0f} %" if limits else ""
+        yield Row(model.stem, name_of(work), ours, theirs, share=share)
+
+
+def start_row(programs: list[Program], model: Path, rounds: int) -> Row:
+    """A whole run that makes one token, with the file in the page cache."""
+
+    def seconds_of(program: Program) -> float:
+        with model.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+        begin = time.perf_counter()
+        output_of(program.arguments(model, [Work(generated=1)], 1))
+        return time.perf_counter() - begin
+
+    theirs, ours = zip(*(map(seconds_of, programs) for _ in range(rounds)))
+    return Row(model.stem, "start", list(ours), list(theirs), unit="s")
+
+
+def model_rows(programs: list[Program], options: argparse.Namespace) -> Iterator[Row]:
+    for model in *options.thorough, *options.models:
+        yield from series_rows(programs, model, USUAL, options)
+    for model in options.thorough:
+        for series in THOROUGH:
+            yield from series_rows(programs, model, series, options)
+        yield start_row(programs, model, options.rounds)
+
+
+def engine_cells(options: argparse.Namespace) -> list[str]:
+    rates, shares = [], []
+    for _ in range(options.rounds):
+        limits = measure_limits(options.ceilings)
+        table = output_of([str(options.build.absolute() / "bench-engine")])
+        rates.append(float(re.findall(r"one token, 8 of .* (\S+) GB/s", table)[0]))
+        shares.append(100e9 * rates[-1] / limits.read_bytes)
+    share = f"{statistics.median(shares):.0f} % ({min(shares):.0f} to {max(shares):.0f})"
+    return ["Q4_K experts alone", "one token", f"{statistics.median(rates):.1f} GB/s", "", "", share]
+
+
+def print_cells(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("llama_bench", type=Path)
-    parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--peer-flags", action="append", metavar="FLAGS", help="repeat it to compare with several")
-    parser.add_argument("--moe-run", type=Path, default=Path(__file__).resolve().parents[1] / "build/moe-run")
+    parser.add_argument("models", type=Path, nargs="*")
+    parser.add_argument("--thorough", type=Path, nargs="+", default=[], metavar="MODEL")
+    parser.add_argument("--peer-flags", default="-rtr 1 -thp 1 -muge 1", metavar="FLAGS", help="[%(default)s]")
+    parser.add_argument(
+        "--ceilings",
+        metavar="COMMAND",
+        help="prints JSON with read_gb_s and int8_gmac_s; adds the share of those limits, and the engine alone",
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    parser.add_argument("--build", type=Path, default=BUILD, metavar="FOLDER", help="that holds moe-run")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--start", action="store_true", help="also time a whole run that makes one token")
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="[all allowed CPUs]")
-    parser.add_argument("-p", "--prompt", default="512", metavar="N,...", help="prompt lengths [512]")
-    parser.add_argument("-n", "--generate", default="64", metavar="N,...", help="tokens to generate [64]")
     options = parser.parse_args()
-    for path in options.llama_bench, options.moe_run, *options.models:
+    for path in options.llama_bench, options.build / "moe-run", *options.models, *options.thorough:
         if not path.is_file():
             parser.error(f"there is no file {path}")
+    if not options.models and not options.thorough:
+        parser.error("name at least one model")
+    if options.chart and (options.chart.suffix != ".svg" or not options.chart.parent.is_dir()):
+        parser.error("--chart needs a name that ends in .svg, in a folder that exists")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
@@ -98,16 +160,22 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    programs = [Program("moe-run", (str(options.moe_run.absolute()), "bench"))]
-    for flags in options.peer_flags or [""]:
-        programs.append(Program(f"peer {flags}".strip(), (str(options.llama_bench.absolute()), *shlex.split(flags))))
-    header = ["Model", "Work", "moe-run", *(cell for peer in programs[1:] for cell in (peer.name, "times as fast"))]
-    rows = [header, ["---"] * len(header)]
-    for model in options.models:
-        results = measure_rounds(programs, model, options)
-        rows += [table_row(model, work, results) for work in results[0][0]]
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    threads = ("-t", str(options.threads))
+    programs = [
+        Program((str(options.llama_bench.absolute()), *shlex.split(options.peer_flags), *threads), is_peer=True),
+        Program((str(options.build.absolute() / "moe-run"), "bench", *threads), is_peer=False),
+    ]
+    header = ["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"]
+    print_cells(header)
+    print_cells(["---"] * len(header))
+    bars = []
+    for row in model_rows(programs, options):
+        print_cells(row.cells())
+        bars.append(row.bar())
+    if options.chart:
+        options.chart.write_text(draw([bar for bar in bars if bar.work != "start"]))  # It would dwarf the others.
+    if options.ceilings:
+        print_cells(engine_cells(options))
 
 
 if __name__ == "__main__":

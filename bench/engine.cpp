@@ -102,11 +102,17 @@ private:
 
 void time_fixed_cost(const std::vector<CpuNode>& nodes, const ExpertLayout& layout) {
     cpu::Kernels hollow = cpu::best_kernels();
+    const auto time = [&](std::string_view omitted) {
+        cpu::Processor processor(nodes, hollow);
+        processor.workers.pin_caller();
+        fmt::print("| one token, 1 expert, after a pause, without {} | {:.1f} | |\n", omitted,
+                   Bench(processor, layout, 1).time(1, 1, gpu_pause, 5000).count());
+    };
     hollow.multiply = [](const cpu::Product&) {};
-    cpu::Processor processor(nodes, hollow);
-    processor.workers.pin_caller();
-    fmt::print("| one token, 1 expert, after a pause, without its matrix products | {:.1f} | |\n",
-               Bench(processor, layout, 1).time(1, 1, gpu_pause, 5000).count());
+    time("its matrix products");
+    hollow.round_input = [](cpu::InputForm, const float*, int, std::byte*) {};
+    hollow.gate = [](const float*, const float*, Activation, float, int, float*) {};
+    time("rounding and activation too");
 }
 
 void time_products(const std::vector<CpuNode>& nodes, const ExpertLayout& layout) {

@@ -88,11 +88,12 @@ void ExpertRunner::run_nodes(int tokens) {
 }
 
 void ExpertRunner::add_nodes(Rows output) {
+    const auto first = std::ranges::find_if_not(nodes_, &NodeExperts::idle);
     processor_.for_rows(output.count, output.width, [&](int token) {
-        std::fill_n(output[token], output.width, 0.0F);
-        for (const NodeExperts& node : nodes_) {
-            if (!node.idle()) {
-                processor_.kernels.add(output[token], node.sums()[token], 1, output.width);
+        std::copy_n(first->sums()[token], output.width, output[token]);
+        for (auto node = first + 1; node != nodes_.end(); ++node) {
+            if (!node->idle()) {
+                processor_.kernels.add(output[token], node->sums()[token], 1, output.width);
             }
         }
     });

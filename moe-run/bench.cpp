@@ -39,6 +39,7 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
     for (const Plan::Memory& gpu : plan.gpus) {
         cache_bytes += gpu.pool.cache_bytes;
     }
+    const Work work = least_work(plan.sizes, test);
     return {{"n_threads", plan.threads()},
             {"n_gpu_layers", std::ssize(plan.layers) - plan.layers_on(on_cpu) + (plan.output == on_cpu ? 0 : 1)},
             {"n_cpu_moe", cpu_expert_layers},
@@ -49,6 +50,8 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
             {"n_prompt", test.prompt},
             {"n_gen", test.generated},
             {"n_depth", test.depth},
+            {"token_bytes", work.bytes},
+            {"token_multiplies", work.multiplies},
             {"avg_ts", speed.mean()},
             {"stddev_ts", speed.deviation()},
             {"predicted_ts", predict_speed(plan, machine, test)},
@@ -161,10 +164,11 @@ void run(const BenchOptions& options) {
         learn_gpu_rates(machine, options.remeasure && results.empty());
         announce(*plans[index], problems[index]);
         LoadedModel model(description, machine, *plans[index], &logs);
+        SpeedMeter meter(model);
         for (const SpeedTest& test : tests) {
             Json result = {{"model_filename", file.parts().front().path().string()},
                            {"placement", options.placements[index].file.value_or("auto")}};
-            result.update(result_of(model.plan(), machine, test, measure_speed(model, test, options.repetitions)));
+            result.update(result_of(model.plan(), machine, test, meter.measure(test, options.repetitions)));
             if (options.format != "json") {
                 (options.format == "md" ? print_markdown : print_csv)(result, results.empty());
             }

@@ -1,6 +1,8 @@
 // Prompt and decode speed on random tokens, measured as llama-bench does.
 #pragma once
 
+#include <random>
+
 #include "moe-run/loaded_model.h"
 
 namespace moe::program {
@@ -23,7 +25,27 @@ struct Speed {
     double deviation() const;
 };
 
-Speed measure_speed(LoadedModel& model, const SpeedTest& test, int repetitions);
+/// Its tests share their preparation: a depth is filled, and a size of batch warmed up, only when it is new.
+class SpeedMeter {
+public:
+    explicit SpeedMeter(LoadedModel& model) : model_(model) {}
+
+    Speed measure(const SpeedTest& test, int repetitions);
+
+private:
+    void prepare(const SpeedTest& test);
+    void feed(int count);
+
+    LoadedModel& model_;
+    std::mt19937 random_;
+    std::vector<Token> tokens_;
+    SavedSequence start_;
+    std::optional<int> start_depth_;
+    int largest_batch_ = 0;
+};
+
+/// The least that any engine must read and multiply, for each token of the test.
+Work least_work(const ModelSizes& sizes, const SpeedTest& test);
 double predict_speed(const Plan& plan, const Machine& machine, const SpeedTest& test);
 
 }  // namespace moe::program

@@ -86,9 +86,10 @@ private:
         tried_.push_back(text);
         const Stopwatch trial;
         LoadedModel model(model_, problem.machine, plan);
-        const double prompt = measure_speed(model, {.prompt = options_.prompt_size}, 1).mean();
+        SpeedMeter meter(model);
+        const double prompt = meter.measure({.prompt = options_.prompt_size}, 1).mean();
         const double decode =
-            measure_speed(model, {.generated = std::min(measured_steps, options_.generation_size)}, 2).mean();
+            meter.measure({.generated = std::min(measured_steps, options_.generation_size)}, 2).mean();
         longest_trial_seconds_ = std::max(longest_trial_seconds_, trial.seconds());
 
         const double seconds = options_.prompt_size / prompt + options_.generation_size / decode;
