@@ -71,7 +71,7 @@ def turns(program: Program, model: Path, works: Sequence[Work], repetitions: int
                 errors.seek(0)
                 raise SystemExit(f"{errors.read()[-2000:]}\n{shlex.join(command)} failed")
             if repetitions * (work.prompt + work.generated) / float(result["avg_ts"]) > time.perf_counter() - begin:
-                raise SystemExit(f"{program.command[0]} was stopped too late, while its clock ran; try again")
+                raise SystemExit(f"{program.command[0]} could not be stopped between tests: is the model tiny?")
             yield result
 
 

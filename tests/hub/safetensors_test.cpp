@@ -9,9 +9,6 @@
 namespace moe::test {
 namespace {
 
-constexpr int64_t hidden = TinyCheckpoint::hidden;
-constexpr int64_t width = TinyCheckpoint::width;
-
 Files with_file(const std::string& name, const std::string& bytes) {
     Files files = TinyCheckpoint("LlamaForCausalLM").files();
     files[name] = bytes;
