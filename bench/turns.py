@@ -62,16 +62,21 @@ def turns(program: Program, model: Path, works: Sequence[Work], repetitions: int
         )
         stack.callback(process.kill)
         results = csv.DictReader(table_lines(process.stdout or ()))
+        stopped = time.perf_counter()
         for work in works:
-            begin = time.perf_counter()
+            resumed = time.perf_counter()
+            pause = resumed - stopped
             process.send_signal(signal.SIGCONT)
             result = next(results, None)
             process.send_signal(signal.SIGSTOP)
+            stopped = time.perf_counter()
             if result is None:
                 errors.seek(0)
                 raise SystemExit(f"{errors.read()[-2000:]}\n{shlex.join(command)} failed")
-            if repetitions * (work.prompt + work.generated) / float(result["avg_ts"]) > time.perf_counter() - begin:
-                raise SystemExit(f"{program.command[0]} could not be stopped between tests: is the model tiny?")
+            tokens = work.prompt + work.generated
+            seconds = tokens / float(result["avg_ts"])
+            if seconds > max(pause, stopped - resumed):  # The stop came late, when the test's clock was running.
+                result["avg_ts"] = str(tokens / (seconds - pause))
             yield result
 
 
