@@ -42,7 +42,7 @@ public:
           scratch_(workload, device_block_.get(), pinned_block_.get()),
           cublas_(*stream_, scratch_.cublas_workspace.whole()),
           flags_(*stream_),
-          expert_steps_(*stream_, workload.tokens) {}
+          expert_groups_(*stream_, workload.tokens) {}
 
     std::string name() const override { return stream_->device_name(); }
     Queue& work() override { return *stream_; }
@@ -93,7 +93,7 @@ public:
     }
     void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
                      Rows output) override {
-        expert_steps_.add(context(), layout, experts, input, output);
+        expert_groups_.add(context(), layout, experts, input, output);
     }
 
     void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output) override {
@@ -117,7 +117,7 @@ private:
     Scratch scratch_;
     Cublas cublas_;
     StreamFlags flags_;
-    ExpertGroups expert_steps_;
+    ExpertGroups expert_groups_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "libmoe/core/host_device.h"
+
 namespace moe::hub {
 namespace {
 
@@ -12,8 +14,8 @@ int64_t rows_of(const Shape& shape) {
 }  // namespace
 
 Shape ScaleBlock::grid_over(Shape shape) const {
-    shape[shape.size() - 2] = (rows_of(shape) + rows - 1) / rows;
-    shape.back() = (shape.back() + columns - 1) / columns;
+    shape[shape.size() - 2] = divide_up(rows_of(shape), rows);
+    shape.back() = divide_up(shape.back(), columns);
     return shape;
 }
 

@@ -5,22 +5,10 @@
 namespace moe::test {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Folder {
-    Folder() {
-        fs::create_directory(path);
-        fs::create_symlink(memory.path(), path / hub::single_weights_file);
-    }
-    Folder(const Folder&) = delete;
-    Folder& operator=(const Folder&) = delete;
-    ~Folder() {
-        std::error_code ignored;
-        fs::remove_all(path, ignored);
-    }
+struct Folder : hub::ScratchFolder {
+    Folder() { std::filesystem::create_symlink(memory.path(), path() / hub::single_weights_file); }
 
     MemoryFile memory;
-    fs::path path = fs::temp_directory_path() / fmt::format("moe-fuzz-{}", getpid());
 };
 
 }  // namespace
@@ -31,7 +19,7 @@ void fuzz(std::string_view input) {
     const uint64_t length = input.size();
     const std::string prefix(reinterpret_cast<const char*>(&length), input.starts_with('{') ? sizeof length : 0);
     folder.memory.fill(prefix + std::string(input), 1 << 20);
-    for (const auto& [name, tensor] : hub::open_checkpoint(folder.path)) {
+    for (const auto& [name, tensor] : hub::open_checkpoint(folder.path())) {
         float last = 0;
         tensor.read(hub::value_count(tensor.shape) - 1, {&last, 1});
     }
