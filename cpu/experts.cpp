@@ -39,6 +39,10 @@ void ExpertRunner::run(const SlicedExperts& experts, ConstRows input, RowsOf<con
         node.reset(layout, inputs_.for_type(layout.gate_type), inputs_.for_type(layout.up_type));
     }
     deal_slices(experts);
+    // Many rows do better in the node's own memory, where they lie so as not to share cache sets.
+    if (output.count == 1 && output.width % tile_rows == 0) {
+        std::ranges::find_if_not(nodes_, &NodeExperts::idle)->sum_into(output);
+    }
     run_nodes(input.count);
     add_nodes(output);
 }
@@ -90,7 +94,9 @@ void ExpertRunner::run_nodes(int tokens) {
 void ExpertRunner::add_nodes(Rows output) {
     const auto first = std::ranges::find_if_not(nodes_, &NodeExperts::idle);
     processor_.for_rows(output.count, output.width, [&](int token) {
-        std::copy_n(first->sums()[token], output.width, output[token]);
+        if (first->sums().data != output.data) {
+            std::copy_n(first->sums()[token], output.width, output[token]);
+        }
         for (auto node = first + 1; node != nodes_.end(); ++node) {
             if (!node->idle()) {
                 processor_.kernels.add(output[token], node->sums()[token], 1, output.width);

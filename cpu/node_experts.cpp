@@ -48,8 +48,12 @@ size_t NodeExperts::size_bytes(const Workload& workload) {
 
 void NodeExperts::reset(const ExpertLayout& layout, RowsOf<const std::byte> gate_input,
                         RowsOf<const std::byte> up_input) {
-    inputs_[0] = gate_input;
-    inputs_[1] = up_input;
+    const auto side = [&](WeightType type, RowsOf<const std::byte> inputs) {
+        return Side{inputs, packed_bytes(type, tile_rows, layout.hidden), packed_bytes(type, tile_rows, step_columns),
+                    input_bytes(input_form(type), step_columns)};
+    };
+    sides_[0] = side(layout.gate_type, gate_input);
+    sides_[1] = side(layout.up_type, up_input);
     activation_ = layout.activation;
     down_form_ = input_form(layout.down_type);
     units_stride_ = round_up<int>(input_bytes(down_form_, slice_units), cache_line_bytes);
@@ -59,9 +63,10 @@ void NodeExperts::reset(const ExpertLayout& layout, RowsOf<const std::byte> gate
 }
 
 void NodeExperts::add(const ExpertSlice& weights, std::span<const Visit> visits) {
+    const size_t panel_bytes = packed_bytes(weights.down.type, tile_rows, weights.down.columns);
     while (!visits.empty()) {
         const int tokens = std::min<int>(max_product_tokens, visits.size());
-        pieces_[piece_count_++] = {weights, visits.first(tokens), row_count_, piece_steps()};
+        pieces_[piece_count_++] = {weights, visits.first(tokens), row_count_, panel_bytes, piece_steps()};
         row_count_ += tokens;
         visits = visits.subspan(tokens);
     }
@@ -110,8 +115,8 @@ void NodeExperts::raise(Range items, const Worker& worker) {
 int NodeExperts::multiply_next(int index, Range steps, Raised* raised) {
     const Piece& piece = pieces_[index];
     const int panel = steps.begin / panel_steps_;
-    const int side = panel / slice_panels;
-    const Matrix& whole = side == 0 ? piece.weights.gate : piece.weights.up;
+    const Side& side = sides_[panel / slice_panels];
+    const Matrix& whole = panel < slice_panels ? piece.weights.gate : piece.weights.up;
     const int first_row = panel % slice_panels * tile_rows;
     const int skipped_steps = steps.begin % panel_steps_;
     const int first_column = skipped_steps * step_columns;
@@ -124,16 +129,14 @@ int NodeExperts::multiply_next(int index, Range steps, Raised* raised) {
     }
     const Matrix part = {whole.type, std::min(panels * tile_rows, whole.rows - first_row),
                          std::min(width_steps * step_columns, whole.columns - first_column),
-                         whole.tiles + packed_bytes(whole.type, first_row, whole.columns) +
-                             packed_bytes(whole.type, tile_rows, first_column)};
+                         whole.tiles + panel % slice_panels * side.panel_bytes + skipped_steps * side.step_bytes};
 
-    const size_t input_offset = input_bytes(input_form(whole.type), first_column);
     const int item = (index * piece_steps() + steps.begin) / item_steps_;
     const int tokens = static_cast<int>(piece.visits.size());
     const std::byte* inputs[max_product_tokens];
     float* outputs[max_product_tokens];
     for (int token = 0; token < tokens; ++token) {
-        inputs[token] = inputs_[side][piece.visits[token].token] + input_offset;
+        inputs[token] = side.inputs[piece.visits[token].token] + skipped_steps * side.input_step_bytes;
         outputs[token] = skipped_steps > 0 ? tails_[item][token] : raised[token] + panel * tile_rows;
     }
     const bool ends_piece = steps.begin + panels * width_steps == piece_steps() && index + 1 < piece_count_;
@@ -177,7 +180,10 @@ int NodeExperts::fewest_lower_items() const {
 
 void NodeExperts::lower(Range panels) {
     const int first_row = panels.begin * tile_rows;
-    for (int token = 0; token < sums_.count; ++token) {
+    // When decoding, the first product writes the sums, so that nobody waits for their cache lines to be cleared.
+    const bool first_writes =
+        sums_.count == 1 && pieces_[0].visits.size() == 1 && pieces_[0].weights.down_bias == nullptr;
+    for (int token = 0; token < sums_.count && !first_writes; ++token) {
         std::fill_n(sums_[token] + first_row, panels.size() * tile_rows, 0.0F);
     }
     const std::byte* inputs[max_product_tokens];
@@ -193,9 +199,10 @@ void NodeExperts::lower(Range panels) {
                               panels.size() * tile_rows);
             }
         }
-        const Matrix& next = pieces_[std::min(index + 1, piece_count_ - 1)].weights.down;
-        kernels_->multiply({piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs, true,
-                            next.tiles + packed_bytes(next.type, first_row, next.columns)});
+        const Piece& next = pieces_[std::min(index + 1, piece_count_ - 1)];
+        kernels_->multiply({piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs,
+                            index > 0 || !first_writes,
+                            next.weights.down.tiles + panels.begin * next.down_panel_bytes});
     }
 }
 

@@ -13,6 +13,8 @@ public:
 
     /// Starts a call. The inputs are in the forms that gate and up take.
     void reset(const ExpertLayout& layout, RowsOf<const std::byte> gate_input, RowsOf<const std::byte> up_input);
+    /// For this call, the sums go straight to `output`, whose rows are whole panels.
+    void sum_into(Rows output) { sums_ = output; }
     void add(const ExpertSlice& weights, std::span<const Visit> visits);
     bool idle() const { return piece_count_ == 0; }
 
@@ -34,7 +36,16 @@ private:
         ExpertSlice weights;
         std::span<const Visit> visits;
         int first_row;  ///< of `raised_` and `units_`
+        size_t down_panel_bytes;
         alignas(cache_line_bytes) int unfinished_steps;
+    };
+
+    /// Gate or up.
+    struct Side {
+        RowsOf<const std::byte> inputs;
+        size_t panel_bytes;
+        size_t step_bytes;
+        size_t input_step_bytes;
     };
 
     /// A token's results from one slice: the gate's, then the up's. Rows a power of two apart would share cache sets.
@@ -54,7 +65,7 @@ private:
     Array<std::byte> units_;  ///< in the form that down takes
     Array<float> sum_memory_;
 
-    RowsOf<const std::byte> inputs_[2];
+    Side sides_[2] = {};
     Activation activation_ = Activation::silu;
     InputForm down_form_ = InputForm::floats;
     int units_stride_ = 0;

@@ -76,28 +76,30 @@ public:
     }
 
     void open(std::span<const Phase> phases) {
-        phases_ = phases;
-        for (size_t phase = 0; phase < phases.size(); ++phase) {
-            const Range items = phases[phase].items[node_index_];
-            queues_[phase].next.store(items.begin, std::memory_order_relaxed);
-            queues_[phase].unfinished.store(items.size(), std::memory_order_relaxed);
+        phases_ = phases.size();
+        for (size_t phase = 0; phase < phases_; ++phase) {
+            Queue& queue = queues_[phase];
+            queue.phase = phases[phase];
+            queue.items = phases[phase].items[node_index_];
+            queue.next_chunk.store(0, std::memory_order_relaxed);
+            queue.unfinished.store(queue.items.size(), std::memory_order_relaxed);
         }
         door_.fetch_or(door_open);
         announce();
     }
 
     void work(const Worker& self) {
-        for (size_t phase = 0; phase < phases_.size(); ++phase) {
+        for (size_t phase = 0; phase < phases_; ++phase) {
             if (phase > 0) {
                 spin_until([&] { return queues_[phase - 1].unfinished == 0; });
             }
-            drain(phases_[phase], queues_[phase], self);
+            drain(queues_[phase], self);
         }
     }
 
     /// Waits for the job, and returns what it threw.
     std::exception_ptr close() {
-        for (size_t phase = 0; phase < phases_.size(); ++phase) {
+        for (size_t phase = 0; phase < phases_; ++phase) {
             spin_until([&] { return queues_[phase].unfinished == 0; });
         }
         door_.fetch_and(~door_open);
@@ -107,10 +109,14 @@ public:
     }
 
 private:
+    /// One line holds all that a thread needs to start, since each further one costs it 100 ns.
     struct alignas(cache_line_bytes) Queue {
-        std::atomic<int> next;
-        std::atomic<int> unfinished;
+        std::atomic<int> next_chunk;
+        std::atomic<int> unfinished;  ///< items
+        Range items;
+        Phase phase;
     };
+    static_assert(sizeof(Queue) == cache_line_bytes);
 
     static constexpr unsigned door_open = 1U << 31;
 
@@ -144,17 +150,22 @@ private:
         }
     }
 
-    void drain(const Phase& phase, Queue& queue, const Worker& self) {
-        const int end = phase.items[node_index_].end;
-        int begin = queue.next.load(std::memory_order_relaxed);
+    /// Every thread cuts the items into the same chunks, so a claim is one addition, which cannot fail and be retried.
+    void drain(Queue& queue, const Worker& self) {
+        const auto claim = [&] { return queue.next_chunk.fetch_add(1, std::memory_order_relaxed); };
+        int claimed = claim();
+        const Phase phase = queue.phase;
+        const float share = 0.5F / static_cast<float>(node_.threads);
         int finished = 0;
-        while (begin < end) {
-            const int fair_share = (end - begin) / (2 * node_.threads);
-            const int size = std::min(std::clamp(fair_share, phase.min_chunk, phase.max_chunk), end - begin);
-            if (queue.next.compare_exchange_weak(begin, begin + size, std::memory_order_relaxed)) {
-                attempt(phase.task, {begin, begin + size}, self);
+        Range left = queue.items;
+        for (int chunk = 0; left.size() > 0; ++chunk) {
+            const int fair_share = static_cast<int>(static_cast<float>(left.size()) * share) + 1;
+            const int size = std::min(std::clamp(fair_share, phase.min_chunk, phase.max_chunk), left.size());
+            left.begin += size;
+            if (chunk == claimed) {
+                attempt(phase.task, {left.begin - size, left.begin}, self);
                 finished += size;
-                begin += size;  // Likely stale, but a failed exchange fetches the line once where a load would twice.
+                claimed = left.size() > 0 ? claim() : 0;
             }
         }
         if (finished > 0) {
@@ -183,7 +194,7 @@ private:
     std::atomic<bool> stopping_ = false;
     std::atomic<bool> failed_ = false;
     std::exception_ptr error_;
-    std::span<const Phase> phases_;
+    size_t phases_ = 0;
     alignas(cache_line_bytes) std::atomic<unsigned> door_ = 0;  ///< `door_open`, plus the threads inside
     std::array<Queue, max_phases> queues_{};
     std::vector<std::jthread> threads_;  ///< last, so that they are joined first

@@ -38,6 +38,7 @@ struct Worker {
 /// Refers to a `void(Range items, const Worker&)` function, which must outlive it.
 class Task {
 public:
+    Task() = default;
     template <class Function>
     Task(const Function& function)
         : function_(&function), call_([](const void* erased, Range items, const Worker& worker) {
@@ -47,8 +48,8 @@ public:
     void operator()(Range items, const Worker& worker) const { call_(function_, items, worker); }
 
 private:
-    const void* function_;
-    void (*call_)(const void*, Range, const Worker&);
+    const void* function_ = nullptr;
+    void (*call_)(const void*, Range, const Worker&) = nullptr;
 };
 
 /// Threads claim items in chunks that shrink as the work runs out, so that they finish together.

@@ -54,7 +54,7 @@ void see_write(const volatile void* address, size_t size_bytes, bool is_atomic =
 /// Holds each thread at its first product of a phase until all have come, as if each had a core.
 void see_product(const cpu::Product& product) {
     static bool has_given_up = false;
-    const int phase = product.accumulate ? 1 : 0;
+    const int phase = product.weights.rows == layout.hidden ? 1 : 0;
     const int rows = (product.end_panel - product.first_panel) * tile_rows;
     std::unique_lock lock(mutex);
     Deeds& deeds = threads[std::this_thread::get_id()];
