@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures moe-run against ik_llama.cpp's llama-bench on the CPU, in interleaved rounds, and prints a table.
 
-    bench/compare.py path/to/llama-bench a.gguf b.gguf --thorough c.gguf --ceilings 'peer ceilings' --chart speed.svg
+    bench/compare.py path/to/llama-bench a.gguf b.gguf --thorough c.gguf --ceilings COMMAND --chart speed.svg
 
 Every model gets a prompt of 512 tokens and a decode of 32. Those after --thorough also get small batches, a long
 prompt, a deep context and the start. A ratio is the median of the rounds'. Rows are printed as they are measured.
@@ -10,12 +10,13 @@ prompt, a deep context and the start. A ratio is the median of the rounds'. Rows
 import argparse
 import json
 import os
-import re
 import shlex
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,19 +26,26 @@ from turns import Program, Result, Series, Work, take_turns
 BUILD = Path(__file__).resolve().parents[1] / "build"
 USUAL = Series((Work(prompt=512), Work(generated=32)))
 THOROUGH = (
-    Series((Work(prompt=2), Work(prompt=4), Work(prompt=8)), repetitions=12),
+    Series((Work(prompt=2), Work(prompt=4), Work(prompt=8)), rounds_factor=5),
     # These take minutes a turn, beside which a warm-up makes no difference.
     Series((Work(prompt=4096),), warm_ups=0),
     Series((Work(generated=64, depth=8192),), warm_ups=0),
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Limits:
-    """Of the machine, in a second."""
+    """Of the machine, in a second: the highest that a command has measured, since noise only lowers them."""
 
-    read_bytes: float
-    multiplies: float
+    command: str
+    read_bytes: float = 0
+    multiplies: float = 0
+
+    def measured(self) -> "Limits":
+        rates = json.loads(output_of(shlex.split(self.command)))
+        self.read_bytes = max(self.read_bytes, 1e9 * rates["read_gb_s"])
+        self.multiplies = max(self.multiplies, 1e9 * rates["int8_gmac_s"])
+        return self
 
     def share_of(self, result: Result) -> float:
         """The least time that the test's work could take, over the time that it took."""
@@ -73,19 +81,13 @@ def output_of(command: list[str]) -> str:
     return result.stdout
 
 
-def measure_limits(command: str) -> Limits:
-    rates = json.loads(output_of(shlex.split(command)))
-    return Limits(1e9 * rates["read_gb_s"], 1e9 * rates["int8_gmac_s"])
-
-
 def name_of(work: Work) -> str:
     return f"prompt of {work.prompt:,}" if work.prompt else f"decode at {work.depth:,}" if work.depth else "decode"
 
 
 def series_rows(programs: list[Program], model: Path, series: Series, options: argparse.Namespace) -> Iterator[Row]:
-    results = take_turns(programs, model, series, options.rounds)
-    limits = measure_limits(options.ceilings) if options.ceilings else None
-    for work, rounds in results.items():
+    limits = options.ceilings.measured() if options.ceilings else None
+    for work, rounds in take_turns(programs, model, series, options.rounds):
         theirs, ours = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
         share = f"{100 * statistics.median(limits.share_of(own) for _, own in rounds):.0f} %" if limits else ""
         yield Row(model.stem, name_of(work), ours, theirs, share=share)
@@ -99,35 +101,69 @@ def start_row(programs: list[Program], model: Path, rounds: int) -> Row:
             while file.read(1 << 24):
                 pass
         begin = time.perf_counter()
-        output_of(program.arguments(model, [Work(generated=1)], 1))
+        output_of(program.arguments(model, [Work(generated=1)]))
         return time.perf_counter() - begin
 
     theirs, ours = zip(*(map(seconds_of, programs) for _ in range(rounds)))
     return Row(model.stem, "start", list(ours), list(theirs), unit="s")
 
 
+@contextmanager
+def at_hand(model: Path, make: str) -> Iterator[None]:
+    """A model that has to be made is kept no longer than it is needed."""
+    if model.exists():
+        yield
+        return
+    try:
+        output_of([*shlex.split(make), str(model)])
+        os.sync()
+        yield
+    finally:
+        model.unlink(missing_ok=True)
+
+
 def model_rows(programs: list[Program], options: argparse.Namespace) -> Iterator[Row]:
-    for model in *options.thorough, *options.models:
-        yield from series_rows(programs, model, USUAL, options)
+    for model in dict.fromkeys((*options.thorough, *options.models)):
+        with at_hand(model, options.make):
+            yield from series_rows(programs, model, USUAL, options)
     for model in options.thorough:
-        for series in THOROUGH:
-            yield from series_rows(programs, model, series, options)
-        yield start_row(programs, model, options.rounds)
+        with at_hand(model, options.make):
+            for series in THOROUGH:
+                yield from series_rows(programs, model, series, options)
+            yield start_row(programs, model, options.rounds)
 
 
-def engine_cells(options: argparse.Namespace) -> list[str]:
-    rates, shares = [], []
-    for _ in range(options.rounds):
-        limits = measure_limits(options.ceilings)
-        table = output_of([str(options.build.absolute() / "bench-engine")])
-        rates.append(float(re.findall(r"one token, 8 of .* (\S+) GB/s", table)[0]))
-        shares.append(100e9 * rates[-1] / limits.read_bytes)
-    share = f"{statistics.median(shares):.0f} % ({min(shares):.0f} to {max(shares):.0f})"
-    return ["Q4_K experts alone", "one token", f"{statistics.median(rates):.1f} GB/s", "", "", share]
+def spread(figures: Sequence[float], digits: int) -> str:
+    return f"{statistics.median(figures):.{digits}f} ({min(figures):.{digits}f} to {max(figures):.{digits}f})"
 
 
 def print_cells(cells: list[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(cells: list[str]) -> None:
+    print_cells(cells)
+    print_cells(["---"] * len(cells))
+
+
+def print_engine(options: argparse.Namespace) -> None:
+    """Each run of bench-engine is set against the limits of just before."""
+    times: dict[str, list[float]] = defaultdict(list)
+    shares: dict[str, list[float]] = defaultdict(list)
+    multiplies = []
+    for _ in range(options.rounds):
+        limits = Limits(options.ceilings.command).measured()
+        multiplies.append(limits.multiplies / 1e9)
+        for line in output_of([str(options.build.absolute() / "bench-engine")]).splitlines()[2:]:
+            work, microseconds, rate = (cell.strip() for cell in line.split("|")[1:-1])
+            times[work].append(float(microseconds))
+            if rate:
+                limit = limits.read_bytes if rate.endswith("GB/s") else limits.multiplies
+                shares[work].append(100e9 * float(rate.split()[0]) / limit)
+    print_header(["The experts alone", "Time, µs", "Share of the limit, %"])
+    for work, figures in times.items():
+        print_cells([work, spread(figures, 0 if shares[work] else 1), spread(shares[work], 0) if shares[work] else ""])
+    print(f"\nMeanwhile the limit was {spread(multiplies, 0)} G multiplies/s.")
 
 
 def parse_options() -> argparse.Namespace:
@@ -138,15 +174,20 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peer-flags", default="-rtr 1 -thp 1 -muge 1", metavar="FLAGS", help="[%(default)s]")
     parser.add_argument(
         "--ceilings",
+        type=Limits,
         metavar="COMMAND",
         help="prints JSON with read_gb_s and int8_gmac_s; adds the share of those limits, and the engine alone",
     )
+    parser.add_argument("--make", metavar="COMMAND", help="is given the path of each missing model, and writes it")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     parser.add_argument("--build", type=Path, default=BUILD, metavar="FOLDER", help="that holds moe-run")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="[all allowed CPUs]")
     options = parser.parse_args()
-    for path in options.llama_bench, options.build / "moe-run", *options.models, *options.thorough:
+    needed = [options.llama_bench, options.build / "moe-run"]
+    needed += [] if options.make else [*options.models, *options.thorough]
+    needed += [options.build / "bench-engine"] if options.ceilings else []
+    for path in needed:
         if not path.is_file():
             parser.error(f"there is no file {path}")
     if not options.models and not options.thorough:
@@ -165,9 +206,9 @@ def main() -> None:
         Program((str(options.llama_bench.absolute()), *shlex.split(options.peer_flags), *threads), is_peer=True),
         Program((str(options.build.absolute() / "moe-run"), "bench", *threads), is_peer=False),
     ]
-    header = ["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"]
-    print_cells(header)
-    print_cells(["---"] * len(header))
+    for _ in range(options.rounds if options.ceilings else 0):
+        options.ceilings.measured()
+    print_header(["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"])
     bars = []
     for row in model_rows(programs, options):
         print_cells(row.cells())
@@ -175,7 +216,11 @@ def main() -> None:
     if options.chart:
         options.chart.write_text(draw([bar for bar in bars if bar.work != "start"]))  # It would dwarf the others.
     if options.ceilings:
-        print_cells(engine_cells(options))
+        limits = options.ceilings
+        print(
+            f"\nThe limits were {limits.read_bytes / 1e9:.1f} GB/s and {limits.multiplies / 1e9:.0f} G multiplies/s.\n"
+        )
+        print_engine(options)
 
 
 if __name__ == "__main__":

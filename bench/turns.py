@@ -10,6 +10,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 Result = dict[str, str]  # a line of CSV
@@ -32,7 +33,7 @@ class Series:
     """Work that one process can do in this order: prompts come first, and all share a depth."""
 
     works: tuple[Work, ...]
-    repetitions: int = 1
+    rounds_factor: int = 1  # Short work needs more rounds.
     warm_ups: int = 1  # the first turns of each work, which do not count
 
 
@@ -41,8 +42,8 @@ class Program:
     command: tuple[str, ...]
     is_peer: bool
 
-    def arguments(self, model: Path, works: Sequence[Work], repetitions: int) -> list[str]:
-        words = [*self.command, "-m", str(model), "-ngl", "0", "-o", "csv", "-r", str(repetitions)]
+    def arguments(self, model: Path, works: Sequence[Work]) -> list[str]:
+        words = [*self.command, "-m", str(model), "-ngl", "0", "-o", "csv", "-r", "1"]
         depth = works[0].depth
         if depth and self.is_peer:  # ik_llama.cpp has no -d
             return [*words, "-p", "0", "-n", "0", *(w for work in works for w in ("-gp", f"{depth},{work.generated}"))]
@@ -51,9 +52,9 @@ class Program:
         return [*words, "-p", prompts or "0", "-n", generated or "0", *(("-d", str(depth)) if depth else ())]
 
 
-def turns(program: Program, model: Path, works: Sequence[Work], repetitions: int) -> Generator[Result, None, None]:
+def turns(program: Program, model: Path, works: Sequence[Work]) -> Generator[Result, None, None]:
     """The process runs only while a result is awaited. It is stopped during the warm-up of its next test."""
-    command = program.arguments(model, works, repetitions)
+    command = program.arguments(model, works)
     variables = {**os.environ, "GLIBC_TUNABLES": KEEP_MEMORY}
     with ExitStack() as stack:
         errors = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
@@ -90,21 +91,25 @@ def free_memory_bytes() -> int:
     return 1024 * int(words[words.index("MemAvailable:") + 1])
 
 
-def take_turns(programs: Sequence[Program], model: Path, series: Series, rounds: int) -> dict[Work, list[list[Result]]]:
-    """For each work and round, the result of each program. Programs that do not fit together load in every round."""
-    results: dict[Work, list[list[Result]]] = {work: [[] for _ in range(rounds)] for work in series.works}
-    fit_together = 1.3 * len(programs) * model.stat().st_size < free_memory_bytes()
-    loads = (
-        [(programs, range(rounds))]
-        if fit_together
-        else [([program], range(turn, turn + 1)) for turn in range(rounds) for program in programs]
-    )
-    for loaded, counted in loads:
-        schedule = [(work, turn) for work in series.works for turn in (*[None] * series.warm_ups, *counted)]
-        works = [work for work, _ in schedule]
-        with ExitStack() as stack:
-            runs = [stack.enter_context(closing(turns(each, model, works, series.repetitions))) for each in loaded]
-            for (work, turn), *each_result in zip(schedule, *runs):
-                if turn is not None:
-                    results[work][turn] += each_result
-    return results
+def measure(
+    programs: Sequence[Program], model: Path, series: Series, rounds: int
+) -> Iterator[tuple[Work, list[list[Result]]]]:
+    """Loads the programs together, and runs a series through."""
+    works = [work for work in series.works for _ in range(series.warm_ups + rounds)]
+    with ExitStack() as stack:
+        runs = zip(*[stack.enter_context(closing(turns(each, model, works))) for each in programs])
+        for work in series.works:
+            yield work, [list(results) for results in islice(runs, series.warm_ups, series.warm_ups + rounds)]
+
+
+def take_turns(
+    programs: Sequence[Program], model: Path, series: Series, rounds: int
+) -> Iterator[tuple[Work, list[list[Result]]]]:
+    """For each work, its rounds, and in each the result of each program. None of them runs while the caller does."""
+    rounds *= series.rounds_factor
+    if 1.3 * len(programs) * model.stat().st_size < free_memory_bytes():
+        yield from measure(programs, model, series, rounds)
+        return
+    loads = [[dict(measure([program], model, series, 1)) for program in programs] for _ in range(rounds)]
+    for work in series.works:
+        yield work, [[load[work][0][0] for load in round_of_loads] for round_of_loads in loads]
