@@ -27,6 +27,14 @@ void gate(const float* values, const float* gates, Activation activation, float 
         });
         return;
     }
+    if (activation == Activation::gelu) {
+        for_each_vector(count, [&](auto at) {
+            const Floats opening = at.read(gates);
+            const Floats argument = opening * gelu_slope * (opening * opening * gelu_cubic + 1.0F);
+            at.write(output, at.read(values) * (opening * scale) * sigmoid(argument));
+        });
+        return;
+    }
     for_each_vector(count, [&](auto at) {
         const Floats opening = at.read(gates);
         const Floats factor = activation == Activation::silu ? opening * scale : Floats(scale);

@@ -127,6 +127,9 @@ MOE_DEVICE float activate(Activation activation, float value, float gate) {
         const float clamped = -at_most(-at_most(value, clamped_silu_limit), clamped_silu_limit);
         return (clamped + 1) * opening * sigmoid(clamped_silu_slope * opening);
     }
+    if (activation == Activation::gelu) {
+        return value * gate * sigmoid(gelu_slope * gate * (1 + gelu_cubic * gate * gate));
+    }
     return value * (activation == Activation::silu ? silu(gate) : sigmoid(gate));
 }
 

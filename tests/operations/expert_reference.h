@@ -28,6 +28,10 @@ struct ReferenceExperts {
     }
 
     double activate(double gate_value, double up_value) const {
+        if (layout.activation == Activation::gelu) {
+            const double inner = std::sqrt(2 / M_PI) * (gate_value + 0.044715 * std::pow(gate_value, 3));
+            return gate_value / 2 * (1 + std::tanh(inner)) * up_value;
+        }
         if (layout.activation == Activation::silu) {
             return silu(gate_value) * up_value;
         }

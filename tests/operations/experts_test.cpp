@@ -71,6 +71,12 @@ TEST_CASE("run_experts adds biases, and clamps") {
     }
 }
 
+TEST_CASE("run_experts takes GELU") {
+    for (const WeightType type : {WeightType::f32, WeightType::q4_k}) {
+        check_experts({256, 256, type, type, type, Activation::gelu});
+    }
+}
+
 TEST_CASE("run_experts takes a different type for each matrix") {
     check_experts({256, 256, WeightType::q4_k, WeightType::q4_k, WeightType::q6_k});
     check_experts({256, 96, WeightType::q5_k, WeightType::q8_0, WeightType::q8_0});
