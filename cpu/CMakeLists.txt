@@ -29,4 +29,8 @@ moe_cpu_kernels(portable SOURCES portable/quantised.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     moe_cpu_kernels(avx2 SOURCES avx2/generic_product.cpp avx2/product.cpp avx2/rounding.cpp
         FLAGS -mavx2 -mfma -mf16c -mtune=haswell)
+    # GCC 12 takes the undefined vectors within its own AVX-512 intrinsics for faults.
+    moe_cpu_kernels(avx512 SOURCES avx512/product.cpp avx2/rounding.cpp
+        FLAGS -mavx512vnni -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=cascadelake
+            $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()

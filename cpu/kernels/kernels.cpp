@@ -12,6 +12,9 @@ extern const Kernels kernels;
 namespace avx2 {
 extern const Kernels kernels;
 }
+namespace avx512 {
+extern const Kernels kernels;
+}
 
 size_t input_bytes(InputForm form, int columns) {
     switch (form) {
@@ -32,6 +35,10 @@ std::vector<const Kernels*> available_kernels() {
     // Every CPU with these two has F16C as well.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         tables.push_back(&avx2::kernels);
+    }
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        tables.push_back(&avx512::kernels);
     }
 #endif
     return tables;

@@ -1,6 +1,6 @@
 // The one float product, which serves float weights, attention and the delta rule.
 //
-// The right-hand matrix is read in strips 16 columns wide. Up to 6 rows of the left-hand one meet a strip at once:
+// The right-hand matrix is read in strips 16 columns wide. Several rows of the left-hand one meet a strip at once:
 // their values are broadcast, and all their sums stay in registers.
 #pragma once
 
@@ -10,7 +10,7 @@ namespace moe::cpu::MOE_ISA {
 
 constexpr int strip_columns = tile_rows;
 constexpr int strip_vectors = strip_columns / lanes;
-constexpr int strip_group_rows = std::min(6, 12 / strip_vectors);
+constexpr int strip_group_rows = std::min(8, 12 / strip_vectors);
 
 template <class Format>
 struct Strips {

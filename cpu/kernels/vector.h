@@ -26,7 +26,11 @@ MOE_INLINE Floats load_as(const std::byte* bytes) {
     if constexpr (std::is_same_v<Format, F32>) {
         return load(reinterpret_cast<const float*>(bytes));
     } else {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+        const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
+        return std::is_same_v<Format, F16> ? _mm512_cvtph_ps(halves)
+                                           : _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+#elif defined(__AVX2__)
         const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes));
         return std::is_same_v<Format, F16> ? _mm256_cvtph_ps(halves)
                                            : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));

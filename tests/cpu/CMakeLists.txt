@@ -1,6 +1,14 @@
 moe_test(cpu_operations SOURCES open_backend.cpp partition_test.cpp LINK moe_operation_tests moe_cpu LABELS kernels)
 add_test(NAME cpu_operations.portable COMMAND test_cpu_operations)
 set_tests_properties(cpu_operations.portable PROPERTIES ENVIRONMENT MOE_CPU_KERNELS=portable LABELS kernels)
+# Where AVX-512 is the best that the CPU has, the plain run above leaves out AVX2.
+file(STRINGS /proc/cpuinfo has_vnni REGEX avx512_vnni LIMIT_COUNT 1)
+if(has_vnni)
+    add_test(NAME cpu_operations.avx2 COMMAND test_cpu_operations)
+    set_tests_properties(cpu_operations.avx2 PROPERTIES ENVIRONMENT MOE_CPU_KERNELS=avx2 LABELS kernels)
+else()
+    moe_skipped_test(cpu_operations.avx512 "this CPU has no AVX-512 with VNNI")
+endif()
 
 moe_test(cpu_workers SOURCES workers_test.cpp LINK moe_cpu LABELS kernels threads)
 

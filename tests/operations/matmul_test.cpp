@@ -68,7 +68,7 @@ TEST_CASE("matmul agrees with the reference for every type, at ragged sizes") {
         for (const auto& [rows, width] : {std::pair{16, 1}, {21, 172}, {75, 700}}) {
             const int columns = round_up(width, block);
             const TestMatrix weights(*backend, type, rows, columns, random_weights(random, type, rows, columns, 0.1F));
-            for (const int tokens : {1, 2, 3, 4, 5, 8, 9, 71}) {
+            for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 71}) {
                 check_products(*backend, {&weights, 1}, random_floats(random, tokens * columns));
             }
         }

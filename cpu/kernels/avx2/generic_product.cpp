@@ -5,22 +5,6 @@
 namespace moe::cpu::avx2 {
 namespace {
 
-constexpr int step_stripes = WideBlock::values / ByteBlock::values;
-
-/// Calls `visit(stripe, tile, stripe within it)` for all of a step, and prefetches a later step meanwhile.
-template <class Format, class Visit>
-MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
-    constexpr unsigned block_stripes = Format::block_values / ByteBlock::values;
-    constexpr int stripe_bytes = tile_bytes<Format> / block_stripes;
-    const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
-    MOE_ROLLED
-    for (unsigned stripe = 0; stripe < count; ++stripe) {
-        prefetch_lines(step.ahead + stripe * stripe_bytes, 0, divide_up(stripe_bytes, tile_line_bytes));
-        visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
-              static_cast<int>(stripe % block_stripes));
-    }
-}
-
 template <Method How>
 void accumulate_unpacked(const UnpackedStripe<How>* stripes, int count, const Product& product, int first_block,
                          PanelSums* sums) {

@@ -12,7 +12,7 @@
 #include "cpu/kernels/avx2/lanes.h"
 #include "libmoe/core/formats/formats.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 constexpr int tile_quads = WideBlock::values / 4;
 constexpr int quarter_quads = tile_quads / 4;
@@ -130,4 +130,4 @@ private:
     __m256i codes_[tile_quads][tile_halves];
 };
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

@@ -8,7 +8,7 @@
 #include "cpu/kernels/avx2/k_scales.h"
 #include "cpu/kernels/avx2/panels.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 /// totals += one run of a part. Quads, inputs and levels all count from the part's start.
 template <class Format, int Tokens, class Reader>
@@ -108,4 +108,4 @@ MOE_INLINE void accumulate_tile(const Codes& codes, const TileScales<Format>& sc
     }
 }
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

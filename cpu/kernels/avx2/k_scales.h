@@ -4,7 +4,7 @@
 #include "cpu/kernels/avx2/lanes.h"
 #include "libmoe/core/formats/formats.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 /// Q4_K and Q5_K.
 template <class Format>
@@ -63,4 +63,4 @@ struct TileScales<Q6K> {
     }
 };
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

@@ -7,7 +7,7 @@
 
 #include "cpu/kernels/isa.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 constexpr int tile_halves = 2;
 
@@ -81,4 +81,4 @@ MOE_INLINE void prefetch_lines(const std::byte* start, int first, int end) {
     }
 }
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

@@ -5,15 +5,18 @@
 
 #include "cpu/kernels/avx2/lanes.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
-/// How far ahead to prefetch. One tile of Q4_K is too little to cover RAM's latency, and three gain nothing on two.
-constexpr int least_lead_bytes = 3300;
+/// How far ahead to prefetch. A few tokens get through weights as fast as RAM gives them, and the lead must cover its
+/// latency. Many are slower, and need the L1 cache for their inputs; they get two tiles, since Q6_K's scales lie last.
+constexpr int least_lead_bytes(int tokens) {
+    return tokens <= 8 ? 11000 : 3400;
+}
 
 constexpr int register_tokens = 4;
 
 /// One token's sums for a panel.
-struct PanelSums {
+struct alignas(tile_line_bytes) PanelSums {
     __m256 halves[tile_halves];
 };
 
@@ -33,7 +36,7 @@ void multiply_panels(const Product& product) {
     const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
     const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
     const ptrdiff_t lead_bytes =
-        std::min<ptrdiff_t>(round_up(least_lead_bytes, step_blocks * tile_bytes<Format>), end - tiles);
+        std::min<ptrdiff_t>(round_up(least_lead_bytes(product.tokens), step_blocks * tile_bytes<Format>), end - tiles);
     PanelSums sums[max_product_tokens];
     for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
         for (int token = 0; token < product.tokens; ++token) {
@@ -53,7 +56,23 @@ void multiply_panels(const Product& product) {
     }
 }
 
+constexpr int step_stripes = WideBlock::values / ByteBlock::values;
+
+/// Calls `visit(stripe, tile, stripe within it)` for each 32 columns of a step, and prefetches a later step meanwhile.
+template <class Format, class Visit>
+MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
+    constexpr unsigned block_stripes = Format::block_values / ByteBlock::values;
+    constexpr int stripe_bytes = tile_bytes<Format> / block_stripes;
+    const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
+    MOE_ROLLED
+    for (unsigned stripe = 0; stripe < count; ++stripe) {
+        prefetch_lines(step.ahead + stripe * stripe_bytes, 0, divide_up(stripe_bytes, tile_line_bytes));
+        visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
+              static_cast<int>(stripe % block_stripes));
+    }
+}
+
 /// For the formats that have no kernel of their own.
 void multiply_generically(const Product& product);
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

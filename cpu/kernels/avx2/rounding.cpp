@@ -1,7 +1,7 @@
 // Rounds inputs to integers, a block at a time.
 #include "cpu/kernels/avx2/lanes.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 namespace {
 
 /// Compared as integers, a NaN is the largest. It has no code, so it must spoil the scale instead.
@@ -97,4 +97,4 @@ void round_input(InputForm form, const float* values, int count, std::byte* bloc
     }
 }
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

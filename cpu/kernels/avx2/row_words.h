@@ -4,7 +4,7 @@
 #include "cpu/kernels/avx2/lanes.h"
 #include "libmoe/core/formats/words.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 struct Words {
     Words() = default;
@@ -157,4 +157,4 @@ MOE_INLINE auto look_up(const Entry* table, const TileHalf<Format>& blocks, int 
     return entries_of(table, start + byte / 4 * tile_line_bytes + blocks.which * sizeof(__m256i) + byte % 4);
 }
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

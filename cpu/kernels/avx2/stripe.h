@@ -6,7 +6,7 @@
 #include "cpu/kernels/avx2/panels.h"
 #include "cpu/kernels/avx2/row_words.h"
 
-namespace moe::cpu::avx2 {
+namespace moe::cpu::MOE_ISA {
 
 constexpr int stripe_quads = ByteBlock::values / 4;
 constexpr int stripe_octets = stripe_quads / 2;
@@ -196,4 +196,4 @@ MOE_INLINE void accumulate_stripe(const Stripe& stripe, const ByteBlock* const (
     }
 }
 
-}  // namespace moe::cpu::avx2
+}  // namespace moe::cpu::MOE_ISA

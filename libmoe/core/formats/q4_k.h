@@ -48,7 +48,7 @@ struct Q4K : SixBitScales {
     static constexpr int first_code_word = 4;
 
     template <class Block>
-    static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {
+    static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
         const int group = quad / 8;
         return block.word(first_code_word + group / 2 * 8 + quad % 8) >> (group % 2 * 4) & 0x0f0f0f0fU;
     }

@@ -17,10 +17,10 @@ struct Q5K : SixBitScales {
     static constexpr int first_code_word = 12;
 
     template <class Block>
-    static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {
+    static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
         const int group = quad / 8;
-        const uint32_t low = block.word(first_code_word + group / 2 * 8 + quad % 8) >> (group % 2 * 4) & 0x0f0f0f0fU;
-        const uint32_t high = block.word(first_high_word + quad % 8) >> group & 0x01010101U;
+        const auto low = block.word(first_code_word + group / 2 * 8 + quad % 8) >> (group % 2 * 4) & 0x0f0f0f0fU;
+        const auto high = block.word(first_high_word + quad % 8) >> group & 0x01010101U;
         return low | high << 4;
     }
 };

@@ -29,12 +29,18 @@ struct Q6K {
     static MOE_HOST_DEVICE constexpr int low_word(int quad) { return quad / 32 * 16 + quad % 16; }
     static MOE_HOST_DEVICE constexpr int high_word(int quad) { return first_high_word + quad / 32 * 8 + quad % 8; }
 
+    /// As they are stored, 32 above their values.
+    template <class Block>
+    static MOE_HOST_DEVICE auto raised_codes(const Block& block, int quad) {
+        const auto low = block.word(low_word(quad)) >> (stripe(quad) / 2 * 4) & 0x0f0f0f0fU;
+        const auto high = block.word(high_word(quad)) >> (stripe(quad) * 2) & 0x03030303U;
+        return low | high << 4;
+    }
+
     template <class Block>
     static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {
-        const uint32_t low = block.word(low_word(quad)) >> (stripe(quad) / 2 * 4) & 0x0f0f0f0fU;
-        const uint32_t high = block.word(high_word(quad)) >> (stripe(quad) * 2) & 0x03030303U;
         // Takes 32 from each byte with no borrow between bytes: add 96, then flip the sign bit.
-        return ((low | high << 4) + 0x60606060U) ^ 0x80808080U;
+        return (raised_codes(block, quad) + 0x60606060U) ^ 0x80808080U;
     }
 
     template <class Block>

@@ -1,0 +1,101 @@
+// A tile of a 256-value format times many tokens. The integers are those of the AVX2 kernel, so the results are too.
+#pragma once
+
+#include "cpu/kernels/avx2/k_codes.h"
+#include "cpu/kernels/avx2/k_scales.h"
+#include "cpu/kernels/avx512/lines.h"
+
+namespace moe::cpu::avx512 {
+
+/// A whole tile, as a block for a format's header.
+struct TileLines {
+    using Line = uint32_t __attribute__((vector_size(tile_line_bytes)));
+
+    MOE_INLINE Line word(int index) const { return Line(_mm512_loadu_si512(tile + index * tile_line_bytes)); }
+
+    const std::byte* tile;
+};
+
+/// A tile in the L1 cache.
+template <class Format>
+class UnpackedTile {
+public:
+    MOE_INLINE explicit UnpackedTile(const std::byte* tile) : scales_(tile) {
+#pragma GCC unroll 64
+        for (int quad = 0; quad < tile_quads; ++quad) {
+            if constexpr (Format::has_minimum) {
+                codes_[quad] = __m512i(Format::codes(TileLines{tile}, quad));
+            } else {
+                codes_[quad] = __m512i(Format::raised_codes(TileLines{tile}, quad));
+            }
+        }
+    }
+
+    /// Meanwhile it prefetches `Lines` lines, a few at a time.
+    template <int Lines, int Tokens>
+    MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, const std::byte* ahead) const {
+        constexpr int quarter_lines = divide_up(Lines, 4);
+        __m512i totals[Tokens] = {};
+        MOE_ROLLED
+        for (ptrdiff_t quarter = 0; quarter < 4; ++quarter, ahead += quarter_lines * tile_line_bytes) {
+            MOE_UNROLL
+            for (int group = 0; group < quarter_groups; ++group) {
+                prefetch_lines(ahead, group * quarter_lines / quarter_groups,
+                               (group + 1) * quarter_lines / quarter_groups);
+                accumulate_group(tokens.inputs, quarter, group, totals);
+            }
+        }
+        MOE_UNROLL
+        for (int token = 0; token < Tokens; ++token) {
+            const WideBlock& input = *tokens.inputs[token];
+            tokens.sums[token] =
+                _mm512_fmadd_ps(scale_total(input, totals[token]), _mm512_set1_ps(input.scale), tokens.sums[token]);
+        }
+    }
+
+private:
+    static constexpr int group_quads = Format::group_values / 4;
+    static constexpr int quarter_groups = quarter_quads / group_quads;
+
+    template <int Tokens>
+    MOE_INLINE void accumulate_group(const WideBlock* const (&inputs)[Tokens], ptrdiff_t quarter, int group,
+                                     __m512i (&totals)[Tokens]) const {
+        __m512i sums[Tokens] = {};
+        MOE_UNROLL
+        for (int quad = group * group_quads; quad < (group + 1) * group_quads; ++quad) {
+            const __m512i codes = codes_[quarter * quarter_quads + quad];
+            MOE_UNROLL
+            for (int token = 0; token < Tokens; ++token) {
+                add_quad_product(sums[token], codes, inputs[token]->quarters[quarter].codes + 4 * quad);
+            }
+        }
+        const __m512i level_twice = line_of(scales_.levels[quarter * quarter_groups + group]);
+        const __m512i level = _mm512_srai_epi32(level_twice, 16);
+        MOE_UNROLL
+        for (int token = 0; token < Tokens; ++token) {
+            totals[token] = _mm512_add_epi32(totals[token], _mm512_mullo_epi32(sums[token], level));
+            if constexpr (!Format::has_minimum) {
+                add_pair_product(totals[token], level_twice, inputs[token]->quarters[quarter].offsets[group]);
+            }
+        }
+    }
+
+    MOE_INLINE __m512 scale_total(const WideBlock& input, __m512i total) const {
+        const __m512 scaled = _mm512_cvtepi32_ps(total) * line_of(scales_.factors);
+        if constexpr (Format::has_minimum) {
+            __m512i below = _mm512_setzero_si512();
+            MOE_UNROLL
+            for (int pair = 0; pair < 4; ++pair) {
+                add_pair_product(below, line_of(scales_.minimums[pair]), input.group_sums[pair]);
+            }
+            return _mm512_fnmadd_ps(_mm512_cvtepi32_ps(below), line_of(scales_.minimum_factors), scaled);
+        } else {
+            return scaled;
+        }
+    }
+
+    alignas(tile_line_bytes) TileScales<Format> scales_;
+    __m512i codes_[tile_quads];
+};
+
+}  // namespace moe::cpu::avx512

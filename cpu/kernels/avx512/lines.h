@@ -1,0 +1,55 @@
+// Small steps that the AVX-512 kernels share. A 32-bit lane is a row, so a register holds one word of a whole tile.
+#pragma once
+
+#include "cpu/kernels/avx2/panels.h"
+
+namespace moe::cpu::avx512 {
+
+/// Enough sums to keep two multipliers busy.
+constexpr int line_tokens = 8;
+
+/// What an AVX2 step has left in memory for the two halves of a tile.
+template <class Half>
+MOE_INLINE auto line_of(const Half (&halves)[tile_halves]) {
+    if constexpr (sizeof(halves[0][0]) == sizeof(float)) {
+        return _mm512_loadu_ps(halves);
+    } else {
+        return _mm512_loadu_si512(halves);
+    }
+}
+
+// GCC spends an instruction on each broadcast and two moves on each sum, unless it is told exactly what to do.
+
+/// In each lane, sum += four unsigned codes times four signed inputs.
+MOE_INLINE void add_quad_product(__m512i& sum, __m512i codes, const int8_t* inputs) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+}
+
+/// The same for two signed numbers of 16 bits on each side.
+MOE_INLINE void add_pair_product(__m512i& sum, __m512i codes, const int16_t* inputs) {
+    asm("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*reinterpret_cast<const int16_t(*)[2]>(inputs)));
+}
+
+/// The sums and inputs of a group of tokens, in registers for one step.
+template <class Block, int Tokens>
+struct TokenGroup {
+    MOE_INLINE TokenGroup(const Product& product, int first_token, int first_block, const PanelSums* all_sums) {
+        MOE_UNROLL
+        for (int token = 0; token < Tokens; ++token) {
+            inputs[token] = reinterpret_cast<const Block*>(product.inputs[first_token + token]) + first_block;
+            sums[token] = line_of(all_sums[first_token + token].halves);
+        }
+    }
+
+    MOE_INLINE void store(PanelSums* own_sums) const {
+        MOE_UNROLL
+        for (int token = 0; token < Tokens; ++token) {
+            _mm512_store_ps(own_sums[token].halves, sums[token]);
+        }
+    }
+
+    const Block* inputs[Tokens];
+    __m512 sums[Tokens];
+};
+
+}  // namespace moe::cpu::avx512
