@@ -56,6 +56,8 @@ void multiply_panels(const Product& product) {
     }
 }
 
+constexpr int stripe_quads = ByteBlock::values / 4;
+constexpr int stripe_octets = stripe_quads / 2;
 constexpr int step_stripes = WideBlock::values / ByteBlock::values;
 
 /// Calls `visit(stripe, tile, stripe within it)` for each 32 columns of a step, and prefetches a later step meanwhile.

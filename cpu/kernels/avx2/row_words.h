@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cpu/kernels/avx2/lanes.h"
-#include "libmoe/core/formats/words.h"
+#include "libmoe/core/formats/codebooks.h"
 
-namespace moe::cpu::MOE_ISA {
+namespace moe::cpu::avx2 {
 
 struct Words {
     Words() = default;
@@ -144,17 +144,17 @@ MOE_INLINE Octet<Words> entries_of(const Octet<uint32_t>* table, const volatile 
             _mm256_castps_si256(_mm256_shuffle_ps(outer, inner, _MM_SHUFFLE(3, 1, 3, 1)))};
 }
 
-template <class Entry>
-MOE_INLINE auto look_up(const Entry* table, Words indices) {
+template <class Book>
+MOE_INLINE auto look_up(Book /*book*/, Words indices) {
     alignas(32) uint32_t of_row[8];
     store_bytes(of_row, indices.lanes);
-    return entries_of(table, of_row);
+    return entries_of(codebook<Book>(), of_row);
 }
 
-template <class Entry, class Format>
-MOE_INLINE auto look_up(const Entry* table, const TileHalf<Format>& blocks, int first_word, int byte) {
+template <class Book, class Format>
+MOE_INLINE auto look_up(Book /*book*/, const TileHalf<Format>& blocks, int first_word, int byte) {
     const auto* start = reinterpret_cast<const uint8_t*>(blocks.tile) + ptrdiff_t{first_word} * tile_line_bytes;
-    return entries_of(table, start + byte / 4 * tile_line_bytes + blocks.which * sizeof(__m256i) + byte % 4);
+    return entries_of(codebook<Book>(), start + byte / 4 * tile_line_bytes + blocks.which * sizeof(__m256i) + byte % 4);
 }
 
-}  // namespace moe::cpu::MOE_ISA
+}  // namespace moe::cpu::avx2

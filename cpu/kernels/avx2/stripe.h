@@ -6,10 +6,7 @@
 #include "cpu/kernels/avx2/panels.h"
 #include "cpu/kernels/avx2/row_words.h"
 
-namespace moe::cpu::MOE_ISA {
-
-constexpr int stripe_quads = ByteBlock::values / 4;
-constexpr int stripe_octets = stripe_quads / 2;
+namespace moe::cpu::avx2 {
 
 /// `vpmaddubsw` wants unsigned codes, and saturates if they pass 129.
 enum class Unsigning {
@@ -40,16 +37,6 @@ template <Method How, class Format>
 constexpr int rise = How.unsigning == Unsigning::by_offset                         ? 64
                      : How.unsigning == Unsigning::by_input || Format::has_minimum ? 0
                                                                                    : Format::peak_code;
-
-template <class Format>
-MOE_INLINE auto read_octet(const TileHalf<Format>& blocks, int stripe, int octet) {
-    if constexpr (requires { Format::octet(blocks, 0, 0); }) {
-        return Format::octet(blocks, stripe, octet);
-    } else {  // With `|` the compiler sees which parts of an index the whole stripe shares. With `+` it does not.
-        return octet_of(Format::codes(blocks, stripe * stripe_quads | 2 * octet),
-                        Format::codes(blocks, stripe * stripe_quads | (2 * octet + 1)));
-    }
-}
 
 /// For one token, signs that a format keeps apart go straight to the inputs.
 template <class Format>
@@ -122,7 +109,7 @@ struct GroupScales {
 template <Method How, class Format>
 struct PackedStripe {
     MOE_INLINE auto codes(int octet, int half) const {
-        const auto both = read_octet(TileHalf<Format>{tile, half}, index, octet);
+        const auto both = read_octet<Format>(TileHalf<Format>{tile, half}, index, octet);
         if constexpr (rise<How, Format> == 0) {
             return both;
         } else {
@@ -196,4 +183,4 @@ MOE_INLINE void accumulate_stripe(const Stripe& stripe, const ByteBlock* const (
     }
 }
 
-}  // namespace moe::cpu::MOE_ISA
+}  // namespace moe::cpu::avx2

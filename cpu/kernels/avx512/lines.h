@@ -18,16 +18,21 @@ MOE_INLINE auto line_of(const Half (&halves)[tile_halves]) {
     }
 }
 
-// GCC spends an instruction on each broadcast and two moves on each sum, unless it is told exactly what to do.
+// GCC spends an instruction on each broadcast and two moves on each sum, unless it is told exactly what to do. It
+// works on a copy, because GCC keeps an array in memory once an element is an operand of `asm`.
 
 /// In each lane, sum += four unsigned codes times four signed inputs.
 MOE_INLINE void add_quad_product(__m512i& sum, __m512i codes, const int8_t* inputs) {
-    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+    __m512i copy = sum;
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(copy) : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+    sum = copy;
 }
 
 /// The same for two signed numbers of 16 bits on each side.
 MOE_INLINE void add_pair_product(__m512i& sum, __m512i codes, const int16_t* inputs) {
-    asm("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*reinterpret_cast<const int16_t(*)[2]>(inputs)));
+    __m512i copy = sum;
+    asm("vpdpwssd %2%{1to16%}, %1, %0" : "+v"(copy) : "v"(codes), "m"(*reinterpret_cast<const int16_t(*)[2]>(inputs)));
+    sum = copy;
 }
 
 /// The sums and inputs of a group of tokens, in registers for one step.

@@ -1,4 +1,4 @@
-// Quantised products for CPUs with VNNI. A lone token waits for RAM, so it is left to the AVX2 kernels.
+// Quantised products for CPUs with VNNI.
 #include "cpu/kernels/avx512/k_product.h"
 #include "cpu/kernels/avx512/stripe.h"
 
@@ -76,10 +76,22 @@ void accumulate_stripes(const RaisedStripe<Groups>* stripes, int count, const Pr
     });
 }
 
+/// One token multiplies each stripe in registers. More of them share a step that is unpacked into the L1 cache.
 template <class Format>
 void accumulate_generic_step(const Product& product, const Step& step, PanelSums* sums) {
     constexpr int block_stripes = Format::block_values / ByteBlock::values;
-    RaisedStripe<ByteBlock::values / Format::group_values> stripes[step_stripes];
+    using Stripe = RaisedStripe<ByteBlock::values / Format::group_values>;
+    if (product.tokens == 1) {
+        TokenGroup<ByteBlock, 1> token(product, 0, step.first_block * block_stripes, sums);
+        for_each_stripe<Format>(step, [&](int index, const std::byte* tile, int within) {
+            Stripe stripe;
+            stripe.template unpack<Format>(tile, within);
+            stripe.accumulate(token, index);
+        });
+        token.store(sums);
+        return;
+    }
+    Stripe stripes[step_stripes];
     for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
         stripes[stripe].template unpack<Format>(tile, within);
     });
@@ -89,7 +101,8 @@ void accumulate_generic_step(const Product& product, const Step& step, PanelSums
 }  // namespace
 
 void multiply_quantised(const Product& product) {
-    if (product.tokens == 1) {
+    // With these formats a lone token only waits for RAM.
+    if (product.tokens == 1 && input_form(product.weights.type) != InputForm::byte_blocks) {
         avx2::multiply_quantised(product);
         return;
     }

@@ -1,8 +1,7 @@
-// 32 columns of a tile of any quantised format, unpacked as for AVX2, times many tokens.
+// 32 columns of a tile of any quantised format, unpacked through the format's own header, times some tokens.
 #pragma once
 
-#include "cpu/kernels/avx2/stripe.h"
-#include "cpu/kernels/avx512/lines.h"
+#include "cpu/kernels/avx512/row_words.h"
 
 namespace moe::cpu::avx512 {
 
@@ -12,20 +11,21 @@ class RaisedStripe {
 public:
     template <class Format>
     MOE_INLINE void unpack(const std::byte* tile, int index) {
-        const PackedStripe<Method{Unsigning::by_minimum, Groups, 1}, Format> packed = {tile, index};
+        constexpr int rise = Format::has_minimum ? 0 : Format::peak_code;
+        const WholeTile<Format> blocks = {tile};
         MOE_UNROLL
-        for (int half = 0; half < tile_halves; ++half) {
-            MOE_UNROLL
-            for (int octet = 0; octet < stripe_octets; ++octet) {
-                const auto both = packed.codes(octet, half);
-                codes_[2 * octet][half] = both.first.lanes;
-                codes_[2 * octet + 1][half] = both.second.lanes;
-            }
-            MOE_UNROLL
-            for (int group = 0; group < Groups; ++group) {
-                const auto scales = packed.scales(group, half);
-                scales_[group][half] = scales.scale;
-                minimums_[group][half] = scales.minimum;
+        for (int octet = 0; octet < stripe_octets; ++octet) {
+            const auto both = read_octet<Format>(blocks, index, octet);
+            codes_[2 * octet] = each_more(both.first, rise).lanes;
+            codes_[2 * octet + 1] = each_more(both.second, rise).lanes;
+        }
+        MOE_UNROLL
+        for (int group = 0; group < Groups; ++group) {
+            scales_[group] = Format::scale(blocks, index * Groups | group);
+            if constexpr (Format::has_minimum) {
+                minimums_[group] = Format::minimum(blocks, index * Groups | group);
+            } else {
+                minimums_[group] = scales_[group] * static_cast<float>(rise);
             }
         }
     }
@@ -38,28 +38,27 @@ public:
             __m512i totals[Tokens] = {};
             MOE_UNROLL
             for (int quad = group * group_quads; quad < (group + 1) * group_quads; ++quad) {
-                const __m512i codes = line_of(codes_[quad]);
+                const __m512i codes = codes_[quad];
                 MOE_UNROLL
                 for (int token = 0; token < Tokens; ++token) {
                     add_quad_product(totals[token], codes, tokens.inputs[token][block].codes + 4 * quad);
                 }
             }
-            const __m512 scale = line_of(scales_[group]);
-            const __m512 minimum = line_of(minimums_[group]);
             MOE_UNROLL
             for (int token = 0; token < Tokens; ++token) {
                 const ByteBlock& input = tokens.inputs[token][block];
+                const __m512 input_sum = _mm512_set1_ps(Groups == 1 ? input.sum : input.half_sums[group]);
                 __m512& sum = tokens.sums[token];
-                sum = _mm512_fmadd_ps(_mm512_cvtepi32_ps(totals[token]), scale * input.scale, sum);
-                sum = _mm512_fnmadd_ps(minimum, _mm512_set1_ps(Groups == 1 ? input.sum : input.half_sums[group]), sum);
+                sum = _mm512_fmadd_ps(_mm512_cvtepi32_ps(totals[token]), scales_[group] * input.scale, sum);
+                sum = _mm512_fnmadd_ps(minimums_[group], input_sum, sum);
             }
         }
     }
 
 private:
-    alignas(tile_line_bytes) __m256i codes_[stripe_quads][tile_halves];
-    __m256 scales_[Groups][tile_halves];
-    __m256 minimums_[Groups][tile_halves];
+    __m512i codes_[stripe_quads];
+    __m512 scales_[Groups];
+    __m512 minimums_[Groups];
 };
 
 }  // namespace moe::cpu::avx512

@@ -44,4 +44,15 @@ MOE_HOST_DEVICE const typename Codebook<Book>::Entry* codebook() {
     return table.entries;
 }
 
+template <class Book>
+MOE_HOST_DEVICE auto look_up(Book /*book*/, uint32_t index) {
+    return codebook<Book>()[index];
+}
+
+/// The entry that a byte picks, counting from a word of the block.
+template <class Book, class Block>
+MOE_HOST_DEVICE auto look_up(Book book, const Block& block, int first_word, int byte) {
+    return look_up(book, field<8>(block, first_word, byte));
+}
+
 }  // namespace moe

@@ -17,7 +17,7 @@ struct IQ1S : QuantisedFormat<256, 50, 32, 9> {
     /// In eighths. `is_lower` is 0 or 1.
     template <class Word>
     static MOE_HOST_DEVICE Octet<Word> shifted_entry(Word index, Word is_lower) {
-        const Octet<Word> raised = look_up(codebook<IQ1Book>(), index);
+        const Octet<Word> raised = look_up(IQ1Book{}, index);
         const Word shift = (is_lower - 1U) & 0x02020202U;
         return {each_less(raised.first + shift, 9), each_less(raised.second + shift, 9)};
     }

@@ -16,7 +16,7 @@ struct IQ2XS : QuantisedFormat<256, 74, 16, 43> {
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
         const auto word = block.word(2 * stripe + index / 2);
-        const auto sizes = look_up(codebook<IQ2XSBook>(), word >> (index % 2 * 16) & 511U);
+        const auto sizes = look_up(IQ2XSBook{}, word >> (index % 2 * 16) & 511U);
         return with_signs(sizes, even_signs(word >> 9 & 0x007f007fU), index % 2 * 2);
     }
 

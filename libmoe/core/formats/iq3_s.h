@@ -18,7 +18,7 @@ struct IQ3S : QuantisedFormat<256, 110, 32, 15> {
     template <class Block>
     static MOE_HOST_DEVICE auto sizes(const Block& block, int stripe, int quad) {
         const auto top = field<8>(block, 16, stripe) >> quad & 1U;
-        return look_up(codebook<IQ3SBook>(), field<8>(block, 2 * stripe, quad) | top << 8);
+        return look_up(IQ3SBook{}, field<8>(block, 2 * stripe, quad) | top << 8);
     }
 
     template <class Block>

@@ -15,7 +15,7 @@ struct IQ3XXS : QuantisedFormat<256, 98, 32, 62> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const uint32_t* book = codebook<IQ3XXSBook>();
+        const IQ3XXSBook book;
         const auto sizes =
             octet_of(look_up(book, block, 2 * stripe, 2 * index), look_up(book, block, 2 * stripe, 2 * index + 1));
         return with_signs(sizes, even_signs(spread_sevens(block.word(16 + stripe))), index);

@@ -1,5 +1,5 @@
-// What the quantised formats are written in. A word is a `uint32_t` here. The AVX2 kernels overload these functions
-// for a word of eight rows, and so run the same headers as vector code.
+// What the quantised formats are written in. A word is a `uint32_t` here. The x86 kernels overload these functions
+// for a word of many rows, and so run the same headers as vector code.
 #pragma once
 
 #include "libmoe/core/host_device.h"
@@ -73,11 +73,6 @@ MOE_HOST_DEVICE Octet<Word> octet_of(Word first, Word second) {
     return {first, second};
 }
 
-template <class Entry>
-MOE_HOST_DEVICE Entry look_up(const Entry* table, uint32_t index) {
-    return table[index];
-}
-
 /// Negates the codes, none of which is zero, whose bits are set in byte number `byte` of `signs`.
 MOE_HOST_DEVICE Octet<uint32_t> with_signs(const Octet<uint32_t>& sizes, uint32_t signs, int byte) {
     const uint32_t first = bytes_of_bits(signs >> (8 * byte));
@@ -113,12 +108,6 @@ MOE_HOST_DEVICE Word each_less(Word bytes, uint32_t amount) {
     return (bytes + (0x80U - amount) * 0x01010101U) ^ 0x80808080U;
 }
 
-/// The entry that a byte picks, counting from a word of the block.
-template <class Entry, class Block>
-MOE_HOST_DEVICE auto look_up(const Entry* table, const Block& block, int first_word, int byte) {
-    return look_up(table, field<8>(block, first_word, byte));
-}
-
 /// Four fields of seven bits, each in a byte of its own.
 template <class Word>
 MOE_HOST_DEVICE Word spread_sevens(Word bits) {
@@ -132,6 +121,17 @@ template <class Format, class Block>
 MOE_HOST_DEVICE auto half_of_octet(const Block& block, int quad) {
     const auto both = Format::octet(block, quad / 8, quad / 2 % 4);
     return quad % 2 == 0 ? both.first : both.second;
+}
+
+/// The other way round, for any format.
+template <class Format, class Block>
+MOE_HOST_DEVICE auto read_octet(const Block& block, int stripe, int index) {
+    if constexpr (requires { Format::octet(block, 0, 0); }) {
+        return Format::octet(block, stripe, index);
+    } else {  // With `|` the compiler sees which parts of an index the whole stripe shares. With `+` it does not.
+        return octet_of(Format::codes(block, stripe * 8 | 2 * index),
+                        Format::codes(block, stripe * 8 | (2 * index + 1)));
+    }
 }
 
 }  // namespace moe
