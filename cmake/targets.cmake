@@ -10,7 +10,7 @@ function(moe_configure target)
         list(APPEND flags -fsanitize=${MOE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
         target_link_options(${target} PUBLIC -fsanitize=${MOE_SANITIZE})
     endif()
-    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
 endfunction()
 
 # moe_library(NAME SOURCES ... PUBLIC ... PRIVATE ...): one static part of the project and what it links.

@@ -6,6 +6,7 @@ moe_library(moe_cpu
         workers.cpp kernels/kernels.cpp
     PUBLIC moe_core Threads::Threads
     PRIVATE PkgConfig::numa)
+moe_needs(moe_cpu ${numa_LINK_LIBRARIES})
 
 # Compiles the kernels for one instruction set. They are optimised in every build type: what is not inlined of the
 # standard library would be shared between the sets.
@@ -23,6 +24,7 @@ function(moe_cpu_kernels isa)
         target_compile_options(moe_cpu_${isa} PRIVATE -fno-sanitize=all -O0)
     endif()
     target_sources(moe_cpu PRIVATE $<TARGET_OBJECTS:moe_cpu_${isa}>)
+    set_property(TARGET moe_cpu APPEND PROPERTY MOE_NESTED_OBJECTS $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endfunction()
 
 moe_cpu_kernels(portable SOURCES portable/quantised.cpp)

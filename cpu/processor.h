@@ -8,8 +8,8 @@ namespace moe::cpu {
 /// What every CPU operation runs on. The backend and the expert engine share one, so that there is never a second
 /// set of busy threads.
 struct Processor {
-    explicit Processor(std::vector<CpuNode> nodes, const Kernels& table = best_kernels())
-        : kernels(table), workers(std::move(nodes)) {}
+    explicit Processor(std::vector<CpuNode> nodes, const Kernels& table = best_kernels(), WorkerOptions options = {})
+        : kernels(table), workers(std::move(nodes), std::move(options)) {}
 
     /// Runs `body(row)` for rows of `width` values. A few microseconds of work are not worth sharing.
     template <class Body>

@@ -17,9 +17,6 @@
 namespace moe::cpu {
 namespace {
 
-/// Longer than a GPU takes over one layer or the output head, so that decoding never has to wake a thread.
-constexpr std::chrono::milliseconds spin_before_sleep{2};
-
 template <class Condition>
 void spin_until(const Condition& holds) {
     for (Spinner spinner; !holds();) {
@@ -65,9 +62,9 @@ public:
         announce();
     }
 
-    void start_threads() {
+    void start_threads(std::chrono::microseconds spin) {
         for (int thread = node_index_ == 0 ? 1 : 0; thread < node_.threads; ++thread) {
-            threads_.emplace_back([this, thread] { serve(thread); });
+            threads_.emplace_back([this, thread, spin] { serve(thread, spin); });
         }
     }
 
@@ -125,20 +122,20 @@ private:
         jobs_announced_.notify_all();
     }
 
-    void await_job(int jobs_seen) const {
-        const auto deadline = std::chrono::steady_clock::now() + spin_before_sleep;
+    void await_job(int jobs_seen, std::chrono::microseconds spin) const {
+        const auto deadline = std::chrono::steady_clock::now() + spin;
         for (Spinner spinner; jobs_announced_ == jobs_seen;) {
-            if (spinner.pause() && std::chrono::steady_clock::now() > deadline) {
+            if (spin.count() == 0 || (spinner.pause() && std::chrono::steady_clock::now() > deadline)) {
                 jobs_announced_.wait(jobs_seen);
             }
         }
     }
 
-    void serve(int thread) {
+    void serve(int thread, std::chrono::microseconds spin) {
         pin(node_, thread);
         const Worker self = worker(thread);
         for (int jobs_seen = 0;;) {
-            await_job(jobs_seen);
+            await_job(jobs_seen, spin);
             jobs_seen = jobs_announced_;
             if (stopping_) {
                 return;
@@ -200,7 +197,8 @@ private:
     std::vector<std::jthread> threads_;  ///< last, so that they are joined first
 };
 
-Workers::Workers(std::vector<CpuNode> nodes) : nodes_(std::move(nodes)), shares_(nodes_.size()) {
+Workers::Workers(std::vector<CpuNode> nodes, WorkerOptions options)
+    : nodes_(std::move(nodes)), options_(std::move(options)), shares_(nodes_.size()) {
     if (nodes_.empty() || nodes_.size() > max_nodes) {
         throw bad_input("there are {} nodes; the CPU backend takes 1 to {}", nodes_.size(), max_nodes);
     }
@@ -215,7 +213,9 @@ Workers::Workers(std::vector<CpuNode> nodes) : nodes_(std::move(nodes)), shares_
     for (const CpuNode& node : nodes_) {
         const int index = static_cast<int>(teams_.size());
         teams_.push_back(std::make_unique<Team>(node, index, threads_, memory_of(index)));
-        teams_.back()->start_threads();
+        if (!options_.lender) {
+            teams_.back()->start_threads(options_.spin);
+        }
         threads_ += node.threads;
     }
 }
@@ -257,12 +257,45 @@ void Workers::pin_caller() const {
     pin(nodes_.front(), 0);
 }
 
+/// A lent thread may be anywhere. It starts with the work of the node that it is on, and then helps the others.
+void Workers::work_for_all(int thread) {
+    size_t home = 0;
+    for (; thread >= nodes_[home].threads; ++home) {
+        thread -= nodes_[home].threads;
+    }
+    Worker self = teams_[home]->worker(thread);
+    unsigned os_node = 0;
+    if (nodes_.size() > 1 && getcpu(nullptr, &os_node) == 0) {
+        home = std::ranges::find(nodes_, static_cast<int>(os_node), &CpuNode::os_index) - nodes_.begin();
+    }
+    for (size_t step = 0; step < teams_.size(); ++step) {
+        self.node = static_cast<int>((home + step) % teams_.size());
+        teams_[self.node]->work(self);
+    }
+}
+
+void Workers::work_on_lent_threads() {
+    std::atomic<int> arrived = 0;
+    options_.lender(threads_, [&] {
+        if (const int thread = arrived++; thread < threads_) {
+            work_for_all(thread);
+        }
+    });
+    if (arrived == 0) {
+        work_for_all(0);
+    }
+}
+
 void Workers::run(std::span<const Phase> phases) {
     assert(phases.size() <= max_phases);
     for (const auto& team : teams_) {
         team->open(phases);
     }
-    teams_.front()->work(teams_.front()->worker(0));
+    if (options_.lender) {
+        work_on_lent_threads();
+    } else {
+        teams_.front()->work(teams_.front()->worker(0));
+    }
     std::exception_ptr error;
     for (const auto& team : teams_) {
         if (const std::exception_ptr thrown = team->close()) {

@@ -1,7 +1,9 @@
 // The threads that do all CPU work: one team for each NUMA node, with queues and barriers of its own.
 #pragma once
 
+#include <chrono>
 #include <climits>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -60,6 +62,13 @@ struct Phase {
     int max_chunk = INT_MAX;
 };
 
+struct WorkerOptions {
+    /// By default longer than a GPU takes over one layer or the output head, so that decoding never wakes a thread.
+    std::chrono::microseconds spin{2000};
+    /// Takes the place of threads of our own. It calls `work` on up to so many threads, and returns when all are done.
+    std::function<void(int threads, const std::function<void()>& work)> lender = {};
+};
+
 /// The calling thread counts as the first thread of the first node. One thread calls at a time.
 /// An idle worker spins for a moment, since the next job is usually microseconds away, and then sleeps.
 class Workers {
@@ -67,7 +76,7 @@ public:
     static constexpr int max_phases = 2;
     static constexpr size_t max_nodes = 64;
 
-    explicit Workers(std::vector<CpuNode> nodes);
+    explicit Workers(std::vector<CpuNode> nodes, WorkerOptions options = {});
     Workers(const Workers&) = delete;
     Workers& operator=(const Workers&) = delete;
     ~Workers();
@@ -100,7 +109,11 @@ public:
 private:
     class Team;
 
+    void work_on_lent_threads();
+    void work_for_all(int thread);
+
     std::vector<CpuNode> nodes_;
+    WorkerOptions options_;
     std::vector<int> os_indices_;  ///< empty unless the nodes are bound
     std::vector<std::unique_ptr<Team>> teams_;
     std::vector<Range> shares_;

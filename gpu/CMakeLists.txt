@@ -4,12 +4,13 @@ if(NOT MOE_HAS_CUDA)
 endif()
 
 moe_library(moe_gpu
-    SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp matmul.cpp memory.cpp
-        scratch.cpp stream.cpp
+    SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp guest.cpp matmul.cpp
+        memory.cpp scratch.cpp stream.cpp
         kernels/attention.cu kernels/attention_tiles.cu kernels/elementwise.cu kernels/expert_steps.cu
         kernels/matvec.cu kernels/recurrent.cu kernels/rounding.cu kernels/route.cu kernels/unpack.cu
     PUBLIC moe_core
     PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+moe_needs(moe_gpu CUDA::cudart_static ${CMAKE_DL_LIBS} rt)
 target_compile_definitions(moe_gpu PRIVATE
     MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
     MOE_CUDA_ARCHITECTURES="$<JOIN:$<TARGET_PROPERTY:moe_gpu,CUDA_ARCHITECTURES>,$<COMMA>>")

@@ -63,15 +63,18 @@ void examine(int index, Survey& survey) {
 
 }  // namespace
 
-Survey find_devices() {
+Survey find_devices(std::optional<int> only) {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
     if (status != cudaSuccess || count == 0) {
         return {.devices = {}, .why_none = explain_absence(status)};
     }
     Survey survey = {.devices = {}, .why_none = {}, .driver = describe_driver()};
+    survey.why_none = fmt::format("the machine has {}, counted from 0", count);
     for (int index = 0; index < count; ++index) {
-        examine(index, survey);
+        if (only.value_or(index) == index) {
+            examine(index, survey);
+        }
     }
     if (!survey.devices.empty()) {
         survey.why_none.clear();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,8 +25,8 @@ struct Survey {
     std::string driver = {};  ///< the versions of the driver and of this build's runtime
 };
 
-/// Lists the GPUs. Having none, or no driver, is no error.
-Survey find_devices();
+/// Lists the GPUs, and makes a context on each. Having none, or no driver, is no error.
+Survey find_devices(std::optional<int> only = {});
 
 /// The device memory that a backend takes for itself when opened for this workload.
 size_t scratch_bytes(const Workload& workload);

@@ -1,16 +1,41 @@
-// gpu.h for a build without CUDA.
+// gpu.h and guest.h for a build without CUDA.
 #include "gpu/gpu.h"
+#include "gpu/guest.h"
 #include "libmoe/core/error.h"
 
 namespace moe::gpu {
+namespace {
 
-Survey find_devices() {
+[[noreturn]] void refuse() {
+    throw failure("cannot use a GPU: this build has no CUDA support; install the CUDA Toolkit and run scripts/build");
+}
+
+}  // namespace
+
+Survey find_devices(std::optional<int> /*only*/) {
     return {.devices = {}, .why_none = "this build has no CUDA support"};
 }
 
-std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& /*workload*/) {
-    throw failure("cannot open GPU {}: this build has no CUDA support; install the CUDA Toolkit and run scripts/build",
-                  device_index);
+std::unique_ptr<Accelerator> open_backend(int /*device_index*/, const Workload& /*workload*/) {
+    refuse();
+}
+
+KeptDevice::KeptDevice(bool /*is_needed*/) {}
+
+KeptDevice::~KeptDevice() {
+    static_cast<void>(device_);
+}
+
+void refuse_capture(int /*device*/, void* /*stream*/) {
+    refuse();
+}
+
+void require_device_memory(int /*device*/, const void* /*pointer*/, const char* /*name*/) {
+    refuse();
+}
+
+std::unique_ptr<Bridge> open_bridge(Accelerator& /*backend*/) {
+    refuse();
 }
 
 }  // namespace moe::gpu

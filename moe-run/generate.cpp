@@ -6,8 +6,8 @@
 #include <random>
 
 #include "libmoe/core/error.h"
+#include "libmoe/text/advice.h"
 #include "libmoe/text/reply.h"
-#include "libmoe/text/sampler.h"
 #include "moe-run/files.h"
 #include "moe-run/loaded_model.h"
 #include "moe-run/prompter.h"
@@ -20,27 +20,20 @@ namespace {
 constexpr int answer_room = 1024;
 
 SamplerOptions sampler_options(const SamplingOptions& flags, const Metadata& metadata) {
-    SamplerOptions options;
-    const auto choose = [&]<class T>(T& value, std::optional<T> flag, const std::string& advice) {
-        const std::string key = "general.sampling." + advice;
-        if constexpr (std::is_integral_v<T>) {
-            value = flag ? *flag : static_cast<T>(metadata.integer(key, value));
-        } else {
-            value = flag ? *flag : static_cast<T>(metadata.real(key, value));
-        }
-    };
-    choose(options.temperature, flags.temperature, "temp");
-    choose(options.top_k, flags.top_k, "top_k");
-    choose(options.top_p, flags.top_p, "top_p");
-    choose(options.min_p, flags.min_p, "min_p");
-    choose(options.repeat_penalty, flags.repeat_penalty, "penalty_repeat");
-    choose(options.presence_penalty, flags.presence_penalty, "penalty_present");
-    choose(options.frequency_penalty, flags.frequency_penalty, "penalty_freq");
-    choose(options.repeat_last_n, flags.repeat_last_n, "penalty_last_n");
-    options.top_k = std::max(options.top_k, 0);  // Some files say -1 for "off".
-    int64_t seed = -1;
-    choose(seed, flags.seed, "seed");
-    options.seed = seed < 0 ? std::random_device()() : seed;
+    SamplerOptions options = advised_sampling(metadata);
+    const auto choose = []<class T>(T& value, std::optional<T> flag) { value = flag.value_or(value); };
+    choose(options.temperature, flags.temperature);
+    choose(options.top_k, flags.top_k);
+    choose(options.top_p, flags.top_p);
+    choose(options.min_p, flags.min_p);
+    choose(options.repeat_penalty, flags.repeat_penalty);
+    choose(options.presence_penalty, flags.presence_penalty);
+    choose(options.frequency_penalty, flags.frequency_penalty);
+    choose(options.repeat_last_n, flags.repeat_last_n);
+    options.top_k = std::max(options.top_k, 0);
+    if (flags.seed) {
+        options.seed = *flags.seed < 0 ? std::random_device()() : *flags.seed;
+    }
     return options;
 }
 

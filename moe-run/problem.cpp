@@ -1,14 +1,13 @@
 #include "moe-run/problem.h"
 
-#include "gpu/gpu.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
+#include "libmoe/model/hardware.h"
 #include "moe-run/files.h"
 #include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
-#include "placement/system_files.h"
 
 namespace moe::program {
 namespace {
@@ -19,20 +18,10 @@ const Machine& machine_at_start() {
     return machine;
 }
 
-void add_real_gpus(Machine& machine) {
-    const gpu::Survey survey = gpu::find_devices();
-    machine.why_no_gpu = survey.why_none;
-    for (const gpu::Device& device : survey.devices) {
-        machine.gpus.push_back(
-            {device.index, device.free_bytes, device.name, SystemFiles("/").node_of_device(device.pci_address)});
-    }
-}
-
 void add_described_gpus(Machine& machine, const MachineOptions& described) {
     machine.why_no_gpu = "the machine is described without one; see --vram and --gpu";
     for (size_t index = 0; index < std::max(described.cards.size(), described.vram_sizes.size()); ++index) {
-        Machine::Gpu card = index < described.cards.size() ? card_named(described.cards[index])
-                                                           : Machine::Gpu{0, 0, "as fast as a 3090"};
+        Machine::Gpu card = index < described.cards.size() ? card_named(described.cards[index]) : unnamed_card();
         if (index < described.vram_sizes.size()) {
             card.free_bytes = free_of_card(parse_size("--vram", described.vram_sizes[index]));
         }
@@ -98,8 +87,7 @@ Machine this_machine_with_gpus() {
 
 Plan Problem::solve() {
     Plan plan = make_plan(model, machine, wishes);
-    const auto uploads = [](const Plan::Memory& gpu) { return gpu.pool.size_bytes > 0; };
-    if (wishes.reproducible || std::ranges::none_of(plan.gpus, uploads)) {
+    if (!depends_on_rates(plan, wishes)) {
         return plan;
     }
     learn_cpu_rates(machine, false);

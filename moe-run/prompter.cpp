@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "libmoe/core/error.h"
+#include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
 #include "moe-run/files.h"
 #include "moe-run/terminal.h"
@@ -11,11 +12,10 @@ namespace moe::program {
 namespace {
 
 std::string template_source(const Metadata& metadata, const Tokenizer& tokenizer, const GenerateOptions& options) {
-    constexpr std::string_view key = "tokenizer.chat_template";
     if (options.template_file) {
         return read_text(*options.template_file);
     }
-    if (const std::string_view own = metadata.string(key, ""); !own.empty()) {
+    if (const std::string_view own = own_template(metadata); !own.empty()) {
         return std::string(own);
     }
     const BuiltinTemplate builtin = builtin_template(metadata, tokenizer);
@@ -53,9 +53,7 @@ Prompter::Prompter(const Metadata& metadata, Tokenizer tokenizer, const Generate
         }
     }
     if (!options.raw) {
-        const auto text_of = [&](std::optional<Token> token) { return token ? tokenizer_.piece(*token) : ""; };
-        template_.emplace(template_source(metadata, tokenizer_, options), text_of(tokenizer_.bos()),
-                          text_of(tokenizer_.eos()));
+        template_ = template_with_tokens(template_source(metadata, tokenizer_, options), tokenizer_);
     }
 }
 
@@ -66,9 +64,7 @@ std::vector<Token> Prompter::tokens_for(const std::string& question) const {
     messages.push_back({"user", question});
     std::vector<Token> tokens =
         tokenizer_.encode(template_ ? template_->render(messages, true, *variables_) : question, true);
-    if (tokenizer_.adds_bos() && (tokens.empty() || tokens.front() != tokenizer_.bos())) {
-        tokens.insert(tokens.begin(), tokenizer_.bos().value());
-    }
+    ensure_bos(tokens, tokenizer_);
     if (tokens.empty()) {
         throw bad_input("the prompt is empty");
     }

@@ -8,11 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cpu/kernels/kernels.h"
-#include "gpu/gpu.h"
 #include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
 #include "libmoe/hub/hub.h"
-#include "libmoe/model/rates.h"
+#include "libmoe/model/hardware.h"
 #include "moe-run/files.h"
 
 namespace moe::program {
@@ -60,13 +58,9 @@ void learn_cpu_rates(Machine& machine, bool anew) {
 }
 
 void learn_gpu_rates(Machine& machine, size_t place, bool anew) {
-    // A card with less to spare keeps the assumed rates.
-    const size_t least_bytes = gpu::scratch_bytes(rate_workload) + 32 * mebibyte;
-    if (Machine::Gpu& card = machine.gpus[place]; card.free_bytes > least_bytes) {
-        card.rates = cached<GpuRates>(fmt::format("GPU {}, {}", card.device, card.name), anew, [&] {
-            return measure_gpu_rates(*gpu::open_backend(card.device, rate_workload), card.free_bytes - least_bytes,
-                                     machine, card.node);
-        });
+    if (Machine::Gpu& card = machine.gpus[place]; bytes_to_measure(card) > 0) {
+        card.rates = cached<GpuRates>(fmt::format("GPU {}, {}", card.device, card.name), anew,
+                                      [&] { return measure_card(machine, card); });
     }
 }
 

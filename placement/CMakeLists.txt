@@ -8,5 +8,6 @@ moe_library(moe_placement
         advice.cpp cost_model.cpp
     PUBLIC moe_core
     PRIVATE PkgConfig::hwloc tomlplusplus::tomlplusplus)
+moe_needs(moe_placement ${hwloc_LINK_LIBRARIES} tomlplusplus::tomlplusplus)
 # A plan takes milliseconds, and the parsers are slow to optimise.
 target_compile_options(moe_placement PRIVATE -O1)

@@ -60,6 +60,11 @@ Machine machine_of_topology(const std::string& file_or_synthetic);
 /// A card that one might buy, such as "3090" or "P100", with rates assumed from its data sheet.
 Machine::Gpu card_named(std::string_view name);
 
+/// One with the default rates, whose memory the caller fills in.
+inline Machine::Gpu unnamed_card() {
+    return {0, 0, "as fast as a 3090"};
+}
+
 /// What is free of a card's memory once the driver has made a context.
 size_t free_of_card(size_t total_bytes);
 

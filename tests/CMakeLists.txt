@@ -33,17 +33,30 @@ function(moe_test name)
     endif()
 endfunction()
 
+# program_test(NAME SCRIPT [CASES ...] [LABELS ...] [PYTHON interpreter]): some or all cases of SCRIPT_test.py.
+function(program_test name script)
+    cmake_parse_arguments(arg "" "PYTHON" "CASES;LABELS" ${ARGN})
+    cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+    if(NOT arg_PYTHON)
+        set(arg_PYTHON ${Python3_EXECUTABLE})
+    endif()
+    add_test(NAME ${folder}.${name} COMMAND ${arg_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script}_test.py ${arg_CASES})
+    set(modules ${PROJECT_SOURCE_DIR}/tests/program:${PROJECT_BINARY_DIR}/python)
+    set_tests_properties(${folder}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600 LABELS "${arg_LABELS}"
+        ENVIRONMENT "MOE_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${modules}")
+endfunction()
+
 # moe_skipped_test(NAME REASON): a ctest entry that shows as skipped.
 function(moe_skipped_test name reason)
     add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: ${reason}")
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 endfunction()
 
-foreach(part core operations cpu placement emulator gpu experts model)
+foreach(part core operations cpu placement emulator gpu experts model api)
     add_subdirectory(${part})
 endforeach()
 if(MOE_PROGRAM)
-    foreach(part text hub program fuzz)
+    foreach(part text hub program llama python fuzz)
         add_subdirectory(${part})
     endforeach()
 endif()

@@ -60,6 +60,19 @@ void pack_tile(const std::byte* blocks, size_t stride_bytes, int rows, std::byte
     }
 }
 
+template <class Format>
+void unpack_block(const TileRow<Format>& source, std::byte* block) {
+    constexpr int half_bytes = Format::block_bytes % 4;
+    for (int index = 0; index < tile_words<Format>; ++index) {
+        const uint32_t word = source.word(index);
+        std::memcpy(block + (Format::half_first ? half_bytes : 0) + index * 4, &word, 4);
+    }
+    if constexpr (half_bytes != 0) {
+        const uint16_t half = source.half();
+        std::memcpy(block + (Format::half_first ? 0 : tile_words<Format> * 4), &half, half_bytes);
+    }
+}
+
 }  // namespace
 
 size_t packed_bytes(WeightType type, int rows, int columns) {
@@ -74,6 +87,18 @@ void pack(WeightType type, const std::byte* source, size_t source_stride_bytes, 
                 pack_tile<Format>(source + row * source_stride_bytes + block * Format::block_bytes, source_stride_bytes,
                                   std::min(tile_rows, rows - row), tiles);
                 tiles += tile_bytes<Format>;
+            }
+        }
+    });
+}
+
+void unpack(const Matrix& matrix, std::byte* target, size_t target_stride_bytes) {
+    with_format(matrix.type, [&]<class Format>(Format) {
+        const int blocks = matrix.columns / Format::block_values;
+        for (int row = 0; row < matrix.rows; ++row) {
+            for (int block = 0; block < blocks; ++block) {
+                unpack_block(tile_row<Format>(matrix.tiles, blocks, row, block),
+                             target + row * target_stride_bytes + block * Format::block_bytes);
             }
         }
     });

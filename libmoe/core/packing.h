@@ -13,6 +13,9 @@ size_t packed_bytes(WeightType type, int rows, int columns);
 void pack(WeightType type, const std::byte* source, size_t source_stride_bytes, int rows, int columns,
           std::byte* tiles);
 
+/// Undoes `pack`, for a matrix in host memory.
+void unpack(const Matrix& matrix, std::byte* target, size_t target_stride_bytes);
+
 /// Writes the `matrix.columns` values of one row. The matrix is in host memory.
 void unpack_row(const Matrix& matrix, int row, float* values);
 

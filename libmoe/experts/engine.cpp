@@ -12,14 +12,28 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
         if (!layer.resident.empty()) {
             stored.resident.emplace(*layer.caller, layer.layout, layer.experts, layer.resident);
         }
+        if (stored.resident && layer.weights) {
+            stored.resident->copy_from(*layer.weights, *layer.caller);
+        }
         if (std::ssize(layer.resident) < layer.experts) {
-            stored.in_ram.emplace(processor.workers, layer.layout, layer.experts, layer.resident);
+            stored.in_ram = layer.weights ? layer.weights
+                                          : std::make_shared<HostExperts>(processor.workers, layer.layout,
+                                                                          layer.experts, layer.resident);
         }
     }
     for (const ExpertLayer& layer : layers) {
         if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
             cards_.try_emplace(gpu, Surroundings{*gpu, layers_, timeline_, counts_}, static_cast<Card::Host&>(*this),
                                processor.workers, workload, options_);
+        }
+    }
+}
+
+/// Weights that came with a layer may outlive its GPU.
+ExpertEngine::~ExpertEngine() {
+    for (const StoredLayer& layer : layers_) {
+        if (layer.in_ram) {
+            layer.in_ram->unpin();
         }
     }
 }

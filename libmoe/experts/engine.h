@@ -14,6 +14,7 @@ public:
                  EngineOptions options = {});
     ExpertEngine(const ExpertEngine&) = delete;
     ExpertEngine& operator=(const ExpertEngine&) = delete;
+    ~ExpertEngine();
 
     /// The RAM that the engine takes besides the weights, and what it takes more for each GPU.
     static size_t scratch_bytes(const Workload& workload, int nodes);

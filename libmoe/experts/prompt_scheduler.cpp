@@ -42,13 +42,13 @@ bool PromptScheduler::repays_streaming(int layer, int tokens) const {
 void PromptScheduler::open_batch(const BatchSize& size) {
     batch_ = size;
     batch_streams_ = false;
-    for (int layer = 0; layer < around_.layer_count() && !batch_streams_; ++layer) {
+    for (int layer = size.first_layer; layer < around_.layer_count() && !batch_streams_; ++layer) {
         batch_streams_ = repays_streaming(layer, tokens_of(layer));
     }
     if (batch_streams_) {
         cache_.lend_from(staging_offset_);
         staging_->reset();
-        send_ahead(0);
+        send_ahead(size.first_layer);
     }
 }
 

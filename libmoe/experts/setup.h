@@ -17,6 +17,8 @@ struct ExpertLayer {
     std::vector<int> resident = {};      ///< those that lie in a GPU caller's memory rather than in RAM, ascending
     std::vector<int> first_cached = {};  ///< those that the cache should start with
     ExpertCosts costs = {};              ///< without them, nothing is streamed
+    /// All the weights, if they are in RAM already. The resident experts are then copies.
+    std::shared_ptr<HostExperts> weights = {};
 };
 
 struct EngineOptions {
@@ -38,6 +40,7 @@ struct BatchSize {
     int tokens = 0;
     int last_layer_tokens = tokens;  ///< fewer where only the logits need them
     bool is_trial = false;           ///< teaches the cache nothing, and is not counted or watched
+    int first_layer = 0;
 };
 
 /// Of the experts in RAM whose layers run on a GPU.
@@ -67,7 +70,7 @@ struct ExpertCall {
 /// A layer's weights.
 struct StoredLayer {
     ExpertLayer setup;
-    std::optional<HostExperts> in_ram = {};
+    std::shared_ptr<HostExperts> in_ram = {};
     std::optional<DeviceExperts> resident = {};
 };
 

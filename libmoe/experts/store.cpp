@@ -67,4 +67,12 @@ DeviceExperts::DeviceExperts(Backend& backend, const ExpertLayout& layout, int c
     }
 }
 
+void DeviceExperts::copy_from(const HostExperts& source, Backend& backend) const {
+    for (int expert = 0; expert < std::ssize(starts_); ++expert) {
+        for (int index = 0; holds(expert) && index < layout_.slices(); ++index) {
+            backend.copy(slice(expert, index), source.slice(expert, index), layout_.slice_bytes(index));
+        }
+    }
+}
+
 }  // namespace moe

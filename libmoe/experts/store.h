@@ -20,6 +20,7 @@ public:
 
     /// Pins each node's share for a GPU, which must outlive this. Throws, leaving none pinned, if that is refused.
     void pin(Accelerator& gpu);
+    void unpin() { pins_.clear(); }
     bool is_pinned() const { return !pins_.empty(); }
 
     /// Asks the system where some pages of each node's share are.
@@ -41,6 +42,9 @@ public:
     DeviceExperts(Backend& backend, const ExpertLayout& layout, int count, std::span<const int> held);
 
     static size_t expert_bytes(const ExpertLayout& layout) { return round_up(layout.expert_bytes(), Arena::alignment); }
+
+    /// Queues copies of all that it holds.
+    void copy_from(const HostExperts& source, Backend& backend) const;
 
     bool holds(int expert) const { return starts_[expert] != nullptr; }
     std::byte* slice(int expert, int slice) const { return starts_[expert] + layout_.slice_offset(slice); }

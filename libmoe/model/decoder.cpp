@@ -91,6 +91,10 @@ void Decoder::clear(int sequence) {
     spoilt_[sequence] = false;
 }
 
+size_t Decoder::state_bytes(int sequence) const {
+    return total_bytes(network_->state(sequence, length(sequence)));
+}
+
 SavedSequence Decoder::save(int sequence) const {
     check_unspoilt(sequence);
     const auto regions = network_->state(sequence, length(sequence));

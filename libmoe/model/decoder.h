@@ -63,6 +63,7 @@ public:
 
     int length(int sequence) const;
     void clear(int sequence);
+    size_t state_bytes(int sequence) const;
     SavedSequence save(int sequence) const;
     /// Takes what any sequence of any decoder of the same model has saved.
     void restore(int sequence, const SavedSequence& saved);

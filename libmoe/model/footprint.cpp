@@ -40,13 +40,7 @@ ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limi
         sizes.recurrence = float_work(2 * values * sizeof(float), 4 * values);
     }
     if (source.routed) {
-        const ExpertLayout layout = source.routed->layout();
-        sizes.experts = source.routed->experts;
-        sizes.experts_used = source.routed->experts_used;
-        sizes.expert_bytes = DeviceExperts::expert_bytes(layout);
-        sizes.expert += work_of(layout.gate_type, layout.width, layout.hidden);
-        sizes.expert += work_of(layout.up_type, layout.width, layout.hidden);
-        sizes.expert += work_of(layout.down_type, layout.hidden, layout.width);
+        add_experts(sizes, source.routed->layout(), source.routed->experts, source.routed->experts_used);
     }
     return sizes;
 }
@@ -93,6 +87,23 @@ OutputHead::OutputHead(const Description& model, const Matrix* embedding, Device
     weights = shares ? *embedding : memory.matrix(model.output);
 }
 
+void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used) {
+    sizes.experts = experts;
+    sizes.experts_used = experts_used;
+    sizes.expert_bytes = DeviceExperts::expert_bytes(layout);
+    sizes.expert += work_of(layout.gate_type, layout.width, layout.hidden);
+    sizes.expert += work_of(layout.up_type, layout.width, layout.hidden);
+    sizes.expert += work_of(layout.down_type, layout.hidden, layout.width);
+}
+
+void add_engine(ModelSizes& sizes, const Workload& workload, int nodes) {
+    const size_t largest_expert_bytes =
+        std::ranges::max(sizes.layers, {}, &ModelSizes::Layer::expert_bytes).expert_bytes;
+    sizes.cpu_backend_bytes += ExpertEngine::scratch_bytes(workload, nodes);
+    sizes.gpu_backend_bytes += ExpertCache::table_bytes(sizes.layers.size(), workload.experts);
+    sizes.ram_bytes_a_gpu += ExpertEngine::bytes_for_a_gpu(workload, sizes.layers.size(), largest_expert_bytes);
+}
+
 Workload dense_workload_of(const Description& model, const Limits& limits) {
     Workload workload = {limits.batch_tokens, limits.sequences, round_up(limits.context, tile_rows), model.hidden};
     for (const LayerDescription& layer : model.layers) {
@@ -136,14 +147,9 @@ ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<co
     sizes.output = work_of(model.output.type, model.vocabulary, model.hidden);
     sizes.activation_bytes = sizeof(float) * model.hidden;
     sizes.workspace_bytes = bytes_of<Workspace>(model, limits);
-    const Workload workload = workload_of(model, limits);
-    sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes) +
-                              ExpertEngine::scratch_bytes(workload, static_cast<int>(nodes.size()));
-    sizes.gpu_backend_bytes = ExpertCache::table_bytes(model.layers.size(), workload.experts);
-    const size_t largest_expert_bytes =
-        std::ranges::max(sizes.layers, {}, &ModelSizes::Layer::expert_bytes).expert_bytes;
-    sizes.ram_bytes_a_gpu = ExpertEngine::bytes_for_a_gpu(workload, model.layers.size(), largest_expert_bytes) +
-                            HostBatch(model, limits, nullptr).size_bytes;
+    sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes);
+    sizes.ram_bytes_a_gpu = HostBatch(model, limits, nullptr).size_bytes;
+    add_engine(sizes, workload_of(model, limits), static_cast<int>(nodes.size()));
     return sizes;
 }
 

@@ -42,6 +42,10 @@ size_t bytes_of(const Arguments&... arguments) {
     return counter.used_bytes();
 }
 
+void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used);
+/// Adds what the expert engine takes besides weights, once all the layers are there.
+void add_engine(ModelSizes& sizes, const Workload& workload, int nodes);
+
 Workload workload_of(const Description& model, const Limits& limits);
 
 /// The same without routed experts, for the CPU backend: the engine runs those.

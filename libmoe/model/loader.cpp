@@ -43,6 +43,27 @@ void Loader::add_widened(const MatrixSource& source, Backend* backend, std::byte
     add_jobs(source, WeightType::f32, 1, backend, {&target, 1});
 }
 
+void Loader::add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices) {
+    const ExpertLayout layout = routed.layout();
+    for (int slice = 0; slice < layout.slices(); ++slice) {
+        const int first_unit = expert * layout.width + slice * slice_units;
+        add(routed.gate.stretch(first_unit, layout.units(slice)), backend, slices[slice]);
+        add(routed.up.stretch(first_unit, layout.units(slice)), backend, slices[slice] + layout.up_offset(slice));
+        if (layout.biased) {
+            add_widened(routed.gate_bias.stretch(first_unit, layout.units(slice)), backend,
+                        slices[slice] + layout.gate_bias_offset(slice));
+            add_widened(routed.up_bias.stretch(first_unit, layout.units(slice)), backend,
+                        slices[slice] + layout.up_bias_offset(slice));
+        }
+        if (layout.biased && layout.is_last(slice)) {
+            add_widened(routed.down_bias.stretch(expert * layout.hidden, layout.hidden), backend,
+                        slices[slice] + layout.down_bias_offset(slice));
+        }
+        slices[slice] += layout.down_offset(slice);
+    }
+    add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);
+}
+
 void Loader::add_floats(std::vector<float> values, Backend& backend, float* target) {
     floats_.push_back({std::move(values), &backend, target});
 }

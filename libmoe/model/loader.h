@@ -18,11 +18,8 @@ public:
     /// `backend` owns the target, or is null for RAM.
     void add(const MatrixSource& source, Backend* backend, std::byte* target);
 
-    /// Each `slice_units` columns become a matrix of their own, at the next of `targets`.
-    void add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets);
-
-    /// Turns a column of any float type into plain floats.
-    void add_widened(const MatrixSource& source, Backend* backend, std::byte* target);
+    /// `slices` are where those of the expert start.
+    void add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices);
 
     /// Small tensors wait too: writing one would draw a huge page, and the matrices in it, to this thread's node.
     void add_floats(std::vector<float> values, Backend& backend, float* target);
@@ -55,6 +52,10 @@ private:
         float* target;
     };
 
+    /// Each `slice_units` columns become a matrix of their own, at the next of `targets`.
+    void add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets);
+    /// Turns a column of any float type into plain floats.
+    void add_widened(const MatrixSource& source, Backend* backend, std::byte* target);
     void add_jobs(const MatrixSource& source, WeightType target_type, int target_columns, Backend* backend,
                   std::span<std::byte* const> targets);
     void run_round(cpu::Workers& workers, std::span<const Job> round, std::byte* staging);

@@ -4,32 +4,6 @@
 #include "libmoe/model/network.h"
 
 namespace moe {
-namespace {
-
-void add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices,
-                Loader& loader) {
-    const ExpertLayout layout = routed.layout();
-    for (int slice = 0; slice < layout.slices(); ++slice) {
-        const int first_unit = expert * layout.width + slice * slice_units;
-        loader.add(routed.gate.stretch(first_unit, layout.units(slice)), backend, slices[slice]);
-        loader.add(routed.up.stretch(first_unit, layout.units(slice)), backend,
-                   slices[slice] + layout.up_offset(slice));
-        if (layout.biased) {
-            loader.add_widened(routed.gate_bias.stretch(first_unit, layout.units(slice)), backend,
-                               slices[slice] + layout.gate_bias_offset(slice));
-            loader.add_widened(routed.up_bias.stretch(first_unit, layout.units(slice)), backend,
-                               slices[slice] + layout.up_bias_offset(slice));
-        }
-        if (layout.biased && layout.is_last(slice)) {
-            loader.add_widened(routed.down_bias.stretch(expert * layout.hidden, layout.hidden), backend,
-                               slices[slice] + layout.down_bias_offset(slice));
-        }
-        slices[slice] += layout.down_offset(slice);
-    }
-    loader.add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);
-}
-
-}  // namespace
 
 Network::Network(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
                  RunOptions options)
@@ -97,8 +71,7 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
                 slices[slice] = engine_->slice(layer, expert, slice);
             }
             const bool resident = std::ranges::binary_search(layers[layer].resident, expert);
-            add_expert(*model.layers[layer].routed, expert, resident ? layers[layer].caller : nullptr, slices,
-                       *loader_);
+            loader_->add_expert(*model.layers[layer].routed, expert, resident ? layers[layer].caller : nullptr, slices);
         }
     }
 }

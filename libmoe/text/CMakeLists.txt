@@ -4,7 +4,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 moe_library(moe_text
     SOURCES
-        builtin_templates.cpp chat_template.cpp reply.cpp sampler.cpp tokenizer.cpp utf8.cpp
+        advice.cpp builtin_templates.cpp chat_template.cpp reply.cpp sampler.cpp tokenizer.cpp utf8.cpp
         jinja/builtins.cpp jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
         jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp
         jinja/printing.cpp jinja/strings.cpp jinja/value.cpp
@@ -12,6 +12,7 @@ moe_library(moe_text
         tokenizer/special_tokens.cpp tokenizer/vocabulary.cpp
     PUBLIC moe_core nlohmann_json::nlohmann_json
     PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)
+moe_needs(moe_text ${pcre2_LINK_LIBRARIES} ${utf8proc_LINK_LIBRARIES})
 
 # A seed must give the same tokens whether or not the processor fuses a multiplication with an addition.
 set_source_files_properties(sampler.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -13,11 +13,11 @@ moe_library(moe_emulator
 target_include_directories(moe_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(moe_emulator PRIVATE -O2)
 
-# Has the C++ compiler build these CUDA sources, in this folder's targets. Device code reads memory by any type.
+# Has the C++ compiler build these CUDA sources, in the caller's folder. Device code reads memory by any type.
 # ThreadSanitizer is kept to the host's code, since it cannot follow fibers that it is not told of.
 function(moe_emulate_kernels)
-    set(flags -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.h -O2 -fno-strict-aliasing -Wno-unknown-pragmas
-        -fno-sanitize=thread)
+    set(flags -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device_code.h -O2 -fno-strict-aliasing
+        -Wno-unknown-pragmas -fno-sanitize=thread)
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
 endfunction()
 set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

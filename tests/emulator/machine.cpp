@@ -80,6 +80,10 @@ void Machine::select(int index) {
     current_index = index;
 }
 
+int Machine::selected() {
+    return current_index;
+}
+
 Card& Machine::current_card() {
     select(current_index);
     Card& current = cards_[current_index];

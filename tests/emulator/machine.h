@@ -61,6 +61,7 @@ public:
     Card& card(int index);
     /// Makes a card the calling thread's, and gives it a context.
     void select(int index);
+    static int selected();
     /// The calling thread's card. Throws its fault, if it has one.
     Card& current_card();
 

@@ -181,6 +181,12 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
     });
 }
 
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+    return call([&](Machine& machine) {
+        *status = machine.queue(stream).captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    });
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
     *graph = nullptr;
     return call([&](Machine& machine) {

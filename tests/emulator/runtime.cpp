@@ -126,6 +126,27 @@ cudaError_t cudaSetDevice(int device) {
     return call([&](Machine& machine) { machine.select(device); });
 }
 
+cudaError_t cudaGetDevice(int* device) {
+    return call([&](Machine& machine) {
+        machine.card(0);
+        *device = Machine::selected();
+    });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+    return call([&](Machine& machine) {
+        *attributes = {};
+        const Card* owner = machine.owner_of(pointer);
+        for (int device = 0; device < std::ssize(machine.setup.gpu_bytes); ++device) {
+            if (machine.reaches(machine.card(device), pointer, 1)) {
+                attributes->type = owner == nullptr ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+                attributes->device = device;
+                attributes->devicePointer = const_cast<void*>(pointer);
+            }
+        }
+    });
+}
+
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
     return call([&](Machine& machine) {
         const DeviceMemory& memory = machine.current_card().memory;

@@ -1,12 +1,3 @@
-# program_test(NAME SCRIPT [CASES ...] [LABELS ...]): some or all cases of SCRIPT_test.py.
-function(program_test name script)
-    cmake_parse_arguments(arg "" "" "CASES;LABELS" ${ARGN})
-    add_test(NAME program.${name}
-        COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script}_test.py ${arg_CASES})
-    set_tests_properties(program.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600 LABELS "${arg_LABELS}"
-        ENVIRONMENT MOE_BUILD_DIR=${PROJECT_BINARY_DIR})
-endfunction()
-
 foreach(script bad_input commands layouts numa ollama scripts sources)
     program_test(${script} ${script})
 endforeach()

@@ -1,0 +1,105 @@
+/* Whole models: load, tokenize, decode and sample. These are in moe::moe, and not in moe::experts.
+ *
+ * A function that fills a buffer stores the size that it needs, and returns MOE_TOO_SMALL if the capacity is less. So a
+ * null buffer with no capacity asks for the size. Texts are given and returned with a length, and need no final zero.
+ */
+#ifndef MOE_MODEL_H
+#define MOE_MODEL_H
+
+#include "moe/placement.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct moe_model moe_model;
+typedef struct moe_sampler moe_sampler;
+typedef struct moe_reply moe_reply;
+
+typedef struct moe_model_info {
+    size_t size;
+    const char* architecture; /* these two last as long as the model */
+    const moe_plan* plan;     /* with the context, the sequences and the batch size */
+    int32_t vocabulary;
+    int32_t trained_context;
+} moe_model_info;
+
+enum moe_tokenize_flags {
+    MOE_TOKENIZE_SPECIAL = 1, /* the text of a control token gives that token */
+    MOE_TOKENIZE_BOS = 2      /* BOS comes first, once, if the model expects it */
+};
+
+/* One more token of a sequence. */
+typedef struct moe_token {
+    int32_t sequence;
+    int32_t id;
+    int32_t wants_logits;
+} moe_token;
+
+/* The penalties apply first, then top_k, top_p, min_p and the temperature. Zero turns each off. */
+typedef struct moe_sampling {
+    size_t size;
+    uint64_t seed;
+    float temperature; /* with none, it takes the likeliest token */
+    int32_t top_k;
+    float top_p;
+    float min_p;
+    float presence_penalty;
+    float frequency_penalty;
+    float repeat_penalty;
+    int32_t repeat_last_n; /* the tokens that the penalties see; -1 for all */
+} moe_sampling;
+
+/* Plans for this machine and loads a GGUF file, or any part of a split set. `wishes` and `listener` may be null. */
+moe_status moe_model_load(const char* path, const moe_wishes* wishes, const moe_listener* listener, moe_model** model);
+moe_status moe_model_destroy(moe_model* model);
+moe_status moe_model_describe(const moe_model* model, moe_model_info* info);
+
+moe_status moe_model_tokenize(const moe_model* model, const char* text, size_t length, uint32_t flags, int32_t* tokens,
+                              size_t capacity, size_t* count);
+
+/* A token's bytes, which may end within a character. They last as long as the model. */
+moe_status moe_model_piece(const moe_model* model, int32_t token, const char** bytes, size_t* length);
+
+/* The prompt for the assistant's next turn, by the model's chat template. Tokenize it with both flags.
+ * `messages` is JSON such as [{"role": "user", "content": "Hi"}], and `variables` is null or a JSON object for the
+ * template, such as {"enable_thinking": false}. Both end with a zero. */
+moe_status moe_model_chat(const moe_model* model, const char* messages, const char* variables, char* prompt,
+                          size_t capacity, size_t* length);
+
+/* Adds any number of tokens, each to the end of its sequence, and writes a row of `vocabulary` logits for each that
+ * wants one. `capacity` counts floats. After MOE_FAILED the batch's sequences must be cleared or restored. */
+moe_status moe_model_decode(moe_model* model, const moe_token* tokens, size_t count, float* logits, size_t capacity);
+
+moe_status moe_sequence_length(moe_model* model, int32_t sequence, int32_t* length);
+moe_status moe_sequence_clear(moe_model* model, int32_t sequence);
+
+/* Recurrent state cannot be cut back, so these are the way to return to an earlier point. The bytes suit any sequence
+ * of a model with the same tensor shapes, types and name, and the same types of KV cache, wherever it is placed. */
+moe_status moe_sequence_save(moe_model* model, int32_t sequence, void* bytes, size_t capacity, size_t* size_bytes);
+moe_status moe_sequence_restore(moe_model* model, int32_t sequence, const void* bytes, size_t size_bytes);
+
+/* What the model's file advises, or else the usual settings. The seed is random. */
+moe_status moe_model_sampling(const moe_model* model, moe_sampling* sampling);
+
+/* The same settings and logits give the same tokens on every machine. */
+moe_status moe_sampler_create(const moe_sampling* sampling, moe_sampler** sampler);
+moe_status moe_sampler_destroy(moe_sampler* sampler);
+moe_status moe_sampler_sample(moe_sampler* sampler, const float* logits, size_t count, int32_t* token);
+/* Shows the penalties some tokens of the sequence, whether they were sampled or not. */
+moe_status moe_sampler_accept(moe_sampler* sampler, const int32_t* tokens, size_t count);
+
+/* Turns sampled tokens into whole characters for a reader, up to an end token or one of the stop strings, which end
+ * with a zero. `is_chat` tells that the prompt came from the template. It may outlive the model. */
+moe_status moe_reply_create(const moe_model* model, const char* const* stops, size_t stop_count, int32_t is_chat,
+                            moe_reply** reply);
+moe_status moe_reply_destroy(moe_reply* reply);
+/* These give what can be shown now, and what was held back. The text lasts until the reply's next call. */
+moe_status moe_reply_push(moe_reply* reply, int32_t token, const char** text, size_t* length, int32_t* has_ended);
+moe_status moe_reply_flush(moe_reply* reply, const char** text, size_t* length);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
