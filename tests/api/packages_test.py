@@ -13,7 +13,7 @@ import sys
 from harness import BUILD, ROOT, ProgramTest, main
 
 MODEL = BUILD / "tests/model/tiny.gguf"
-GENERATE = ("-m", MODEL, "-p", "Hello", "-n", 12, "--temp", 0)
+GENERATE = ("-m", MODEL, "-p", "Hello", "--raw", "-n", 12, "--temp", 0)
 GENERATE_IN_PYTHON = """
 import libmoe, sys
 assert libmoe.__file__.startswith(sys.prefix)

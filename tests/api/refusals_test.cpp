@@ -27,7 +27,7 @@ TEST_CASE_FIXTURE(Ready, "null pointers") {
     check_refusal(moe_experts_add(engine.get(), nullptr), "null");
     check_refusal(moe_experts_add_gguf(engine.get(), nullptr, 0), "null");
     check_refusal(moe_experts_describe(engine.get(), 0, nullptr), "null");
-    check_refusal(moe_experts_read(engine.get(), 0, MOE_ROLE_UP, nullptr, 100), "null");
+    check_refusal(moe_experts_read(engine.get(), 0, MOE_ROLE_UP, nullptr, 100, 0), "null");
     check_refusal(moe_experts_submit(engine.get(), nullptr), "null");
     check_refusal(moe_experts_wait(nullptr), "null");
     check_refusal(moe_experts_statistics(engine.get(), nullptr), "null");

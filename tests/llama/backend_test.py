@@ -47,10 +47,10 @@ class Backend(ProgramTest):
 
     def check(self, model, tolerance, label, batches=(150, 1), **variables):
         """Returns the engine's counts for each size of batch."""
-        expected = self.llama_logits(model, self.token_count)
-        self.assertNotIn("libmoe", self.log.replace(str(model), ""))
         counts = []
         for batch in batches:
+            expected = self.llama_logits(model, batch)
+            self.assertNotRegex(self.log, COUNTS)
             actual = self.llama_logits(model, batch, GGML_BACKEND_PATH=str(self.backend), **variables)
             self.assert_close(actual, expected, tolerance, f"{label}, batches of {batch}")
             found = re.search(COUNTS, self.log)

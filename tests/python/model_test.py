@@ -32,7 +32,7 @@ class Model(ProgramTest):
 
     def test_text_agrees_with_moe_run(self):
         for sampling, flags in (GREEDY, ("--temp", 0)), (libmoe.Sampling(seed=7), ("--seed", 7)):
-            expected = self.succeed("-m", MODEL, "-p", "Hello", "-n", 20, *flags).stdout
+            expected = self.succeed("-m", MODEL, "-p", "Hello", "--raw", "-n", 20, *flags).stdout
             actual = self.text("Hello", sampling=sampling).replace("\r\n", "\n").replace("\r", "\n")
             self.assertEqual(actual.strip(), expected.strip())
 
