@@ -7,12 +7,6 @@
 
 namespace moe::cpu::MOE_ISA {
 
-/// How far ahead to prefetch. A few tokens get through weights as fast as RAM gives them, and the lead must cover its
-/// latency. Many are slower, and need the L1 cache for their inputs; they get two tiles, since Q6_K's scales lie last.
-constexpr int least_lead_bytes(int tokens) {
-    return tokens <= 8 ? 11000 : 3400;
-}
-
 constexpr int register_tokens = 4;
 
 /// One token's sums for a panel.
@@ -36,7 +30,7 @@ void multiply_panels(const Product& product) {
     const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
     const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
     const ptrdiff_t lead_bytes =
-        std::min<ptrdiff_t>(round_up(least_lead_bytes(product.tokens), step_blocks * tile_bytes<Format>), end - tiles);
+        std::min<ptrdiff_t>(round_up(least_lead_bytes, step_blocks * tile_bytes<Format>), end - tiles);
     PanelSums sums[max_product_tokens];
     for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
         for (int token = 0; token < product.tokens; ++token) {

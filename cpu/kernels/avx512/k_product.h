@@ -16,33 +16,64 @@ struct TileLines {
     const std::byte* tile;
 };
 
-/// A tile in the L1 cache.
+/// Codes that are unpacked as they are needed, for one token.
 template <class Format>
-class UnpackedTile {
-public:
-    MOE_INLINE explicit UnpackedTile(const std::byte* tile) : scales_(tile) {
-#pragma GCC unroll 64
-        for (int quad = 0; quad < tile_quads; ++quad) {
-            if constexpr (Format::has_minimum) {
-                codes_[quad] = __m512i(Format::codes(TileLines{tile}, quad));
-            } else {
-                codes_[quad] = __m512i(Format::raised_codes(TileLines{tile}, quad));
-            }
+struct PackedLines {
+    MOE_INLINE __m512i operator[](int quad) const {
+        if constexpr (Format::has_minimum) {
+            return __m512i(Format::codes(TileLines{tile}, quad));
+        } else {
+            return __m512i(Format::raised_codes(TileLines{tile}, quad));
         }
     }
+
+    const std::byte* tile;
+};
+
+/// Codes in the L1 cache, for more.
+template <class Format>
+struct UnpackedLines {
+    MOE_INLINE explicit UnpackedLines(const std::byte* tile) {
+#pragma GCC unroll 64
+        for (int quad = 0; quad < tile_quads; ++quad) {
+            lines[quad] = PackedLines<Format>{tile}[quad];
+        }
+    }
+
+    MOE_INLINE __m512i operator[](ptrdiff_t quad) const {
+        return lines[quad];
+    }
+
+    __m512i lines[tile_quads];
+};
+
+template <class Format, template <class> class Codes>
+class KTile {
+public:
+    MOE_INLINE explicit KTile(const std::byte* tile) : scales_(tile), codes_{tile} {}
 
     /// Meanwhile it prefetches `Lines` lines, a few at a time.
     template <int Lines, int Tokens>
     MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, const std::byte* ahead) const {
         constexpr int quarter_lines = divide_up(Lines, 4);
         __m512i totals[Tokens] = {};
-        MOE_ROLLED
-        for (ptrdiff_t quarter = 0; quarter < 4; ++quarter, ahead += quarter_lines * tile_line_bytes) {
+        const auto accumulate_quarter = [&](ptrdiff_t quarter) __attribute__((always_inline)) {
             MOE_UNROLL
             for (int group = 0; group < quarter_groups; ++group) {
-                prefetch_lines(ahead, group * quarter_lines / quarter_groups,
-                               (group + 1) * quarter_lines / quarter_groups);
+                prefetch_lines(ahead + quarter * quarter_lines * tile_line_bytes,
+                               group * quarter_lines / quarter_groups, (group + 1) * quarter_lines / quarter_groups);
                 accumulate_group(tokens.inputs, quarter, group, totals);
+            }
+        };
+        if constexpr (std::is_same_v<Codes<Format>, PackedLines<Format>>) {
+            MOE_UNROLL
+            for (int quarter = 0; quarter < 4; ++quarter) {
+                accumulate_quarter(quarter);
+            }
+        } else {
+            MOE_ROLLED
+            for (ptrdiff_t quarter = 0; quarter < 4; ++quarter) {
+                accumulate_quarter(quarter);
             }
         }
         MOE_UNROLL
@@ -95,7 +126,7 @@ private:
     }
 
     alignas(tile_line_bytes) TileScales<Format> scales_;
-    __m512i codes_[tile_quads];
+    Codes<Format> codes_;
 };
 
 }  // namespace moe::cpu::avx512

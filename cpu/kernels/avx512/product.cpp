@@ -2,10 +2,6 @@
 #include "cpu/kernels/avx512/k_product.h"
 #include "cpu/kernels/avx512/stripe.h"
 
-namespace moe::cpu::avx2 {
-void multiply_quantised(const Product& product);
-}
-
 namespace moe::cpu::avx512 {
 namespace {
 
@@ -22,9 +18,16 @@ MOE_INLINE void for_each_token_group(const Product& product, int first_block, Pa
 
 template <class Format>
 void accumulate_k_step(const Product& product, const Step& step, PanelSums* sums) {
-    const UnpackedTile<Format> tile(step.tiles);
+    constexpr int lines = divide_up(tile_bytes<Format>, tile_line_bytes);
+    if (product.tokens == 1) {
+        TokenGroup<WideBlock, 1> token(product, 0, step.first_block, sums);
+        prefetch_lines(step.ahead, 0, lines);
+        KTile<Format, PackedLines>(step.tiles).template accumulate<0>(token, step.ahead);
+        token.store(sums);
+        return;
+    }
+    const KTile<Format, UnpackedLines> tile(step.tiles);
     for_each_token_group<WideBlock>(product, step.first_block, sums, [&](auto& tokens, int first) {
-        constexpr int lines = divide_up(tile_bytes<Format>, tile_line_bytes);
         if (first == 0) {
             tile.template accumulate<lines>(tokens, step.ahead);
         } else {
@@ -101,11 +104,6 @@ void accumulate_generic_step(const Product& product, const Step& step, PanelSums
 }  // namespace
 
 void multiply_quantised(const Product& product) {
-    // With these formats a lone token only waits for RAM.
-    if (product.tokens == 1 && input_form(product.weights.type) != InputForm::byte_blocks) {
-        avx2::multiply_quantised(product);
-        return;
-    }
     with_format(product.weights.type, [&]<class Format>(Format) {
         if constexpr (input_form(Format::type) == InputForm::wide_blocks) {
             multiply_panels<Format, accumulate_k_step<Format>>(product);
