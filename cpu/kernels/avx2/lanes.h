@@ -76,7 +76,7 @@ MOE_INLINE void forget_memory() {
 
 // Where weights are prefetched to, and how far ahead.
 #ifdef __AVX512F__
-/// On Zen 4 a prefetch into L1 is slower than none. Zen 5 needs this lead to cover RAM's latency.
+/// On Zen 4 a prefetch into L1 can be slower than none. Zen 5 needs this lead to cover RAM's latency.
 constexpr Cache weight_cache = Cache::l2;
 constexpr int least_lead_bytes = 11000;
 #else

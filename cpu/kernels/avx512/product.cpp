@@ -21,7 +21,11 @@ void accumulate_k_step(const Product& product, const Step& step, PanelSums* sums
     constexpr int lines = divide_up(tile_bytes<Format>, tile_line_bytes);
     if (product.tokens == 1) {
         TokenGroup<WideBlock, 1> token(product, 0, step.first_block, sums);
-        prefetch_lines(step.ahead, 0, lines);
+        // Unrolled, this costs Q6_K a quarter of its speed on Zen 4.
+        MOE_ROLLED
+        for (int line = 0; line < lines; ++line) {
+            prefetch<weight_cache>(step.ahead + line * tile_line_bytes);
+        }
         KTile<Format, PackedLines>(step.tiles).template accumulate<0>(token, step.ahead);
         token.store(sums);
         return;
