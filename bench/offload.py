@@ -34,9 +34,7 @@ def main() -> None:
     print_header(["Work", "Offloaded, tokens/s", "Original, tokens/s", "Times as fast"])
     for work, shape in ("prompt of 128", (1, 128)), ("decode", (16, 1)):
         batches = torch.randint(models[0].config.vocab_size, shape)
-        rounds = [[speed_of(model, batches) for model in models] for _ in range(1 + options.rounds)][
-            1:
-        ]  # one to warm up
+        _warm_up, *rounds = ([speed_of(model, batches) for model in models] for _ in range(1 + options.rounds))
         ratios = [ours / original for ours, original in rounds]
         print_cells([work, *(spread(speeds, 1) for speeds in zip(*rounds)), spread(ratios, 2)])
 
