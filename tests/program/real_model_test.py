@@ -58,10 +58,11 @@ class Full(RealModel):
             self.assertLess(mean, 0.01)
 
     def test_perplexity_agrees_with_llama_cpp(self):
+        """It takes the whole text: over a quarter of it, llama.cpp's own figure moves by 0.7 % with the BLAS in use."""
         text = Path("/usr/share/common-licenses/GPL-3")
         if not text.exists():
             self.skipTest(f"{text} is missing")
-        flags = ("-m", next((CACHE / REPOSITORY).rglob("*.gguf")), "-f", text, "--chunks", 4)
+        flags = ("-m", next((CACHE / REPOSITORY).rglob("*.gguf")), "-f", text)
         ours, theirs = self.perplexity(*flags)[0], self.peer_perplexity(*flags)[0]
         print(f"perplexity {ours}, and llama.cpp's {theirs}")
         self.assertAlmostEqual(ours / theirs, 1, delta=0.01)
