@@ -1,9 +1,8 @@
 // The part of `moe/model.h` that deals in text and tokens.
-#include <nlohmann/json.hpp>
-
 #include "libmoe/api/model_handle.h"
 #include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
+#include "libmoe/text/json.h"
 #include "libmoe/text/reply.h"
 
 using namespace moe;
@@ -23,22 +22,8 @@ struct moe_reply : Exclusive, Reply {
 
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json parse_json(const char* text, Json::value_t kind, std::string_view name) {
-    constexpr int most_depth = 64;
-    const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
-        if (depth > most_depth) {
-            throw bad_input("the {} are nested more than {} deep", name, most_depth);
-        }
-        return true;
-    };
-    Json value;
-    try {
-        value = Json::parse(not_null(text, name), limit_depth);
-    } catch (const Json::exception& error) {
-        throw bad_input("the {} are not JSON: {}", name, error.what());
-    }
+Json json_of_kind(const char* text, Json::value_t kind, std::string_view name) {
+    Json value = parse_json(not_null(text, name), fmt::format("the {}", name));
     if (value.type() != kind) {
         throw bad_input("the {} are a JSON {}; expected an {}", name, value.type_name(), Json(kind).type_name());
     }
@@ -92,8 +77,8 @@ moe_status moe_model_chat(const moe_model* model, const char* messages, const ch
         const ChatTemplate chat =
             template_with_tokens(own.empty() ? builtin_template(model->metadata, tokenizer).source : own, tokenizer);
         hand_over(
-            chat.render_json(parse_json(messages, Json::value_t::array, "messages"), true,
-                             parse_json(variables != nullptr ? variables : "{}", Json::value_t::object, "variables")),
+            chat.render_json(json_of_kind(messages, Json::value_t::array, "messages"), true,
+                             json_of_kind(variables != nullptr ? variables : "{}", Json::value_t::object, "variables")),
             prompt, capacity, length);
     });
 }

@@ -4,7 +4,9 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 moe_library(moe_text
     SOURCES
-        advice.cpp builtin_templates.cpp chat_template.cpp reply.cpp sampler.cpp tokenizer.cpp utf8.cpp
+        advice.cpp answer_parser.cpp builtin_templates.cpp chat_format.cpp chat_template.cpp dialect.cpp json.cpp
+        messages.cpp reply.cpp sampler.cpp stop_strings.cpp tokenizer.cpp utf8.cpp
+        answer/json_calls.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/writer.cpp
         jinja/builtins.cpp jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
         jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp
         jinja/printing.cpp jinja/strings.cpp jinja/value.cpp

@@ -1,15 +1,13 @@
 #include "libmoe/text/chat_template.h"
 
-#include <nlohmann/json.hpp>
-
 #include "libmoe/text/jinja/evaluator.h"
 #include "libmoe/text/jinja/parser.h"
+#include "libmoe/text/json.h"
 
 namespace moe {
 namespace {
 
 using jinja::Value;
-using Json = nlohmann::ordered_json;
 
 Value to_value(const Json& json, int depth = 0) {
     jinja::check_value_depth(depth);

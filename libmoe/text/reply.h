@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "libmoe/text/stop_strings.h"
 #include "libmoe/text/tokenizer.h"
-#include "libmoe/text/utf8.h"
 
 namespace moe {
 
@@ -19,26 +19,18 @@ public:
     std::string push(Token token);
     bool has_ended() const { return has_ended_; }
     /// What was held back.
-    std::string flush();
-
-    /// All that was shown, less what a chat template could not tell from the answer: the analysis channel.
-    std::string answer() const { return text_.substr(std::min(answer_start_, text_.size())); }
+    std::string flush() { return stops_.flush(); }
 
 private:
     std::string bytes_of(Token token);
-    std::string release(size_t end);
 
     Tokenizer tokenizer_;
-    std::vector<std::string> stops_;
+    StopStrings stops_;
     bool has_channels_;
     bool in_header_;
     bool in_analysis_ = false;
     bool has_ended_ = false;
     std::string header_;
-    Utf8Stream stream_;
-    std::string text_;
-    size_t shown_ = 0;
-    size_t answer_start_ = 0;
 };
 
 }  // namespace moe

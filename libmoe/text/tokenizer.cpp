@@ -6,6 +6,7 @@
 #include "libmoe/text/tokenizer/encoding.h"
 #include "libmoe/text/tokenizer/special_tokens.h"
 #include "libmoe/text/tokenizer/vocabulary.h"
+#include "libmoe/text/utf8.h"
 
 namespace moe {
 namespace {
@@ -13,6 +14,39 @@ namespace {
 using namespace tokenizer;
 
 constexpr size_t max_text_bytes = size_t{1} << 30;
+
+/// U+FDD0, which Unicode keeps for a program's own use. One breaks up a control token, and two stand for itself.
+constexpr std::string_view shield_mark = "\xEF\xB7\x90";
+
+std::string without_marks(std::string_view text) {
+    std::string result;
+    for (size_t place = 0; (place = text.find(shield_mark)) != std::string_view::npos;) {
+        const bool is_doubled = text.substr(place + shield_mark.size()).starts_with(shield_mark);
+        result += text.substr(0, place + (is_doubled ? shield_mark.size() : 0));
+        text.remove_prefix(place + (is_doubled ? 2 : 1) * shield_mark.size());
+    }
+    return result.append(text);
+}
+
+/// Calls `encode_plain(text, tokens)` for what lies between the special tokens.
+template <class Encoder>
+std::vector<Token> encode_around(const SpecialTokens& specials, std::string_view text, const Encoder& encode_plain) {
+    if (text.size() > max_text_bytes) {
+        throw bad_input("the text has {} bytes; expected at most {}", text.size(), max_text_bytes);
+    }
+    std::vector<Token> tokens;
+    while (!text.empty()) {
+        const SpecialTokens::Match special = specials.find(text);
+        if (special.position > 0) {
+            encode_plain(text.substr(0, special.position), tokens);
+        }
+        if (special.token != no_token) {
+            tokens.push_back(special.token);
+        }
+        text.remove_prefix(special.position + special.length);
+    }
+    return tokens;
+}
 
 std::unique_ptr<Encoding> make_encoding(const Metadata& metadata, const Vocabulary& vocabulary) {
     const std::string_view model = metadata.string("tokenizer.ggml.model");
@@ -59,6 +93,7 @@ struct Tokenizer::Parts {
           adds_bos(bos && metadata.integer("tokenizer.ggml.add_bos_token", encoding->adds_bos_by_default()) != 0) {
         for (Token token = 0; token < vocabulary.size(); ++token) {
             pieces.push_back(piece_of(token, vocabulary, *encoding));
+            longest_piece = std::max(longest_piece, pieces[token].size());
         }
     }
 
@@ -78,9 +113,11 @@ struct Tokenizer::Parts {
 
     Vocabulary vocabulary;
     std::unique_ptr<Encoding> encoding;
-    SpecialTokens user_defined_tokens{vocabulary, /*with_control=*/false};
-    SpecialTokens all_special_tokens{vocabulary, /*with_control=*/true};
+    SpecialTokens user_defined_tokens{vocabulary, SpecialTokens::Kinds::user_defined};
+    SpecialTokens control_tokens{vocabulary, SpecialTokens::Kinds::control};
+    SpecialTokens all_special_tokens{vocabulary, SpecialTokens::Kinds::both};
     StringList pieces;
+    size_t longest_piece = 1;
     std::optional<Token> bos;
     std::optional<Token> eos;
     bool adds_bos;
@@ -89,22 +126,35 @@ struct Tokenizer::Parts {
 Tokenizer::Tokenizer(const Metadata& metadata) : parts_(std::make_shared<Parts>(metadata)) {}
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_special) const {
-    if (text.size() > max_text_bytes) {
-        throw bad_input("the text has {} bytes; expected at most {}", text.size(), max_text_bytes);
-    }
-    const SpecialTokens& special_tokens = parse_special ? parts_->all_special_tokens : parts_->user_defined_tokens;
-    std::vector<Token> tokens;
+    return encode_around(
+        parse_special ? parts_->all_special_tokens : parts_->user_defined_tokens, text,
+        [&](std::string_view plain, std::vector<Token>& tokens) { parts_->encoding->encode(plain, tokens); });
+}
+
+std::string Tokenizer::shield(std::string_view text) const {
+    // A template may trim the text, and its own next words may then complete a token that the text has begun.
+    const size_t space_bytes = text.size() - (text.find_last_not_of(" \t\r\n") + 1);
+    std::string result;
     while (!text.empty()) {
-        const SpecialTokens::Match special = special_tokens.find(text);
-        if (special.position > 0) {
-            parts_->encoding->encode(text.substr(0, special.position), tokens);
-        }
-        if (special.token != no_token) {
-            tokens.push_back(special.token);
-        }
-        text.remove_prefix(special.position + special.length);
+        const std::string_view trimmed = text.substr(0, text.size() - std::min(space_bytes, text.size()));
+        const bool begins_token = parts_->control_tokens.may_begin(text) || parts_->control_tokens.may_begin(trimmed);
+        const std::string_view character = take_character(text).bytes;
+        result.append(character).append(begins_token || character == shield_mark ? shield_mark : "");
     }
-    return tokens;
+    return result;
+}
+
+std::vector<Token> Tokenizer::encode_shielded(std::string_view text) const {
+    return encode_around(parts_->all_special_tokens, text, [&](std::string_view marked, std::vector<Token>& tokens) {
+        const std::vector<Token> plain = encode(without_marks(marked), false);
+        tokens.insert(tokens.end(), plain.begin(), plain.end());
+    });
+}
+
+size_t Tokenizer::fewest_tokens(std::string_view text) const {
+    constexpr size_t most_growth = 1 + shield_mark.size();
+    const bool is_marked = text.find(shield_mark) != std::string_view::npos;
+    return text.size() / parts_->longest_piece / (is_marked ? most_growth : 1);
 }
 
 std::string_view Tokenizer::piece(Token token) const {

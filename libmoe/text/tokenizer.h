@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,14 @@ public:
 
     /// Takes any bytes, and never adds BOS. With `parse_special`, the text of a control token gives that token.
     std::vector<Token> encode(std::string_view text, bool parse_special) const;
+
+    /// Marks the text so that `encode_shielded` finds no control token in it, whatever is put around it.
+    std::string shield(std::string_view text) const;
+    /// Like `encode` with `parse_special`. The marks leave no trace in the tokens.
+    std::vector<Token> encode_shielded(std::string_view text) const;
+
+    /// A bound that takes no time to find.
+    size_t fewest_tokens(std::string_view text) const;
 
     /// The token's bytes, which may end inside a character (see `Utf8Stream`). A control token gives its text.
     /// This and the next two throw bad input for a token outside the vocabulary.

@@ -37,7 +37,6 @@ TEST_CASE("a reply ends before the stop string that is first complete, and shows
         Reply reply(tokenizer, stops, false);
         CAPTURE(text);
         REQUIRE(read_all(reply, tokenizer.encode(text + (text == expected ? "" : "xyz"), false)) == expected);
-        REQUIRE(reply.answer() == expected);
     }
 }
 
@@ -57,7 +56,7 @@ TEST_CASE("a control token is hidden, and may be a stop string") {
     CHECK(read_all(reply, toy.load().encode("x<|one|>y<|two|>z", true)) == "xy");
 }
 
-TEST_CASE("gpt-oss's analysis shows as reasoning, and is no part of the answer") {
+TEST_CASE("gpt-oss's analysis shows as reasoning") {
     Toy toy = byte_pair();
     for (const char* spelling : {"<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>"}) {
         toy.add(spelling, control);
@@ -67,10 +66,6 @@ TEST_CASE("gpt-oss's analysis shows as reasoning, and is no part of the answer")
     Reply whole(tokenizer, {}, true);
     CHECK(read_all(whole, tokenizer.encode(analysis + "<|start|>assistant<|channel|>final<|message|>Yes.<|return|>x",
                                            true)) == "<think>\nWell.\n</think>\n\nYes.");
-    CHECK(whole.answer() == "Yes.");
-    Reply cut_short(tokenizer, {}, true);
-    read_all(cut_short, tokenizer.encode(analysis, true));
-    CHECK(cut_short.answer().empty());
 }
 
 }  // namespace

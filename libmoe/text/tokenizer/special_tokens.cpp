@@ -4,10 +4,11 @@
 
 namespace moe::tokenizer {
 
-SpecialTokens::SpecialTokens(const Vocabulary& vocabulary, bool with_control) {
+SpecialTokens::SpecialTokens(const Vocabulary& vocabulary, Kinds kinds) {
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const std::string_view spelling = vocabulary.spelling(token);
-        if (vocabulary.is_special(token) && (with_control || !vocabulary.is_control(token)) && !spelling.empty()) {
+        const Kinds kind = vocabulary.is_control(token) ? Kinds::control : Kinds::user_defined;
+        if (vocabulary.is_special(token) && (kinds == Kinds::both || kinds == kind) && !spelling.empty()) {
             entries_.push_back({spelling, token});
             first_bytes_.set(static_cast<uint8_t>(spelling.front()));
         }
@@ -26,6 +27,14 @@ SpecialTokens::Match SpecialTokens::find(std::string_view text) const {
         }
     }
     return {text.size(), 0, no_token};
+}
+
+bool SpecialTokens::may_begin(std::string_view text) const {
+    if (text.empty() || !first_bytes_[static_cast<uint8_t>(text.front())]) {
+        return false;
+    }
+    const auto next = std::ranges::lower_bound(entries_, text, {}, &Entry::spelling);
+    return (next != entries_.end() && next->spelling.starts_with(text)) || longest_prefix_of(text) != nullptr;
 }
 
 const SpecialTokens::Entry* SpecialTokens::longest_prefix_of(std::string_view text) const {

@@ -17,11 +17,16 @@ public:
         Token token;
     };
 
-    /// Always takes the user-defined tokens. `vocabulary` must outlive this object.
-    SpecialTokens(const Vocabulary& vocabulary, bool with_control);
+    enum class Kinds { user_defined, control, both };
+
+    /// `vocabulary` must outlive this object.
+    SpecialTokens(const Vocabulary& vocabulary, Kinds kinds);
 
     /// The leftmost match, and of those the longest. With none, it is `no_token` at the end of the text.
     Match find(std::string_view text) const;
+
+    /// Whether a token stands at the start of the text, or would if the text went on in the right way.
+    bool may_begin(std::string_view text) const;
 
 private:
     struct Entry {

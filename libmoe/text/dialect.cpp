@@ -1,0 +1,41 @@
+#include "libmoe/text/dialect.h"
+
+#include <algorithm>
+
+namespace moe {
+namespace {
+
+struct Spelling {
+    CallSyntax syntax;
+    std::string_view sign;  ///< in a template; the first that is found wins
+    std::string_view before_name;
+    std::string_view after_name;
+};
+
+constexpr Spelling spellings[] = {
+    {CallSyntax::harmony, "<|channel|>", "<|channel|>commentary to=functions.", " <|constrain|>json<|message|>"},
+    {CallSyntax::minimax, "<minimax:tool_call>", "<minimax:tool_call>\n<invoke name=\"", "\">\n"},
+    {CallSyntax::glm, "<arg_key>", "<tool_call>", "\n"},
+    {CallSyntax::qwen_xml, "<parameter=", "<tool_call>\n<function=", ">\n"},
+    {CallSyntax::qwen_json, "<tool_call>", "<tool_call>\n{\"name\": \"", R"(", "arguments":)"},
+    {CallSyntax::granite, "<|tool_call|>", R"(<|tool_call|>[{"name": ")", R"(", "arguments":)"},
+};
+
+}  // namespace
+
+Dialect dialect_of(std::string_view template_source) {
+    const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
+    const Spelling* found = std::ranges::find_if(spellings, mentions, &Spelling::sign);
+    const CallSyntax syntax = found == std::end(spellings) ? CallSyntax::none : found->syntax;
+    return {mentions("tools") ? syntax : CallSyntax::none, syntax == CallSyntax::harmony};
+}
+
+std::string call_opening(CallSyntax syntax, std::string_view name) {
+    const Spelling* found = std::ranges::find(spellings, syntax, &Spelling::syntax);
+    if (found == std::end(spellings)) {
+        return {};
+    }
+    return std::string(found->before_name).append(name).append(name.empty() ? "" : found->after_name);
+}
+
+}  // namespace moe

@@ -1,0 +1,106 @@
+#include "libmoe/text/json.h"
+
+#include <vector>
+
+#include "libmoe/core/error.h"
+
+namespace moe {
+namespace {
+
+/// A first pass that builds nothing, so that a refusal is cheap.
+class Inspector final : public Json::json_sax_t {
+public:
+    std::string fault;
+
+    bool null() override { return count_value(); }
+    bool boolean(bool /*value*/) override { return count_value(); }
+    bool number_integer(int64_t /*value*/) override { return count_value(); }
+    bool number_unsigned(uint64_t /*value*/) override { return count_value(); }
+    bool number_float(double /*value*/, const std::string& /*text*/) override { return count_value(); }
+    bool string(std::string& /*value*/) override { return count_value(); }
+    bool binary(Json::binary_t& /*value*/) override { return count_value(); }
+    bool start_object(size_t /*size*/) override { return descend(); }
+    bool start_array(size_t /*size*/) override { return descend(); }
+    bool end_object() override { return ascend(); }
+    bool end_array() override { return ascend(); }
+
+    bool key(std::string& /*name*/) override {
+        return ++members_.back() <= max_json_members ||
+               refuse(fmt::format("an object has more than {} members", max_json_members));
+    }
+
+    bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+        const std::string_view message = error.what();
+        return refuse(fmt::format("{:.300}", message.substr(message.find("] ") + 2)));
+    }
+
+private:
+    bool count_value() {
+        return ++values_ <= max_json_values || refuse(fmt::format("it has more than {} values", max_json_values));
+    }
+
+    bool descend() {
+        members_.push_back(0);
+        return count_value() && (members_.size() <= max_json_depth ||
+                                 refuse(fmt::format("it is nested more than {} deep", max_json_depth)));
+    }
+
+    bool ascend() {
+        members_.pop_back();
+        return true;
+    }
+
+    bool refuse(std::string reason) {
+        fault = std::move(reason);
+        return false;
+    }
+
+    std::vector<size_t> members_;  ///< at each level
+    size_t values_ = 0;
+};
+
+std::string fault_of(std::string_view text) {
+    if (text.find('\0') != std::string_view::npos) {
+        return "it holds a zero byte";  // The library would take that for the end.
+    }
+    Inspector inspector;
+    Json::sax_parse(text, &inspector);
+    return inspector.fault;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view name) {
+    if (const std::string fault = fault_of(text); !fault.empty()) {
+        throw bad_input("{} cannot be read as JSON: {}", name, fault);
+    }
+    return Json::parse(text);
+}
+
+std::optional<Json> try_json(std::string_view text) {
+    return fault_of(text).empty() ? std::optional(Json::parse(text)) : std::nullopt;
+}
+
+std::string json_text(const Json& value) {
+    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+const Json& member_of(const Json& object, std::string_view key) {
+    static const Json null;
+    const auto found = object.find(std::string(key));
+    return found == object.end() ? null : *found;
+}
+
+std::string describe_json(const Json& value) {
+    constexpr size_t longest_shown = 64;
+    if (value.is_null()) {
+        return "missing";
+    }
+    if (value.is_structured()) {
+        return fmt::format("an {}{}", value.empty() ? "empty " : "", value.type_name());
+    }
+    const bool is_long = value.is_string() && value.get_ref<const std::string&>().size() > longest_shown;
+    return is_long ? "a long string" : json_text(value);
+}
+
+}  // namespace moe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "libmoe/text/utf8.h"
+
+namespace moe {
+
+/// Passes a stream of bytes on as whole characters, up to the first stop string.
+class StopStrings {
+public:
+    explicit StopStrings(std::vector<std::string> stops);
+
+    bool contains(std::string_view text) const;
+
+    /// What is now sure to be no part of a stop string.
+    std::string push(std::string_view bytes);
+    bool has_stopped() const { return has_stopped_; }
+    /// What was held back.
+    std::string flush();
+
+private:
+    std::vector<std::string> stops_;
+    Utf8Stream stream_;
+    std::string held_;
+    bool has_stopped_ = false;
+};
+
+}  // namespace moe
