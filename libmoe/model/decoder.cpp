@@ -11,6 +11,24 @@ size_t total_bytes(const std::vector<Network::Region>& regions) {
                                  [](const Network::Region& region) { return region.bytes.size(); });
 }
 
+/// The copies are only queued.
+void gather(const std::vector<Network::Region>& regions, std::vector<std::byte>& state) {
+    state.resize(total_bytes(regions));
+    std::byte* next = state.data();
+    for (const auto& [backend, bytes] : regions) {
+        backend->copy(next, bytes.data(), bytes.size());
+        next += bytes.size();
+    }
+}
+
+void scatter(const std::vector<std::byte>& state, const std::vector<Network::Region>& regions) {
+    const std::byte* next = state.data();
+    for (const auto& [backend, bytes] : regions) {
+        backend->copy(bytes.data(), next, bytes.size());
+        next += bytes.size();
+    }
+}
+
 }  // namespace
 
 Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
@@ -97,13 +115,8 @@ size_t Decoder::state_bytes(int sequence) const {
 
 SavedSequence Decoder::save(int sequence) const {
     check_unspoilt(sequence);
-    const auto regions = network_->state(sequence, length(sequence));
-    SavedSequence saved = {length(sequence), std::vector<std::byte>(total_bytes(regions)), limits_.cache_types};
-    std::byte* next = saved.state.data();
-    for (const auto& [backend, bytes] : regions) {
-        backend->copy(next, bytes.data(), bytes.size());
-        next += bytes.size();
-    }
+    SavedSequence saved = {length(sequence), {}, limits_.cache_types};
+    gather(network_->state(sequence, saved.length), saved.state);
     network_->synchronize();
     return saved;
 }
@@ -123,13 +136,44 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
         throw bad_input("the saved sequence has {} bytes; {} tokens of this model have {}", saved.state.size(),
                         saved.length, total_bytes(regions));
     }
-    const std::byte* next = saved.state.data();
-    for (const auto& [backend, bytes] : regions) {
-        backend->copy(bytes.data(), next, bytes.size());
-        next += bytes.size();
-    }
+    scatter(saved.state, regions);
     network_->synchronize();
     lengths_[sequence] = saved.length;
+    spoilt_[sequence] = false;
+}
+
+// All that a sequence of no tokens has is its recurrent state.
+
+size_t Decoder::checkpoint_bytes() const {
+    return total_bytes(network_->state(0, 0));
+}
+
+Checkpoint Decoder::checkpoint(int sequence) const {
+    check_unspoilt(sequence);
+    Checkpoint result = {length(sequence)};
+    gather(network_->state(sequence, 0), result.state);
+    network_->synchronize();
+    return result;
+}
+
+void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
+    check_sequence(sequence);
+    check_unspoilt(source);
+    if (checkpoint.length < 0 || checkpoint.length > length(source)) {
+        throw bad_input("the checkpoint has {} tokens; sequence {} has {}", checkpoint.length, source, length(source));
+    }
+    if (checkpoint.state.size() != checkpoint_bytes()) {
+        throw bad_input("the checkpoint has {} bytes; expected {}", checkpoint.state.size(), checkpoint_bytes());
+    }
+    if (source != sequence) {
+        const auto sources = network_->state(source, checkpoint.length);
+        for (size_t index = 0; const auto& [backend, bytes] : network_->state(sequence, checkpoint.length)) {
+            backend->copy(bytes.data(), sources[index++].bytes.data(), bytes.size());
+        }
+    }
+    scatter(checkpoint.state, network_->state(sequence, 0));
+    network_->synchronize();
+    lengths_[sequence] = checkpoint.length;
     spoilt_[sequence] = false;
 }
 

@@ -23,12 +23,18 @@ struct BatchToken {
     bool wants_logits = false;
 };
 
-/// A copy of all that a decoder knows of one sequence. Recurrent state cannot be cut back as a KV cache can, so
-/// this is the way to return to an earlier point.
+/// A copy of all that a decoder knows of one sequence.
 struct SavedSequence {
     int length = 0;
     std::vector<std::byte> state;
     CacheTypes cache_types = {};
+};
+
+/// What it takes to return to an earlier length of a sequence: its recurrent state, which cannot be cut back as a KV
+/// cache can. Without recurrent layers that is empty, and any length will do.
+struct Checkpoint {
+    int length = 0;
+    std::vector<std::byte> state = {};
 };
 
 struct RunOptions {
@@ -67,6 +73,11 @@ public:
     SavedSequence save(int sequence) const;
     /// Takes what any sequence of any decoder of the same model has saved.
     void restore(int sequence, const SavedSequence& saved);
+
+    size_t checkpoint_bytes() const;
+    Checkpoint checkpoint(int sequence) const;
+    /// Makes `sequence` the start of `source`, which may be itself, and must have read what the checkpoint had.
+    void resume(int sequence, int source, const Checkpoint& checkpoint);
 
     /// All the time spent decoding so far, as the host sees it: GPU work that the CPU's experts hide does not count.
     const PhaseTimes& times() const;

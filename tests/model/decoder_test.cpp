@@ -129,6 +129,21 @@ TEST_CASE("a saved sequence goes on from there, in any sequence of any decoder, 
     });
 }
 
+TEST_CASE("a sequence resumes from a checkpoint, in its own place or in another") {
+    for_each_placement([](const TinyDecoder& decoder) {
+        check_reading(decoder, 0, 0, 17);
+        const Checkpoint checkpoint = decoder->checkpoint(0);
+        decoder.decode({token_of(1, 17, 0), token_of(1, 18, 0)});
+        check_reading(decoder, 2, 1, 20);
+        decoder->resume(1, 0, checkpoint);
+        check_reading(decoder, 0, 1, 3);
+        decoder->resume(0, 0, checkpoint);
+        check_reading(decoder, 0, 0, 3);
+        CHECK_THROWS_AS(decoder->resume(0, 2, checkpoint), Error);
+        CHECK_THROWS_AS(decoder->resume(0, 0, {3}), Error);
+    });
+}
+
 TEST_CASE("bad input changes nothing") {
     const TinyDecoder decoder({{}}, false);
     check_reading(decoder, 0, 0, 2);

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "libmoe/core/stopwatch.h"
+#include "libmoe/serving/scheduler.h"
+#include "libmoe/text/chat_format.h"
+#include "libmoe/text/sampler.h"
+#include "libmoe/text/stop_strings.h"
+
+namespace moe {
+
+struct GenerationOptions {
+    SamplerOptions sampling = {};
+    int max_tokens = -1;  ///< negative for no limit
+    std::vector<std::string> stops = {};
+    bool ignore_end = false;  ///< never choose a token that ends the answer
+    bool single_call = false;
+    std::vector<std::pair<Token, float>> biases = {};
+    std::optional<int> logprobs = {};  ///< how many of the likeliest tokens to report beside the chosen one
+};
+
+/// By the model's own logits, before any bias, penalty or temperature.
+struct TokenOdds {
+    struct Entry {
+        Token token;
+        double logprob;
+    };
+
+    Entry chosen;
+    std::vector<Entry> likeliest;
+};
+
+/// A job that samples an answer and parses it. A subclass takes it to whoever asked.
+class Generation : public Job {
+public:
+    enum class Reason { stop, tool_calls, length, context_full, cancelled, failed };
+
+    struct Usage {
+        int prompt_tokens = 0;
+        int cached_tokens = 0;
+        int read_tokens = 0;  ///< of the prompt so far, less the cached
+        int generated_tokens = 0;
+        double prompt_seconds = 0;
+        double decode_seconds = 0;  ///< from the first token to the last
+
+        double prompt_speed() const { return prompt_seconds > 0 ? read_tokens / prompt_seconds : 0; }
+        double decode_speed() const { return decode_seconds > 0 ? (generated_tokens - 1) / decode_seconds : 0; }
+    };
+
+    /// Throws bad input for an option outside its range.
+    Generation(Tokenizer tokenizer, Prompt prompt, GenerationOptions options);
+
+    std::span<const Token> prompt() const final { return prompt_.tokens; }
+    void on_progress(int cached, int read) final;
+    std::optional<Token> next(std::span<float> logits) final;
+    void finish(Ending ending, std::string_view error) final;
+
+    const Usage& usage() const { return usage_; }
+
+protected:
+    const Tokenizer& tokenizer() const { return tokenizer_; }
+
+    virtual void on_prompt_progress() {}
+    /// Once for each token, and once more for what was held back. There may be no parts.
+    virtual void on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) = 0;
+    virtual void on_end(Reason reason, std::string_view error) = 0;
+
+private:
+    Token choose(std::span<float> logits, std::optional<TokenOdds>& odds);
+    AnswerParts parse(const std::string& text);
+    AnswerParts within_call_limit(AnswerParts parts);
+
+    Tokenizer tokenizer_;
+    Prompt prompt_;
+    GenerationOptions options_;
+    Sampler sampler_;
+    StopStrings stops_;
+    std::vector<float> biased_;
+    Usage usage_;
+    std::optional<Stopwatch> stopwatch_;
+    int calls_ = 0;
+    bool has_stopped_ = false;
+};
+
+}  // namespace moe

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <list>
+
+#include "libmoe/serving/history.h"
+
+namespace moe {
+
+/// Lends out a decoder's sequences, each starting from as much of its prompt as has been read before.
+///
+/// A KV cache can be cut back to any length, but recurrent state only to a checkpoint. A conversation that must give
+/// its sequence up is parked in RAM. Checkpoints and parked conversations share one budget.
+class PrefixCache {
+public:
+    static constexpr size_t most_checkpoints = 32;  ///< of one conversation
+    static constexpr size_t most_parked = 64;
+
+    struct Loan {
+        int sequence;
+        int cached;  ///< tokens of the prompt that the sequence has; never all, since the last must give logits
+        int known;   ///< tokens that some earlier prompt began with, whether or not they could be used
+    };
+
+    PrefixCache(Decoder& decoder, size_t budget_bytes);
+
+    bool has_free_sequence() const;
+    /// The next turn will begin with the first `kept_length` tokens of the prompt.
+    Loan lend(std::span<const Token> prompt, int kept_length);
+    void give_back(int sequence);
+    /// For a sequence whose state is spoilt.
+    void forget(int sequence);
+
+    /// Tells that the decoder has read one more token.
+    void append(int sequence, Token token) { slots_[sequence].history.tokens.push_back(token); }
+
+    bool takes_checkpoints() const { return checkpoint_bytes_ > 0 && checkpoint_bytes_ <= budget_bytes_; }
+    void take_checkpoint(int sequence);
+    int tokens_since_checkpoint(int sequence) const;
+
+    size_t size_bytes() const;
+    size_t parked_count() const { return parked_.size(); }
+
+private:
+    /// A conversation, which lies in the decoder or else in `saved`.
+    struct Entry {
+        History history = {};
+        std::optional<SavedSequence> saved = {};
+        bool is_lent = false;
+    };
+
+    struct Source {
+        Entry* entry = nullptr;
+        int length = 0;
+        int known = 0;
+        bool is_replaced = false;  ///< by the prompt, which is its next turn
+    };
+
+    int sequence_of(const Entry& slot) const { return static_cast<int>(&slot - slots_.data()); }
+    Source best_source(std::span<const Token> prompt);
+    Entry& choose_slot(const Source& source);
+    void load(Entry& slot, const Source& source);
+    void park(const Entry& slot);
+    void make_room(size_t bytes);
+    bool evict();
+
+    Decoder& decoder_;
+    size_t budget_bytes_;
+    size_t checkpoint_bytes_;  ///< 0 without recurrent state
+    std::vector<Entry> slots_;
+    std::list<Entry> parked_;
+    const Entry* in_use_ = nullptr;  ///< is being loaded, and may not be evicted
+    int64_t uses_ = 0;
+};
+
+}  // namespace moe

@@ -1,0 +1,253 @@
+#include "libmoe/serving/scheduler.h"
+
+#include <algorithm>
+
+#include "libmoe/core/error.h"
+#include "libmoe/core/stopwatch.h"
+#include "libmoe/text/dialect.h"
+
+namespace moe {
+namespace {
+
+/// A checkpoint that ends a batch early must save at least this many tokens, and spread ones lie this far apart.
+constexpr int least_spacing = 256;
+constexpr int spread_checkpoints = 16;
+/// What a template writes after the last turn's control token is shorter than this.
+constexpr int longest_turn_header = 64;
+/// The last tokens that two texts share may differ in a third, where they merge with what follows.
+constexpr int unsettled_tokens = 16;
+
+/// Adds its lifetime to a total.
+class Timed {
+public:
+    explicit Timed(double& seconds) : seconds_(seconds) {}
+    Timed(const Timed&) = delete;
+    Timed& operator=(const Timed&) = delete;
+    ~Timed() { seconds_ += stopwatch_.seconds(); }
+
+private:
+    double& seconds_;
+    Stopwatch stopwatch_;
+};
+
+/// Where the next prompt may first depart from this one. Templates rewrite an answer once it is history, by dropping
+/// its reasoning, so that is the start of the answer's turn.
+int kept_length_of(const std::vector<int>& turns, int prompt_length) {
+    const bool ends_in_header = !turns.empty() && prompt_length - turns.back() < longest_turn_header;
+    return std::min(ends_in_header ? turns.back() : prompt_length, prompt_length - 1);
+}
+
+/// Each ends a batch early, which on a hybrid machine costs another pass of the experts over the link. So they are few.
+std::vector<int> choose_stops(const std::vector<int>& turns, int kept_length, const PrefixCache::Loan& loan) {
+    const auto last_turn_before = [&](int length) {
+        const auto after = std::ranges::lower_bound(turns, length);
+        return after == turns.begin() ? 0 : *std::prev(after);
+    };
+    // Another conversation will fork where this one did, and an edit is likeliest in the last message.
+    const int fork = std::max(loan.known - unsettled_tokens, last_turn_before(loan.known + 1));
+    const int last_message = last_turn_before(kept_length);
+    std::vector<int> stops;
+    for (const int length : {std::min(fork, last_message), std::max(fork, last_message)}) {
+        if (length - (stops.empty() ? loan.cached : stops.back()) >= least_spacing && length < kept_length) {
+            stops.push_back(length);
+        }
+    }
+    if (kept_length > loan.cached) {
+        stops.push_back(kept_length);
+    }
+    return stops;
+}
+
+}  // namespace
+
+void check_prompt(std::span<const Token> prompt, int context, int vocabulary) {
+    if (prompt.empty()) {
+        throw bad_input("the prompt is empty");
+    }
+    if (std::ssize(prompt) > context) {
+        throw bad_input("the prompt has {} tokens and the context holds {}; raise it with -c", prompt.size(), context);
+    }
+    for (const Token token : prompt) {
+        if (token < 0 || token >= vocabulary) {
+            throw bad_input("the prompt has token {}; expected 0 to {}", token, vocabulary - 1);
+        }
+    }
+}
+
+Scheduler::Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes)
+    : decoder_(decoder),
+      tokenizer_(std::move(tokenizer)),
+      cache_(decoder, cache_bytes),
+      logits_(static_cast<size_t>(decoder.limits().sequences) * decoder.vocabulary()) {
+    running_.reserve(decoder.limits().sequences);
+    batch_.reserve(decoder.limits().batch_tokens + decoder.limits().sequences);
+}
+
+void Scheduler::add(std::shared_ptr<Job> job) {
+    check_prompt(job->prompt(), decoder_.limits().context, std::min(decoder_.vocabulary(), tokenizer_.size()));
+    waiting_.push_back(std::move(job));
+}
+
+void Scheduler::step() {
+    drop_cancelled();
+    for (; !waiting_.empty() && cache_.has_free_sequence(); waiting_.pop_front()) {
+        start(waiting_.front());
+    }
+    if (running_.empty()) {
+        return;
+    }
+    const bool reads_prompt = fill_batch();
+    std::optional<std::string> failure;
+    try {
+        const Timed timed(reads_prompt ? counts_.prompt_seconds : counts_.decode_seconds);
+        decoder_.decode(batch_, logits_);
+    } catch (const std::exception& error) {
+        failure = error.what();
+    }
+    ++counts_.steps;
+    std::span<float> logits = logits_;
+    for (Running& running : running_) {
+        if (running.batch_tokens > 0 && failure) {
+            end(running, Job::Ending::failed, *failure);
+        } else if (running.batch_tokens > 0) {
+            advance(running, logits);
+        }
+    }
+    std::erase_if(running_, [](const Running& running) { return running.job == nullptr; });
+}
+
+void Scheduler::drop_cancelled() {
+    std::erase_if(waiting_, [](const std::shared_ptr<Job>& job) {
+        const bool is_cancelled = job->is_cancelled();
+        if (is_cancelled) {
+            job->finish(Job::Ending::cancelled, {});
+        }
+        return is_cancelled;
+    });
+    for (Running& running : running_) {
+        if (running.job->is_cancelled()) {
+            end(running, Job::Ending::cancelled);
+        }
+    }
+    std::erase_if(running_, [](const Running& running) { return running.job == nullptr; });
+}
+
+void Scheduler::cancel_waiting() {
+    for (const std::shared_ptr<Job>& job : std::exchange(waiting_, {})) {
+        job->finish(Job::Ending::cancelled, {});
+    }
+}
+
+void Scheduler::cancel_all() {
+    cancel_waiting();
+    for (Running& running : running_) {
+        end(running, Job::Ending::cancelled);
+    }
+    running_.clear();
+}
+
+/// The token that opens the answer's turn is the prompt's last control token, and it opens the other turns too.
+std::vector<int> Scheduler::turn_starts(std::span<const Token> prompt) const {
+    const auto opener = std::find_if(prompt.rbegin(), prompt.rend(), [&](Token token) {
+        const std::string_view piece = tokenizer_.piece(token);
+        return tokenizer_.is_control(token) && piece != think_open && piece != think_close;
+    });
+    std::vector<int> starts;
+    for (int index = 0; opener != prompt.rend() && index < std::ssize(prompt); ++index) {
+        if (prompt[index] == *opener) {
+            starts.push_back(index + 1);
+        }
+    }
+    return starts;
+}
+
+void Scheduler::start(const std::shared_ptr<Job>& job) {
+    try {
+        const Timed timed(counts_.cache_seconds);
+        const std::vector<int> turns = turn_starts(job->prompt());
+        const int kept_length = kept_length_of(turns, static_cast<int>(job->prompt().size()));
+        const PrefixCache::Loan loan = cache_.lend(job->prompt(), kept_length);
+        running_.push_back({job, loan.sequence, loan.cached, loan.cached,
+                            cache_.takes_checkpoints() ? choose_stops(turns, kept_length, loan) : std::vector<int>()});
+    } catch (const std::exception& error) {
+        job->finish(Job::Ending::failed, error.what());
+        return;
+    }
+    counts_.cached_tokens += running_.back().cached;
+    job->on_progress(running_.back().cached, running_.back().cached);
+}
+
+bool Scheduler::fill_batch() {
+    // Those that generate come first, and then the shortest prompts.
+    std::ranges::sort(running_, {}, [](const Running& each) { return std::pair(each.unread(), each.sequence); });
+    const int generating = static_cast<int>(std::ranges::count(running_, 0, &Running::unread));
+    const bool is_shared = running_.size() > 1 && running_.front().unread() <= shared_chunk_tokens;
+    int room = std::max(decoder_.limits().batch_tokens - generating, 1);
+    room = is_shared ? std::min(room, shared_chunk_tokens) : room;
+    const bool long_prompts_wait = generating > 0 && steps_owed_ > 0;
+    steps_owed_ = long_prompts_wait ? steps_owed_ - 1 : 0;
+
+    batch_.clear();
+    for (Running& running : running_) {
+        if (running.unread() == 0) {
+            running.batch_tokens = 1;
+            batch_.push_back({running.sequence, running.length, running.pending, true});
+            continue;
+        }
+        const bool is_long = running.unread() > shared_chunk_tokens;
+        const int end = running.stops.empty() ? running.prompt_length() : running.stops.front();
+        running.batch_tokens = is_long && long_prompts_wait ? 0 : std::min(room, end - running.length);
+        room -= running.batch_tokens;
+        for (int position = running.length; position < running.length + running.batch_tokens; ++position) {
+            batch_.push_back(
+                {running.sequence, position, running.job->prompt()[position], position + 1 == running.prompt_length()});
+        }
+        if (is_long && running.batch_tokens > 0) {
+            steps_owed_ = steps_between_chunks * running.batch_tokens / shared_chunk_tokens;
+        }
+    }
+    return std::ssize(batch_) > generating;
+}
+
+/// Takes the job's row, if it has one, from the front of `logits`.
+void Scheduler::advance(Running& running, std::span<float>& logits) {
+    const bool was_reading = running.unread() > 0;
+    for (int count = 0; count < running.batch_tokens; ++count, ++running.length) {
+        cache_.append(running.sequence, was_reading ? running.job->prompt()[running.length] : running.pending);
+    }
+    const std::span<float> row = logits.first(running.unread() > 0 ? 0 : decoder_.vocabulary());
+    logits = logits.subspan(row.size());
+    try {
+        if (was_reading) {
+            counts_.read_tokens += running.batch_tokens;
+            running.job->on_progress(running.cached, running.length);
+        }
+        if (row.empty()) {
+            const int spacing = std::max(least_spacing, running.prompt_length() / spread_checkpoints);
+            if (std::erase(running.stops, running.length) > 0 ||
+                cache_.tokens_since_checkpoint(running.sequence) >= spacing) {
+                const Timed timed(counts_.cache_seconds);
+                cache_.take_checkpoint(running.sequence);
+            }
+            return;
+        }
+        const Timed timed(counts_.sampling_seconds);
+        const std::optional<Token> token = running.job->next(row);
+        ++counts_.generated_tokens;
+        running.pending = token.value_or(0);
+        if (!token || running.length == decoder_.limits().context) {
+            end(running, token ? Job::Ending::context_full : Job::Ending::complete);
+        }
+    } catch (const std::exception& error) {
+        end(running, Job::Ending::failed, error.what());
+    }
+}
+
+void Scheduler::end(Running& running, Job::Ending ending, std::string_view error) {
+    if (const std::shared_ptr<Job> job = std::exchange(running.job, nullptr)) {
+        ending == Job::Ending::failed ? cache_.forget(running.sequence) : cache_.give_back(running.sequence);
+        job->finish(ending, error);
+    }
+}
+
+}  // namespace moe

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <deque>
+
+#include "libmoe/serving/prefix_cache.h"
+#include "libmoe/text/tokenizer.h"
+
+namespace moe {
+
+/// One answer that is wanted. The scheduler calls it on its own thread, and calls `finish` last, and once.
+class Job {
+public:
+    enum class Ending { complete, context_full, cancelled, failed };
+
+    virtual ~Job() = default;
+
+    virtual std::span<const Token> prompt() const = 0;
+    virtual bool is_cancelled() const = 0;
+
+    /// When it gets a sequence, and after each batch of its prompt. `read` includes `cached`.
+    virtual void on_progress(int cached, int read) = 0;
+    /// Gives the token to read next, or nothing once the answer is complete. It may change the logits.
+    virtual std::optional<Token> next(std::span<float> logits) = 0;
+    /// `error` says why it failed.
+    virtual void finish(Ending ending, std::string_view error) = 0;
+};
+
+/// Runs jobs side by side, one in each of a decoder's sequences, so that they share each read of the weights.
+/// A job that ends makes way for the next at once. One thread uses it at a time.
+class Scheduler {
+public:
+    /// While others generate, a prompt is read in chunks of this size, and they get this many steps after each.
+    static constexpr int shared_chunk_tokens = 256;
+    static constexpr int steps_between_chunks = 16;
+
+    struct Counts {
+        int64_t cached_tokens = 0;
+        int64_t read_tokens = 0;  ///< of prompts
+        int64_t generated_tokens = 0;
+        int64_t steps = 0;
+        double cache_seconds = 0;   ///< saving and restoring state
+        double prompt_seconds = 0;  ///< in batches with a part of any prompt
+        double decode_seconds = 0;
+        double sampling_seconds = 0;
+    };
+
+    Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes);
+
+    /// Throws bad input for a prompt that is empty, too long, or outside the vocabulary.
+    void add(std::shared_ptr<Job> job);
+    /// Runs one batch, if there is work. A failure ends the jobs that it touched, and no others.
+    void step();
+    void cancel_waiting();
+    void cancel_all();
+
+    size_t waiting() const { return waiting_.size(); }
+    size_t running() const { return running_.size(); }
+    bool is_idle() const { return waiting_.empty() && running_.empty(); }
+    const Counts& counts() const { return counts_; }
+    const PrefixCache& cache() const { return cache_; }
+
+private:
+    struct Running {
+        std::shared_ptr<Job> job;  ///< null once it has ended
+        int sequence;
+        int cached;
+        int length;
+        std::vector<int> stops;  ///< ascending lengths, still ahead, that get a checkpoint
+        Token pending = 0;
+        int batch_tokens = 0;
+
+        int prompt_length() const { return static_cast<int>(job->prompt().size()); }
+        int unread() const { return std::max(prompt_length() - length, 0); }
+    };
+
+    void drop_cancelled();
+    void start(const std::shared_ptr<Job>& job);
+    std::vector<int> turn_starts(std::span<const Token> prompt) const;
+    /// Returns whether it holds a part of a prompt.
+    bool fill_batch();
+    void advance(Running& running, std::span<float>& logits);
+    void end(Running& running, Job::Ending ending, std::string_view error = {});
+
+    Decoder& decoder_;
+    Tokenizer tokenizer_;
+    PrefixCache cache_;
+    std::deque<std::shared_ptr<Job>> waiting_;
+    std::vector<Running> running_;
+    std::vector<BatchToken> batch_;
+    std::vector<float> logits_;
+    int steps_owed_ = 0;  ///< to those that generate, before a long prompt goes on
+    Counts counts_;
+};
+
+/// Throws bad input unless a decoder with these sizes can read the prompt.
+void check_prompt(std::span<const Token> prompt, int context, int vocabulary);
+
+}  // namespace moe
