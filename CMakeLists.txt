@@ -45,6 +45,7 @@ if(MOE_PYTHON)
 endif()
 if(MOE_PROGRAM)
     add_subdirectory(libmoe/hub)
+    add_subdirectory(libmoe/serving)
     add_subdirectory(moe-run program) # The program itself takes the name moe-run in the build folder.
 endif()
 

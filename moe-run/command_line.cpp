@@ -1,5 +1,6 @@
 #include "libmoe/core/error.h"
 #include "libmoe/core/operations.h"
+#include "libmoe/core/units.h"
 #include "moe-run/placement_flags.h"
 #include "placement/notation.h"
 
@@ -35,20 +36,51 @@ void add_sampling(Flags& flags, SamplingOptions& sampling) {
     flags.integer("-s,--seed", sampling.seed, -1, INT64_MAX, "[random]");
 }
 
-void add_flags(Flags& flags, GenerateOptions& options) {
-    flags.text("-p,--prompt", "TEXT", options.prompt, "answer this and stop");
-    flags.text("-f,--file", "FILE", options.prompt_file, "take the prompt from a file; - is standard input");
-    flags.exclude("-f", "-p");
+/// A bare number is in MiB and -1 is no limit, as in llama.cpp.
+size_t parse_cache_size(const std::string& text) {
+    if (text.find_first_not_of("-0123456789") != std::string::npos) {
+        return parse_size("--cache-ram", text);
+    }
+    const int64_t mebibytes = parse_integer("--cache-ram", text, -1, INT_MAX);
+    return mebibytes < 0 ? SIZE_MAX : mebibytes * mebibyte;
+}
+
+void add_answers(Flags& flags, AnswerOptions& options) {
     flags.integer("-n,--predict,--n-predict", options.max_tokens, -2, INT_MAX,
                   "the most tokens in an answer [no limit]");
-    flags.on("--raw", options.raw, "(-no-cnv) continue the prompt, with no chat template");
     flags.text("--system-prompt", "TEXT", options.system_prompt, "(-sys) a system message");
-    flags.exclude("--system-prompt", "--raw");
     flags.text("--chat-template-file", "FILE", options.template_file, "a Jinja template in place of the model's");
     flags.text("--chat-template-kwargs", "JSON", options.template_variables,
                "variables for it, such as {\"enable_thinking\": false}");
     flags.on("--ignore-eos", options.ignore_end, "never let the model end its answer");
+    flags.add(
+        "--cache-ram", "SIZE", [&options](const std::string& text) { options.cache_bytes = parse_cache_size(text); },
+        "(-cram) RAM that spares reading prompts again [half of what is free, up to 8 GiB]");
     add_sampling(flags, options.sampling);
+}
+
+void add_flags(Flags& flags, GenerateOptions& options) {
+    flags.text("-p,--prompt", "TEXT", options.prompt, "answer this and stop");
+    flags.text("-f,--file", "FILE", options.prompt_file, "take the prompt from a file; - is standard input");
+    flags.exclude("-f", "-p");
+    flags.on("--raw", options.raw, "(-no-cnv) continue the prompt, with no chat template");
+    add_answers(flags, options.answers);
+    flags.exclude("--system-prompt", "--raw");
+}
+
+void add_flags(Flags& flags, ServeOptions& options) {
+    constexpr int day_seconds = 86400;
+    flags.text("--host", "ADDRESS", options.host, "where to listen; 0.0.0.0 is everywhere [127.0.0.1]");
+    flags.integer("--port", options.port, 0, UINT16_MAX, "0 takes any that is free [8080]");
+    flags.text("--api-key", "KEY", options.api_key, "what clients must send as their bearer token [$MOE_API_KEY]");
+    flags.text("-a,--alias", "NAME", options.alias, "the model's name for clients [that of its file]");
+    flags.integer("--queue", options.queue_length, 1, INT16_MAX, "requests that may wait for a sequence [1024]");
+    flags.integer("--timeout", options.timeout_seconds, 1, day_seconds,
+                  "(-to) seconds that a client may idle, or take to send or to read [120]");
+    flags.integer("--heartbeat", options.heartbeat_seconds, 1, day_seconds,
+                  "seconds of silence after which a waiting client gets a sign of life [10]");
+    flags.heading("Answers (a request's own fields come first)");
+    add_answers(flags, options.answers);
 }
 
 void add_flags(Flags& flags, TokenizeOptions& options) {
@@ -169,6 +201,7 @@ struct Subcommand {
 
 std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
     const Subcommand subcommands[] = {
+        {"serve", "Answers requests of OpenAI's API over HTTP (docs/serving.md).", parse<ServeOptions>},
         {"tokenize", "Prints the token ids of a text, with no BOS.", parse<TokenizeOptions>},
         {"logits", "Writes the logits at every position of a list of tokens.", parse<LogitsOptions>},
         {"perplexity", "Measures how well the model predicts a text.", parse<PerplexityOptions>},

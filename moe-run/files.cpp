@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "libmoe/core/error.h"
+#include "libmoe/core/units.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program {
@@ -42,6 +43,24 @@ std::string read_text(const std::string& path) {
         throw bad_input("cannot read {}: {}", path, last_error());
     }
     return text;
+}
+
+std::string read_document(const std::string& path) {
+    constexpr size_t most_bytes = 32 * mebibyte;
+    std::error_code error;
+    const uintmax_t size_bytes = std::filesystem::file_size(path, error);
+    if (error) {
+        throw bad_input("cannot read {}: {}", path, error.message());
+    }
+    if (size_bytes > most_bytes) {
+        throw bad_input("{} has {}; expected at most {}", path, format_bytes(size_bytes), format_bytes(most_bytes));
+    }
+    const std::string text = read_text(path);
+    if (text.find('\0') != std::string::npos) {
+        throw bad_input("{} is not text in UTF-8; convert it first", path);
+    }
+    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+    return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
 
 void write_text(const std::filesystem::path& path, std::string_view text) {

@@ -12,6 +12,9 @@ namespace moe::program {
 /// All of a file or pipe. "-" is standard input.
 std::string read_text(const std::string& path);
 
+/// A regular file of text, small enough to be worth tokenizing.
+std::string read_document(const std::string& path);
+
 /// Replaces a file, as `OutputFile` does.
 void write_text(const std::filesystem::path& path, std::string_view text);
 

@@ -124,7 +124,8 @@ std::string Flags::command_without(const std::vector<std::string>& names) const 
                           });
         for (const size_t end = index + (takes_value(arguments_[index]) ? 2 : 1);
              index < std::min(end, arguments_.size()); ++index) {
-            line += kept ? " " + for_the_shell(arguments_[index]) : "";
+            const bool is_secret = index > 0 && arguments_[index - 1] == "--api-key";
+            line += !kept ? "" : is_secret ? " KEY" : " " + for_the_shell(arguments_[index]);
         }
     }
     return line;

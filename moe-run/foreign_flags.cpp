@@ -26,6 +26,7 @@ std::string spelt_out(const std::string& flag) {
         {"--no-conversation", "--raw"}, {"-fitt", "--fit-target"},   {"-ot", "--override-tensor"},
         {"-dev", "--device"},           {"-ts", "--tensor-split"},   {"-sm", "--split-mode"},
         {"-np", "--parallel"},          {"-ctk", "--cache-type-k"},  {"-ctv", "--cache-type-v"},
+        {"-cram", "--cache-ram"},       {"-to", "--timeout"},
     };
     const auto found = long_names.find(flag);
     return found == long_names.end() ? flag : std::string(found->second);
@@ -33,8 +34,10 @@ std::string spelt_out(const std::string& flag) {
 
 constexpr std::string_view unneeded_switches =
     "-fa --flash-attn --fit -fit --jinja --no-mmap --mmap -mmp --mlock -fmoe -rtr -muge -thp --kv-unified -kvu "
-    "-cnv --conversation -st --single-turn --no-display-prompt --no-warmup";
-constexpr std::string_view unneeded_settings = "--numa --load-mode -amb -mla -tb --threads-batch";
+    "-cnv --conversation -st --single-turn --no-display-prompt --no-warmup -cb --cont-batching --metrics "
+    "--no-webui --no-context-shift";
+constexpr std::string_view unneeded_settings =
+    "--numa --load-mode -amb -mla -tb --threads-batch --threads-http --cache-reuse --ctx-checkpoints";
 constexpr std::string_view switch_values = "0 1 0,1 1,0 on off auto";
 
 constexpr std::string_view unsupported =

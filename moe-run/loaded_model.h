@@ -22,8 +22,10 @@ public:
     /// Adds tokens to the one sequence, and gives the logits of the last. Gives none if Ctrl-C stops it part way.
     std::span<float> feed(std::span<const Token> tokens);
 
-private:
+    /// For those who use the decoder themselves, after each batch.
     void flush_logs() const;
+
+private:
     void report_locality() const;
 
     Plan plan_;

@@ -47,16 +47,36 @@ struct SamplingOptions {
     std::optional<int64_t> seed;  ///< negative for a random one
 };
 
+/// For the commands that write answers.
+struct AnswerOptions {
+    SamplingOptions sampling;
+    std::optional<std::string> system_prompt, template_file;
+    std::string template_variables;
+    std::optional<int> max_tokens;  ///< negative for no limit
+    std::optional<size_t> cache_bytes;
+    bool ignore_end = false;
+};
+
 struct GenerateOptions {
     ModelChoice model;
     PlacementOptions placement;
     RunFlags run;
-    SamplingOptions sampling;
-    std::optional<std::string> prompt, prompt_file, system_prompt, template_file;
-    std::string template_variables;
-    std::optional<int> max_tokens;  ///< negative for no limit
+    AnswerOptions answers;
+    std::optional<std::string> prompt, prompt_file;
     bool raw = false;
-    bool ignore_end = false;
+};
+
+struct ServeOptions {
+    ModelChoice model;
+    PlacementOptions placement;
+    RunFlags run;
+    AnswerOptions answers;
+    std::string host = "127.0.0.1";
+    int port = 8080;
+    std::optional<std::string> api_key, alias;
+    int queue_length = 1024;
+    int timeout_seconds = 120;
+    int heartbeat_seconds = 10;
 };
 
 struct TokenizeOptions {
@@ -126,14 +146,15 @@ struct SelftestOptions {
     bool quick = false;
 };
 
-using Command = std::variant<GenerateOptions, TokenizeOptions, LogitsOptions, PerplexityOptions, InspectOptions,
-                             PlanOptions, BenchOptions, TuneOptions, ReplayOptions, SelftestOptions>;
+using Command = std::variant<GenerateOptions, ServeOptions, TokenizeOptions, LogitsOptions, PerplexityOptions,
+                             InspectOptions, PlanOptions, BenchOptions, TuneOptions, ReplayOptions, SelftestOptions>;
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
 
 // One file for each command.
 void run(const GenerateOptions& options);
+void run(const ServeOptions& options);
 void run(const TokenizeOptions& options);
 void run(const LogitsOptions& options);
 void run(const PerplexityOptions& options);

@@ -80,7 +80,8 @@ void PlacementFlags::add_list(const std::string& names, const std::string& type,
 void PlacementFlags::add_limits() {
     flags_.integer("-c,--ctx-size", base_.wishes.context, 0, most_context,
                    "tokens of a sequence; 0 for all that the model was trained on");
-    flags_.integer("--parallel", base_.wishes.sequences, 1, most_sequences, "(-np) sequences to make room for [1]");
+    flags_.integer("--parallel", base_.wishes.sequences, 1, most_sequences,
+                   "(-np) sequences that run at once, each with a context of -c [1]");
     const auto threads = [](const std::string& text) -> Change {
         return [count = parse_count("-t", text, 1, INT_MAX)](PlacementOptions& each) { each.wishes.threads = count; };
     };

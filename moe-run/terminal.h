@@ -1,6 +1,7 @@
 // Results go to standard output; the plan, progress and timings go to standard error.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "libmoe/core/progress.h"
@@ -11,15 +12,30 @@ namespace moe::program {
 /// Writes a result at once, and throws if it cannot.
 void print(std::string_view text);
 
-/// A line for the user.
+/// With ? for each byte that could steer a terminal.
+std::string printable(std::string_view text);
+
+/// A line for the user. Any thread may write one.
 void note(std::string_view line);
 void report_error(const char* message) noexcept;
 
-/// A bar on a terminal, and a line now and then elsewhere. It abandons the job after Ctrl-C.
+/// A bar on a terminal, and a line now and then elsewhere. Whatever is written next takes the bar's place.
+class StatusLine {
+public:
+    /// A job of unknown size has no `share` done, and no `detail`.
+    void show(std::string_view activity, double share = 0, std::string_view detail = {});
+
+private:
+    Stopwatch since_shown_;
+};
+
+/// A `StatusLine` of bytes. It abandons the job after Ctrl-C.
 Progress progress_bar();
 
 /// From now on one Ctrl-C asks to stop, and a second one kills. Calling it again forgets an earlier request.
 void catch_interrupts();
+/// Likewise for SIGTERM.
+void catch_termination();
 bool interrupted();
 void stop_if_interrupted();
 

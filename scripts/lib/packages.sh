@@ -13,6 +13,7 @@ python3     python3               python3
 -           libboost-context-dev  boost-devel
 -           libcli11-dev          cli11-devel
 -           libcurl4-openssl-dev  libcurl-devel
+-           libedit-dev           libedit-devel
 -           libfmt-dev            fmt-devel
 -           libhwloc-dev          hwloc-devel
 -           libnuma-dev           numactl-devel

@@ -1,14 +1,16 @@
 # Every build compiles the targets, so that they keep up. Only that of scripts/fuzz links them.
+set(links_answer moe_text)
 set(links_gguf moe_model)
 set(links_placement moe_placement)
 set(links_safetensors moe_hub)
+set(links_template moe_text)
 set(links_tokenizer moe_model moe_text)
 
 add_library(fuzz_entry OBJECT entry.cpp)
 target_link_libraries(fuzz_entry PUBLIC moe_core)
 moe_configure(fuzz_entry)
 add_custom_target(fuzzers)
-foreach(reader gguf placement safetensors tokenizer)
+foreach(reader answer gguf placement safetensors template tokenizer)
     if(MOE_SANITIZE MATCHES "fuzzer")
         add_executable(fuzz_${reader} ${reader}_fuzzer.cpp)
         target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)

@@ -43,7 +43,33 @@ def write_placements(folder):
     shutil.copytree(ROOT / "examples/placements", folder, dirs_exist_ok=True)
 
 
+def write_answers(folder):
+    arguments = '{"s": "a\\u00e9\\ud83d\\ude42\\n", "i": [1, {"n": null}]}'
+    outputs = (
+        "<think>\nHm.\n</think>\n\nYes.",
+        "So.\n<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n<parameter=i>\n1.0\n</parameter>\n</function>\n</tool_call>",
+        f'<tool_call>\n{{"name": "f", "arguments": {arguments}}}\n</tool_call>',
+        "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>a</arg_value>\n</tool_call>",
+        '<minimax:tool_call><invoke name="f"><parameter name="n">None</parameter></invoke></minimax:tool_call>',
+        f'<|tool_call|>[{{"arguments": {arguments}, "name": "f"}}, {{"name": "f", "parameters": "{{}}"}}]',
+        f"<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant to=functions.f<|channel|>c<|message|>{arguments}",
+    )
+    for syntax, output in enumerate(outputs):
+        (folder / str(syntax)).write_bytes(bytes([syntax, 0]) + output.encode())
+
+
+def write_templates(folder):
+    oracle = ROOT / "tests/text/oracle"
+    request = json.dumps(json.loads((oracle / "conversations.json").read_text())["tools"])
+    whole = "{# tools <tool_call> #}" + (oracle / "transcript.jinja").read_text()
+    (folder / "transcript").write_text(f"{whole}\0{request}")
+    for number, line in enumerate((oracle / "valid.txt").read_text().splitlines()):
+        (folder / str(number)).write_text(line.replace("⏎", "\n"))
+
+
 WRITERS = {
+    "answer": write_answers,
+    "template": write_templates,
     "gguf": write_headers,
     "tokenizer": write_vocabularies,
     "safetensors": write_checkpoints,

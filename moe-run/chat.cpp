@@ -1,0 +1,113 @@
+// The chat in the terminal, and its commands.
+#include <cstdlib>
+
+#include "libmoe/core/error.h"
+#include "moe-run/answering.h"
+#include "moe-run/files.h"
+#include "moe-run/line_editor.h"
+#include "moe-run/terminal.h"
+
+namespace moe::program {
+namespace {
+
+constexpr std::string_view help =
+    "/read FILE  put a text file before your next message\n"
+    "/clear      start a new conversation\n"
+    "/quit       end the chat, as Ctrl-D does\n"
+    "Ctrl-C stops an answer. Alt-Enter starts a new line.";
+
+std::string_view trimmed(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
+    return text.substr(0, text.find_last_not_of(" \t\n") + 1);
+}
+
+/// As a shell would take it, or as a terminal spells a file that is dropped on it.
+std::string path_in(std::string_view text) {
+    if (text.size() > 2 && (text.front() == '"' || text.front() == '\'') && text.back() == text.front()) {
+        text = text.substr(1, text.size() - 2);
+    }
+    const char* home = std::getenv("HOME");
+    return text.starts_with("~/") && home != nullptr ? home + std::string(text.substr(1)) : std::string(text);
+}
+
+class Chat {
+public:
+    Chat(Answering& answering, const Assistant& assistant)
+        : answering_(answering), assistant_(assistant), chat_(assistant.new_chat()) {}
+
+    /// Returns false when the user has had enough.
+    bool take(const std::string& message) {
+        const std::string_view line = trimmed(message);
+        const std::string_view word = line.substr(0, line.find_first_of(" \t"));
+        if (line == "/quit" || line == "/exit") {
+            return false;
+        }
+        if (line == "/clear") {
+            chat_ = assistant_.new_chat();
+            files_.clear();
+            note("A new conversation begins.");
+        } else if (line == "/help") {
+            note(help);
+        } else if (word == "/read") {
+            read(path_in(trimmed(line.substr(word.size()))));
+        } else if (line.starts_with('/') && line.find_first_of(" \t\n/*.", 1) == std::string_view::npos) {
+            throw bad_input("there is no command {}; see /help", line);
+        } else if (!line.empty()) {
+            ask(std::exchange(files_, {}) + message);
+        }
+        return true;
+    }
+
+private:
+    void read(const std::string& path) {
+        if (path.empty() || path == "-") {
+            throw bad_input("/read needs the name of a file");
+        }
+        const std::string text = read_document(path);
+        const size_t tokens = assistant_.tokenizer().encode(text, false).size();
+        if (tokens > static_cast<size_t>(answering_.context())) {
+            throw bad_input("{} has {} tokens and the context holds {}; raise it with -c", path, tokens,
+                            answering_.context());
+        }
+        files_ += fmt::format("<file name=\"{}\">\n{}{}</file>\n\n", path, text, text.ends_with('\n') ? "" : "\n");
+        note(fmt::format("{} ({} tokens) will go with your next message.", printable(path), tokens));
+    }
+
+    void ask(const std::string& question) {
+        const std::optional<Answer> answer = answering_.answer(prompt_after(chat_, question, assistant_));
+        if (answer) {
+            chat_.messages.push_back({{"role", "user"}, {"content", question}});
+            chat_.messages.push_back(
+                {{"role", "assistant"}, {"content", answer->content}, {"reasoning_content", answer->reasoning}});
+        }
+    }
+
+    Answering& answering_;
+    const Assistant& assistant_;
+    ChatRequest chat_;
+    std::string files_;  ///< for the next message
+};
+
+}  // namespace
+
+void chat(Answering& answering, const Assistant& assistant) {
+    LineEditor editor;
+    Chat chat(answering, assistant);
+    if (editor.is_interactive()) {
+        note("Type a message, or /help. Ctrl-C stops an answer, and Ctrl-D ends the chat.");
+    }
+    while (const std::optional<std::string> message = editor.read()) {
+        try {
+            if (!chat.take(*message)) {
+                return;
+            }
+        } catch (const Error& error) {
+            if (!editor.is_interactive() || error.kind() != Error::Kind::bad_input) {
+                throw;
+            }
+            report_error(error.what());  // The conversation so far is kept.
+        }
+    }
+}
+
+}  // namespace moe::program

@@ -1,0 +1,79 @@
+// An OpenAI-compatible server. This thread runs the model, and those of `HttpServer` talk to the clients.
+#include <csignal>
+#include <cstdlib>
+
+#include "libmoe/core/error.h"
+#include "moe-run/answering.h"
+#include "moe-run/server/routes.h"
+#include "moe-run/terminal.h"
+
+namespace moe::program {
+namespace {
+
+std::string model_name(const ServeOptions& options) {
+    if (options.alias) {
+        return *options.alias;
+    }
+    const std::filesystem::path path = options.model.path;
+    if (path.empty()) {
+        return options.model.hub_repository;
+    }
+    return path.extension() == ".gguf" ? path.stem()
+           : path.has_filename()       ? path.filename()
+                                       : path.parent_path().filename();
+}
+
+std::string api_key(const ServeOptions& options) {
+    if (options.api_key == "") {
+        throw bad_input("--api-key is empty; leave it out to ask for no key");
+    }
+    const char* variable = std::getenv("MOE_API_KEY");
+    return options.api_key.value_or(variable == nullptr ? "" : variable);
+}
+
+}  // namespace
+
+void run(const ServeOptions& options) {
+    using namespace server;
+    catch_termination();
+    std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads is no reason to stop.
+    const std::string key = api_key(options);
+    const GgufFile file = open_model(options.model);
+    const Description description = describe(file);
+    const Assistant assistant(file.metadata(), options.answers, true);
+    prompt_after(assistant.new_chat(), "Hi", assistant);  // A template that cannot work fails now.
+    Problem problem = pose_problem(file, description, options.placement);
+    const Plan plan = problem.solve();
+    RunLogs logs(options.run, file, options.placement, {options.answers.template_file.value_or("")});
+
+    // It listens before the load: a port in use fails early, and its threads do not inherit this one's single core.
+    JobQueue queue(plan.limits.sequences + options.queue_length);
+    Routes routes({assistant, model_name(options), plan.limits.context,
+                   std::min(description.vocabulary, assistant.tokenizer().size())},
+                  queue, key);
+    HttpServer http({options.host, options.port, std::chrono::seconds(options.timeout_seconds),
+                     std::chrono::seconds(options.heartbeat_seconds)},
+                    routes);
+    if (!http.is_on_loopback() && key.empty()) {
+        note("warning: other machines can reach this server, and it asks for no key; see --api-key");
+    }
+    announce(plan, problem);
+    std::optional<LoadedModel> model;
+    try {
+        model.emplace(description, problem.machine, plan, &logs);
+    } catch (const Error&) {
+        if (interrupted()) {
+            return;
+        }
+        throw;
+    }
+    const size_t cache_bytes = cache_budget(options.answers, plan);
+    Scheduler scheduler(model->decoder(), assistant.tokenizer(), cache_bytes);
+    queue.serve(scheduler, *model, [&] {
+        note(fmt::format("Listening on {}, for {} at a time with {} tokens each, and {} of RAM for prefixes",
+                         http.url(), plan.limits.sequences, plan.limits.context,
+                         cache_bytes == SIZE_MAX ? "any amount" : format_bytes(cache_bytes)));
+    });
+}
+
+}  // namespace moe::program

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <utility>  // Boost 1.74's Asio uses it without including it.
+
+// clang-format off
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+// clang-format on
+
+#include "moe-run/server/http.h"
+
+namespace moe::program::server {
+
+using Socket = boost::asio::ip::tcp::socket;
+
+/// What the connections of one server share. One thread runs them all.
+struct Site {
+    HttpOptions options;
+    HttpHandler& handler;
+    /// Runs work on another thread.
+    std::function<void(std::function<void()>)> offload = {};
+
+    int connections = 0;
+    size_t held_body_bytes = 0;
+    std::atomic<int> responses_owed = 0;
+};
+
+/// The connection lives for as long as anything waits on it.
+void open_connection(Socket socket, Site& site);
+
+}  // namespace moe::program::server

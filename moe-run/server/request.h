@@ -1,0 +1,32 @@
+// Reads the bodies of /v1/chat/completions and /v1/completions.
+#pragma once
+
+#include "moe-run/assistant.h"
+
+namespace moe::program::server {
+
+struct ServedModel {
+    const Assistant& assistant;
+    std::string name;
+    int context;
+    int vocabulary;
+};
+
+/// How the client wants its answer.
+struct Delivery {
+    bool is_chat;
+    bool is_streamed = false;
+    bool streams_usage = false;
+    bool has_logprobs = false;
+};
+
+struct CompletionRequest {
+    Prompt prompt;
+    GenerationOptions options;
+    Delivery delivery;
+};
+
+/// Throws a `Refusal` or bad input. Fields that it does not know are ignored, and null stands for the default.
+CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model);
+
+}  // namespace moe::program::server

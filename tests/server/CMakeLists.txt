@@ -1,0 +1,22 @@
+program_test(api api CASES Answers Together LABELS threads)
+program_test(limits limits LABELS threads)
+program_test(soak soak LABELS threads)
+program_test(terminal terminal)
+add_dependencies(thread_tests moe-run)
+if(TARGET moe-run-emulated)
+    program_test(api.emulated api CASES Emulated)
+endif()
+
+if(NOT MOE_PYTHON)
+    moe_skipped_test(server.clients "MOE_PYTHON is off")
+    return()
+endif()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+program_test(templates templates PYTHON ${Python_EXECUTABLE})
+set_property(TEST server.templates APPEND PROPERTY ENVIRONMENT MOE_TEMPLATES=${MOE_LLAMA_SOURCE}/models/templates)
+
+# They wait for the tests that download the model and install torch.
+program_test(clients clients CASES OpenAi PYTHON ${Python_EXECUTABLE})
+set_tests_properties(server.clients PROPERTIES DEPENDS program.real_model)
+program_test(clients.full clients CASES GuideLlm PYTHON ${Python_EXECUTABLE} LABELS full)
+set_tests_properties(server.clients.full PROPERTIES DEPENDS "program.real_model;python.torch.full")

@@ -1,0 +1,80 @@
+"""Two thousand requests from eight clients, with bad ones and dropped connections among them."""
+
+import collections
+import ctypes
+import json
+import os
+import random
+import re
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import main
+from server import CHAT, COMPLETIONS, ServerTest, user, wait_for
+from tiny_model import TinyModel
+
+PR_SET_THP_DISABLE = 41
+ODD_VALUES = (None, True, -1, 1e30, "", "x", [], [[]], {}, {"a": None}, [{"type": "text"}])
+FIELDS = (
+    "messages tools tool_choice stop seed logit_bias top_logprobs stream_options chat_template_kwargs top_k n".split()
+)
+
+
+def request_of(topic):
+    """Its answer is one letter over and over, so that text from another request would show."""
+    letter = chr(ord("A") + topic % 26)
+    messages = [user(f"topic {topic % 100}")] + [{"role": "assistant", "content": "so"}, user("and")] * (topic % 3)
+    return {"messages": messages, "max_tokens": 3, "logit_bias": {ord(letter): 100}}, letter * 3
+
+
+class Soak(ServerTest):
+    def visit(self, server, seed):
+        chance = random.Random(seed)
+        request, expected = request_of(chance.randrange(1000))
+        kind = chance.choice(("whole", "whole", "stream", "stream", "odd", "cut", "half", "leave", "reset"))
+        if kind == "whole":
+            self.assertEqual(server.answer(CHAT, **request)["choices"][0]["message"]["content"], expected)
+        elif kind == "stream":
+            deltas = [chunk["choices"][0]["delta"] for chunk in server.stream(CHAT, **request)[:-1]]
+            self.assertEqual("".join(delta.get("content", "") for delta in deltas), expected)
+        elif kind == "odd":
+            status, result = server.ask(CHAT, {**request, chance.choice(FIELDS): chance.choice(ODD_VALUES)})
+            self.assertIn(status, (200, 400), result)
+        elif kind == "cut":
+            self.assert_refusal(server.ask(CHAT, json.dumps(request).encode()[: chance.randrange(60)]), 400, "JSON")
+        elif kind == "half":
+            with server.socket() as client:
+                client.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 50\r\n\r\n{}"[: chance.randrange(60)])
+        else:
+            is_streamed = chance.random() < 0.5
+            with server.send(COMPLETIONS, {"prompt": "a" * 40, "ignore_eos": True, "stream": is_streamed}) as client:
+                if is_streamed:
+                    client.recv(chance.randrange(1, 400), socket.MSG_WAITALL)
+                if kind == "reset":
+                    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        return kind
+
+    def test_it_ends_with_free_slots_and_flat_memory(self):
+        ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)  # Or the server's size would move in steps of 2 MiB.
+        server = self.serve("-np", 4, "-c", 256, "--cache-ram", 1, model=TinyModel())
+        process = Path(f"/proc/{server.process.pid}")
+        descriptors = len(os.listdir(process / "fd"))
+        sizes, kinds = [], collections.Counter()
+        for start in range(0, 2000, 500):
+            with ThreadPoolExecutor(8) as pool:
+                kinds.update(pool.map(self.visit, [server] * 500, range(start, start + 500)))
+            server.await_requests(0)
+            sizes.append(int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]) / 1024)
+        print(f"{dict(kinds)}; MiB after each quarter: {[round(size, 1) for size in sizes]}")
+        wait_for(lambda: len(os.listdir(process / "fd")) <= descriptors)
+        self.assertLess(sizes[-1], 1.05 * sizes[1])
+        metrics = server.metrics()
+        self.assertLessEqual(metrics["prefix_cache_bytes"], 1 << 20)
+        self.assertEqual(metrics['requests_total{outcome="failed"}'], 0)
+        self.assertGreater(metrics['requests_total{outcome="cancelled"}'], 100)
+
+
+if __name__ == "__main__":
+    main()

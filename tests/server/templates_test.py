@@ -1,0 +1,140 @@
+"""The models' own chat templates: against Jinja2, and as the reference for what a model's calls look like."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import openai
+from harness import BUILD, ROOT, main
+from server import CHAT, ServerTest, scripted_model, user
+
+sys.path.insert(0, str(ROOT / "tests/text/oracle"))
+import compare  # noqa: E402
+
+TEMPLATES = Path(os.environ.get("MOE_TEMPLATES", "absent"))
+RENDER = str(BUILD / "tests/text/render_template")
+# Each with what its template writes after a turn with calls, and whether it keeps reasoning.
+FAMILIES = {
+    "Qwen3.5-4B": ("<|im_end|>\n", True),
+    "Qwen3-Coder": ("<|im_end|>\n", False),
+    "Qwen-Qwen3-0.6B": ("<|im_end|>\n", True),
+    "Qwen-Qwen2.5-7B-Instruct": ("<|im_end|>\n", False),
+    "GLM-4.6": ("", True),
+    "GLM-4.7-Flash": ("", True),
+    "MiniMax-M2": ("[e~[\n", True),
+    "openai-gpt-oss-120b": ("<|call|>", True),
+    "ibm-granite-granite-4.0": ("<|end_of_text|>\n", False),
+}
+WITHOUT_CALLS = ("meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407")
+TYPES = {"path": "string", "text": "string", "line": "integer", "force": "boolean", "tags": "array"}
+SCHEMA = {"type": "object", "properties": {key: {"type": kind} for key, kind in TYPES.items()}}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": name, "parameters": SCHEMA}}
+    for name in ("edit", "stat")
+]
+CALLS = [
+    ("edit", {"path": "12", "text": '  <a href="x">é</a>\n\\', "line": 3, "force": True, "tags": ["a", {"b": None}]}),
+    ("stat", {}),
+]
+
+
+def rendered(template, messages, opens_answer, **variables):
+    variables |= {"messages": messages, "add_generation_prompt": opens_answer}
+    return compare.render_with_jinja2(compare.Case("", template.read_text(), variables))["text"]
+
+
+def calls_in(message):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls or ()]
+
+
+class Templates(ServerTest):
+    def setUp(self):
+        super().setUp()
+        if not TEMPLATES.is_dir():
+            self.skipTest("MOE_LLAMA_SOURCE has no models/templates")
+
+    def client_for(self, template, text):
+        data = text.encode()
+        step = len(data) // 60 + 1
+        model = scripted_model([data[start : start + step] for start in range(0, len(data), step)])
+        server = self.serve("--chat-template-file", template, model=model)
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
+        self.addCleanup(client.close)
+        return client.chat.completions
+
+    def size_of(self, text):
+        return len(self.succeed("tokenize", "-m", self.model, "-f", "-", stdin=text).stdout.split())
+
+    def test_they_render_as_in_jinja2(self):
+        self.assertEqual(
+            compare.main(RENDER, *(str(TEMPLATES / f"{name}.jinja") for name in (*FAMILIES, *WITHOUT_CALLS))), 0
+        )
+
+    def test_calls_that_a_template_wrote_are_read_back_and_make_the_same_prompt_again(self):
+        for name, (ending, reasons) in FAMILIES.items():
+            with self.subTest(name):
+                template = TEMPLATES / f"{name}.jinja"
+                is_harmony = "gpt-oss" in name
+                calls, content = (CALLS[:1], "") if is_harmony else (CALLS, "One moment.")
+                turn = {"role": "assistant", "content": content}
+                turn["tool_calls"] = [{"function": {"name": tool, "arguments": values}} for tool, values in calls]
+                if reasons:
+                    turn["thinking" if is_harmony else "reasoning_content"] = "Let me see."
+                prompt = rendered(template, [user("Go.")], True, tools=TOOLS)
+                whole = rendered(template, [user("Go."), turn], False, tools=TOOLS)
+                self.assertTrue(whole.startswith(prompt) and whole.endswith(ending), whole[-600:])
+                chat = self.client_for(template, whole.removeprefix(prompt).removesuffix(ending))
+
+                request = {"model": "any", "messages": [user("Go.")], "tools": TOOLS}
+                with chat.stream(**request) as stream:
+                    results = chat.create(**request), stream.get_final_completion()
+                for result in results:
+                    message = result.choices[0].message
+                    self.assertEqual((message.content or "", calls_in(message)), (content, calls))
+                    self.assertEqual(getattr(message, "reasoning_content", None), "Let me see." if reasons else None)
+                    self.assertEqual(result.choices[0].finish_reason, "tool_calls")
+                self.assertEqual(
+                    calls_in(chat.create(**request, parallel_tool_calls=False).choices[0].message), calls[:1]
+                )
+
+                replies = [{"role": "tool", "tool_call_id": call.id, "content": "done"} for call in message.tool_calls]
+                result = chat.create(model="any", messages=[user("Go."), message, *replies], tools=TOOLS)
+                expected = rendered(template, [user("Go."), turn, *replies], True, tools=TOOLS)
+                self.assertEqual(result.usage.prompt_tokens, self.size_of(expected))
+
+    def test_tool_choice(self):
+        chat = self.client_for(
+            TEMPLATES / "Qwen3.5-4B.jinja", "<parameter=line>\n7\n</parameter>\n</function>\n</tool_call>"
+        )
+        request = {"model": "any", "messages": [user("Go.")], "tools": TOOLS}
+        named = chat.create(**request, tool_choice={"type": "function", "function": {"name": "stat"}})
+        self.assertEqual(calls_in(named.choices[0].message), [("stat", {"line": 7})])
+        self.assertEqual(calls_in(chat.create(**request, tool_choice="none").choices[0].message), [])
+        chat = self.client_for(TEMPLATES / "Qwen-Qwen3-0.6B.jinja", 'edit", "arguments": {}}\n</tool_call>')
+        self.assertEqual(calls_in(chat.create(**request, tool_choice="required").choices[0].message), [("edit", {})])
+
+    def test_a_family_whose_calls_are_not_read_says_so(self):
+        for name in WITHOUT_CALLS:
+            server = self.serve("--chat-template-file", TEMPLATES / f"{name}.jinja")
+            server.answer(CHAT, messages=[user("q")], max_tokens=1)
+            self.assert_refusal(
+                server.ask(CHAT, {"messages": [user("q")], "tools": TOOLS}), 400, "no syntax for tool calls"
+            )
+
+    def test_on_deltanet_a_follow_up_reads_only_the_last_answer_and_the_new_message(self):
+        server = self.serve("--chat-template-file", TEMPLATES / "Qwen3.5-4B.jinja")
+        messages = [{"role": "system", "content": "One."}, {"role": "system", "content": "Two."}, user("First " * 200)]
+        server.answer(CHAT, messages=messages, max_tokens=30, ignore_eos=True)
+        for late in [], [{"role": "system", "content": "Be brief."}]:
+            messages += [{"role": "assistant", "content": "So.", "reasoning_content": "Dropped."}, *late, user("More?")]
+            usage = server.answer(CHAT, messages=messages, max_tokens=30, ignore_eos=True)["usage"]
+            turns = "".join(f"<|im_start|>user\n{each['content']}<|im_end|>\n" for each in [*late, messages[-1]])
+            fresh = f"assistant\nSo.<|im_end|>\n{turns}<|im_start|>assistant\n<think>\n"
+            self.assertEqual(
+                usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"], self.size_of(fresh)
+            )
+
+
+if __name__ == "__main__":
+    main()

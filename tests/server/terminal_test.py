@@ -1,0 +1,121 @@
+"""The chat, through a pipe and on a terminal."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import subprocess
+import termios
+
+from harness import CACHE, MOE_RUN, ProgramTest, main, run
+from server import PATIENCE, scripted_model
+from tiny_model import TinyModel
+
+PROMPT = r"\x1b\[\?2004h> "
+
+
+def sizes_in(notes):
+    """Of each prompt: the tokens that were read, and those that were cached."""
+    return [
+        (int(read), int(cached or 0)) for read, cached in re.findall(r"Prompt: (\d+) .*?/s(?:, after (\d+))?", notes)
+    ]
+
+
+class Terminal:
+    def __init__(self, *flags):
+        self.ours, theirs = pty.openpty()
+        self.process = subprocess.Popen(
+            [MOE_RUN, *map(str, flags)],
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+            env={"TERM": "xterm", "CUDA_VISIBLE_DEVICES": "", "MOE_CACHE": CACHE.name},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
+        )
+        os.close(theirs)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.ours)
+
+    def type(self, keys, until=PROMPT):
+        """Returns what the screen gets, up to the next prompt."""
+        os.write(self.ours, keys.encode())
+        screen = b""
+        while not re.search(until.encode(), screen):
+            if not select.select([self.ours], [], [], PATIENCE)[0]:
+                raise TimeoutError(screen[-2000:])
+            screen += os.read(self.ours, 65536)
+        return screen.decode(errors="replace")
+
+
+class Chat(ProgramTest):
+    def setUp(self):
+        super().setUp()
+        self.template = self.folder / "chat.jinja"
+        self.template.write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
+
+    def open(self, model, *flags):
+        terminal = Terminal("-m", model.write(self.folder / "model.gguf"), *flags)
+        self.addCleanup(terminal.close)
+        terminal.type("")
+        return terminal
+
+    def test_piped_commands(self):
+        flags = ("-m", TinyModel().write(self.folder / "model.gguf"), "-n", 1, "--temp", 0)
+        (self.folder / "my notes.txt").write_text("X" * 500)
+        lines = f"one\ntwo\n/clear\n/read '{self.folder}/my notes.txt'\none\ntwo\n/quit\nthree\n"
+        first, second, with_file, after_file = sizes_in(self.succeed(*flags, stdin=lines).stderr)
+        self.assertGreaterEqual(second[1], first[0] - len("assistant\n"))
+        self.assertEqual(with_file[1], 0)
+        self.assertGreater(with_file[0], first[0] + 500)
+        self.assertGreater(after_file[1], 500)
+        for line, words in (
+            ("/read absent", "cannot read absent"),
+            (f"/read {flags[1]}", "not text"),
+            ("/x", "no command"),
+        ):
+            result = run(*flags, stdin=line)
+            self.assertEqual(result.returncode, 2)
+            self.assertIn(words, result.stderr)
+
+    def test_editing_history_and_pasted_lines(self):
+        terminal = self.open(scripted_model([]), "--chat-template-file", self.template)
+        for keys, message in (
+            ("13\x1b[D2é\r", "12é3"),
+            ("\x1b[A\x1b[A4\r", "12é34"),
+            ("\x1b[200~1\r\n\t2\r/clear\r\x1b[201~3\r", "1\n\t2\n/clear\n3"),
+            ("1\r2\r", "1\n2"),
+            ("1\x1b\r2\r", "1\n2"),
+        ):
+            with self.subTest(keys):
+                self.assertEqual([sum(sizes) for sizes in sizes_in(terminal.type(keys))], [len(message.encode())])
+                terminal.type("/clear\r")
+        self.assertIn("cannot read", terminal.type("/read absent\r"))
+        terminal.type("discarded", until="discarded")
+        terminal.type("\x03")
+        self.assertEqual(sizes_in(terminal.type("Z\r")), [(1, 0)])
+        os.write(terminal.ours, b"\x04")
+        self.assertEqual(terminal.process.wait(PATIENCE), 0)
+
+    def test_reasoning_is_dimmed_and_escapes_are_harmless(self):
+        terminal = self.open(scripted_model(["<think>\nHm.", "\n</think>\n\n", "Yes\x1b[2J."]))
+        self.assertIn("\x1b[2mHm.\x1b[22m\r\n\r\nYes?[2J.\r\n", terminal.type("q\r"))
+
+    def test_ctrl_c_ends_an_answer_or_a_prompt_but_not_the_chat(self):
+        terminal = self.open(scripted_model(["Zed"]), "--ignore-eos", "-c", 1_000_000)
+        for _ in range(2):
+            terminal.type("q\r", until="Zed")
+            self.assertIn("Prompt:", terminal.type("\x03"))
+        (self.folder / "long.txt").write_text("X" * 900_000)
+        terminal.type(f"/read {self.folder}/long.txt\r")
+        terminal.type("q\r", until=r"Reading \[[#.]+\] \d+ of 900\d+ tokens, \d+ (s|min) left")
+        self.assertIn("Stopped while reading", terminal.type("\x03"))
+        terminal.type("q\r", until="Zed")
+
+
+if __name__ == "__main__":
+    main()
