@@ -23,12 +23,13 @@ def main() -> None:
     settings = (f"GGML_BACKEND_PATH={options.backend.absolute()}", "--unset=GGML_BACKEND_PATH")
     programs = [Program(("env", setting, *command), is_peer=False) for setting in settings]
 
-    print_header(["Model", "Work", "With the backend", "Without", "Times as fast"])
+    print_header(["Model", "Work", "With the backend", "Without", "Times as fast", "Rounds won"])
     for work, rounds in take_turns(programs, options.model, USUAL, options.rounds):
         if "MOE" not in rounds[0][0]["backends"]:
             raise SystemExit(f"llama-bench did not load {options.backend}; build it against the same source")
         ours, theirs = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
-        print_cells(Row(options.model.stem, name_of(work), ours, theirs).cells()[:-1])
+        won = sum(own > other for own, other in zip(ours, theirs))
+        print_cells([*Row(options.model.stem, name_of(work), ours, theirs).cells()[:-1], f"{won} of {len(rounds)}"])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view help =
     "/read FILE  put a text file before your next message\n"
+    "/drop       leave those files out after all\n"
     "/clear      start a new conversation\n"
     "/quit       end the chat, as Ctrl-D does\n"
     "Ctrl-C stops an answer. Alt-Enter starts a new line.";
@@ -46,6 +47,8 @@ public:
             chat_ = assistant_.new_chat();
             files_.clear();
             note("A new conversation begins.");
+        } else if (line == "/drop") {
+            files_.clear();
         } else if (line == "/help") {
             note(help);
         } else if (word == "/read") {
@@ -53,7 +56,7 @@ public:
         } else if (line.starts_with('/') && line.find_first_of(" \t\n/*.", 1) == std::string_view::npos) {
             throw bad_input("there is no command {}; see /help", line);
         } else if (!line.empty()) {
-            ask(std::exchange(files_, {}) + message);
+            ask(message);
         }
         return true;
     }
@@ -73,12 +76,21 @@ private:
         note(fmt::format("{} ({} tokens) will go with your next message.", printable(path), tokens));
     }
 
-    void ask(const std::string& question) {
-        const std::optional<Answer> answer = answering_.answer(prompt_after(chat_, question, assistant_));
-        if (answer) {
+    /// If the message is refused or stopped, its files stay for the next.
+    void ask(const std::string& message) {
+        const std::string question = files_ + message;
+        Prompt prompt = prompt_after(chat_, question, assistant_);
+        if (std::ssize(prompt.tokens) > answering_.context()) {
+            throw bad_input("the conversation would have {} tokens and the context holds {}; /clear it, or raise -c",
+                            prompt.tokens.size(), answering_.context());
+        }
+        if (const std::optional<Answer> answer = answering_.answer(std::move(prompt))) {
+            files_.clear();
             chat_.messages.push_back({{"role", "user"}, {"content", question}});
             chat_.messages.push_back(
                 {{"role", "assistant"}, {"content", answer->content}, {"reasoning_content", answer->reasoning}});
+        } else if (!files_.empty()) {
+            note("The files will go with your next message, unless you /drop them.");
         }
     }
 

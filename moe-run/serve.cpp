@@ -31,12 +31,8 @@ std::string api_key(const ServeOptions& options) {
     return options.api_key.value_or(variable == nullptr ? "" : variable);
 }
 
-}  // namespace
-
-void run(const ServeOptions& options) {
+void serve(const ServeOptions& options) {
     using namespace server;
-    catch_termination();
-    std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads is no reason to stop.
     const std::string key = api_key(options);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
@@ -58,22 +54,29 @@ void run(const ServeOptions& options) {
         note("warning: other machines can reach this server, and it asks for no key; see --api-key");
     }
     announce(plan, problem);
-    std::optional<LoadedModel> model;
-    try {
-        model.emplace(description, problem.machine, plan, &logs);
-    } catch (const Error&) {
-        if (interrupted()) {
-            return;
-        }
-        throw;
-    }
+    LoadedModel model(description, problem.machine, plan, &logs);
     const size_t cache_bytes = cache_budget(options.answers, plan);
-    Scheduler scheduler(model->decoder(), assistant.tokenizer(), cache_bytes);
-    queue.serve(scheduler, *model, [&] {
+    Scheduler scheduler(model.decoder(), assistant.tokenizer(), cache_bytes);
+    queue.serve(scheduler, model, [&] {
         note(fmt::format("Listening on {}, for {} at a time with {} tokens each, and {} of RAM for prefixes",
                          http.url(), plan.limits.sequences, plan.limits.context,
                          cache_bytes == SIZE_MAX ? "any amount" : format_bytes(cache_bytes)));
     });
+}
+
+}  // namespace
+
+void run(const ServeOptions& options) {
+    catch_termination();
+    std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads is no reason to stop.
+    try {
+        serve(options);
+    } catch (const Error& error) {
+        if (!interrupted()) {
+            throw;
+        }
+        note(error.what());  // To stop during the download or the load is no failure.
+    }
 }
 
 }  // namespace moe::program

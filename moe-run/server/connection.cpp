@@ -152,14 +152,23 @@ private:
         }
     }
 
-    void read_body(size_t body_bytes) {
+    /// Small bodies are not counted, since all connections together cannot hold too many.
+    bool hold(size_t body_bytes) {
+        site_.held_body_bytes -= std::exchange(held_bytes_, 0);
         const size_t counted_bytes = body_bytes > max_held_body_bytes / max_connections ? body_bytes : 0;
         if (site_.held_body_bytes + counted_bytes > max_held_body_bytes) {
-            refuse(429, "the server holds too many large requests; try again later");
-            return;
+            return false;
         }
         held_bytes_ = counted_bytes;
         site_.held_body_bytes += held_bytes_;
+        return true;
+    }
+
+    void read_body(size_t body_bytes) {
+        if (!hold(body_bytes)) {
+            refuse(429, "the server holds too many large requests; try again later");
+            return;
+        }
         if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
             outbox_ += "HTTP/1.1 100 Continue\r\n\r\n";
             flush();
@@ -175,6 +184,7 @@ private:
         }
         disarm(read_deadline_);
         request_.body = std::move(parser_->get().body());
+        hold(request_.body.size());  // That of a chunked body was not known before.
         is_owed_ = true;
         ++site_.responses_owed;
         site_.offload(
@@ -244,7 +254,7 @@ private:
     }
 
     void settle() {
-        site_.held_body_bytes -= std::exchange(held_bytes_, 0);
+        hold(0);
         site_.responses_owed -= std::exchange(is_owed_, false) ? 1 : 0;
     }
 

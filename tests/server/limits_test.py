@@ -1,11 +1,12 @@
 """Bad requests, limits, clients that leave, and the end of the server."""
 
+import contextlib
 import http.client
 import json
 import signal
 
 from harness import main, run
-from server import CHAT, COMPLETIONS, ENDLESS, ServerTest, events_in, user
+from server import CHAT, COMPLETIONS, ENDLESS, ServerTest, events_in, user, wait_for
 
 BRIEF = {"prompt": "a", "max_tokens": 2}
 HUGE_CONTEXT = ("-c", 1_000_000)
@@ -171,6 +172,19 @@ class Connections(ServerTest):
             with patient:
                 self.assertEqual(result_on(patient)[0], 200)
             server.await_requests(0)
+
+    def test_large_bodies_have_a_limit_together(self):
+        server = self.serve()
+        header = b"POST /v1/completions HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (32 << 20)
+        large = {**BRIEF, "unknown": "x" * 300_000}
+        with contextlib.ExitStack() as clients:
+            for _ in range(32):
+                client = clients.enter_context(server.socket())
+                client.sendall(header)
+                self.assertIn(b"Continue", client.recv(100))
+            self.assert_refusal(server.ask(COMPLETIONS, large), 429, "large requests")
+            server.answer(COMPLETIONS, **BRIEF)
+        wait_for(lambda: server.ask(COMPLETIONS, large)[0] == 200)
 
     def test_a_waiting_client_gets_signs_of_life_and_then_its_answer(self):
         server = self.serve(*HUGE_CONTEXT, "--heartbeat", 1, "--timeout", 1)

@@ -114,6 +114,7 @@ class Chat(ProgramTest):
         terminal.type(f"/read {self.folder}/long.txt\r")
         terminal.type("q\r", until=r"Reading \[[#.]+\] \d+ of 900\d+ tokens, \d+ (s|min) left")
         self.assertIn("Stopped while reading", terminal.type("\x03"))
+        terminal.type("/drop\r")
         terminal.type("q\r", until="Zed")
 
 

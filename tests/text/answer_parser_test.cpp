@@ -154,6 +154,18 @@ TEST_CASE("Qwen's and Granite's JSON calls") {
     });
 }
 
+TEST_CASE("calls recorded from Granite 3.1 1B-A400M, which opens them as Qwen does and names the tool last") {
+    const std::string oslo = R"(<tool_call>[{"arguments": {"city": "Oslo"}, "name": "get_weather"})";
+    const Answer::Call first = {"get_weather", R"({"city":"Oslo"})"};
+    check_at_every_cut({
+        {granite, false, oslo + "]", {"", "", {first}}},
+        {granite,
+         false,
+         oslo + R"(, {"arguments": {"city": "Zürich"}, "name": "get_weather"}])",
+         {"", "", {first, {"get_weather", R"({"city":"Zürich"})"}}}},
+    });
+}
+
 TEST_CASE("GLM's and MiniMax's calls") {
     const Answer::Call both = {"f", R"({"text":"a\n<b>","list":[1]})"};
     check_at_every_cut({
