@@ -33,6 +33,9 @@ std::string api_key(const ServeOptions& options) {
 
 void serve(const ServeOptions& options) {
     using namespace server;
+    if (options.host.empty()) {  // The system would take that for every address.
+        throw bad_input("--host is empty; expected an address, such as 127.0.0.1 or 0.0.0.0");
+    }
     const std::string key = api_key(options);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);

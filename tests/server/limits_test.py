@@ -104,6 +104,7 @@ class BadRequests(ServerTest):
         for flags, words in (
             (("--port", server.port), "cannot listen"),
             (("--port", 65536), "--port"),
+            (("--host", ""), "--host"),
             (("--api-key", ""), "--api-key"),
             (("--cache-ram", "lots"), "--cache-ram"),
             (("--temp", -1), "temperature"),

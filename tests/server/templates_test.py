@@ -103,6 +103,16 @@ class Templates(ServerTest):
                 expected = rendered(template, [user("Go."), turn, *replies], True, tools=TOOLS)
                 self.assertEqual(result.usage.prompt_tokens, self.size_of(expected))
 
+    def test_a_long_agent_session_is_within_the_limits(self):
+        """It gets as far as counting its tokens, which are more than this model can read."""
+        call = {"id": "a", "function": {"name": "edit", "arguments": json.dumps({"text": "word " * 50})}}
+        step = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "word " * 200}]
+        for name in FAMILIES:
+            with self.subTest(name):
+                server = self.serve("--chat-template-file", TEMPLATES / f"{name}.jinja")
+                request = {"messages": [user("Go."), *step * 1000], "tools": TOOLS * 100}
+                self.assert_refusal(server.ask(CHAT, request), 400, "maximum context length")
+
     def test_tool_choice(self):
         chat = self.client_for(
             TEMPLATES / "Qwen3.5-4B.jinja", "<parameter=line>\n7\n</parameter>\n</function>\n</tool_call>"
