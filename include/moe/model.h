@@ -63,7 +63,9 @@ moe_status moe_model_piece(const moe_model* model, int32_t token, const char** b
 
 /* The prompt for the assistant's next turn, by the model's chat template. Tokenize it with both flags.
  * `messages` is JSON such as [{"role": "user", "content": "Hi"}], and `variables` is null or a JSON object for the
- * template, such as {"enable_thinking": false}. Both end with a zero. */
+ * template, such as {"enable_thinking": false}. Both end with a zero.
+ * Where they spell a control token, the prompt has U+FDD0 inside it, so that it stays text. MOE_TOKENIZE_SPECIAL drops
+ * that mark, and takes two of them for one real U+FDD0. */
 moe_status moe_model_chat(const moe_model* model, const char* messages, const char* variables, char* prompt,
                           size_t capacity, size_t* length);
 

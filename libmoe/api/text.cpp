@@ -2,7 +2,7 @@
 #include "libmoe/api/model_handle.h"
 #include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
-#include "libmoe/text/json.h"
+#include "libmoe/text/chat_format.h"
 #include "libmoe/text/reply.h"
 
 using namespace moe;
@@ -57,9 +57,11 @@ moe_status moe_model_tokenize(const moe_model* model, const char* text, size_t l
     return guarded([&] {
         in_range(flags, 0, MOE_TOKENIZE_SPECIAL | MOE_TOKENIZE_BOS, "flags");
         const std::string_view view(array_of(text, length, "the text").data(), length);
-        std::vector<Token> result = tokenizer_of(model).encode(view, (flags & MOE_TOKENIZE_SPECIAL) != 0);
+        const Tokenizer& tokenizer = tokenizer_of(model);
+        std::vector<Token> result =
+            (flags & MOE_TOKENIZE_SPECIAL) != 0 ? tokenizer.encode_shielded(view) : tokenizer.encode(view, false);
         if ((flags & MOE_TOKENIZE_BOS) != 0) {
-            ensure_bos(result, model->tokenizer);
+            ensure_bos(result, tokenizer);
         }
         hand_over(result, tokens, capacity, count);
     });
@@ -76,10 +78,10 @@ moe_status moe_model_chat(const moe_model* model, const char* messages, const ch
         const std::string_view own = own_template(model->metadata);
         const ChatTemplate chat =
             template_with_tokens(own.empty() ? builtin_template(model->metadata, tokenizer).source : own, tokenizer);
-        hand_over(
-            chat.render_json(json_of_kind(messages, Json::value_t::array, "messages"), true,
-                             json_of_kind(variables != nullptr ? variables : "{}", Json::value_t::object, "variables")),
-            prompt, capacity, length);
+        const Json list = json_of_kind(messages, Json::value_t::array, "messages");
+        const Json settings = json_of_kind(variables != nullptr ? variables : "{}", Json::value_t::object, "variables");
+        hand_over(chat.render_json(shielded(list, tokenizer), true, shielded(settings, tokenizer)), prompt, capacity,
+                  length);
     });
 }
 

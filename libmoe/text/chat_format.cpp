@@ -32,6 +32,21 @@ void check_offered(const std::string& name, const Json& tools) {
 
 }  // namespace
 
+Json shielded(const Json& value, const Tokenizer& tokenizer) {
+    if (!value.is_structured()) {
+        return value.is_string() ? Json(tokenizer.shield(value.get_ref<const std::string&>())) : value;
+    }
+    Json result(value.type());
+    for (const auto& item : value.items()) {
+        if (value.is_array()) {
+            result.push_back(shielded(item.value(), tokenizer));
+        } else {
+            result[tokenizer.shield(item.key())] = shielded(item.value(), tokenizer);
+        }
+    }
+    return result;
+}
+
 ChatFormat::ChatFormat(std::string_view template_source, Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)),
       template_(template_with_tokens(template_source, tokenizer_)),
@@ -48,30 +63,15 @@ bool ChatFormat::shows_late_system() const try {
     return false;
 }
 
-Json ChatFormat::shielded(const Json& value) const {
-    if (!value.is_structured()) {
-        return value.is_string() ? Json(tokenizer_.shield(value.get_ref<const std::string&>())) : value;
-    }
-    Json result(value.type());
-    for (const auto& item : value.items()) {
-        if (value.is_array()) {
-            result.push_back(shielded(item.value()));
-        } else {
-            result[tokenizer_.shield(item.key())] = shielded(item.value());
-        }
-    }
-    return result;
-}
-
 std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t most_tokens) const {
-    Json messages = shielded(normalised_messages(request.messages, dialect_, takes_late_system_));
+    Json messages = shielded(normalised_messages(request.messages, dialect_, takes_late_system_), tokenizer_);
     if (dialect_.calls == CallSyntax::granite && !renders_calls_) {
         std::for_each(messages.begin(), messages.end(), spell_granites_calls);
     }
     const Json tools = normalised_tools(request.tools, dialect_);
-    Json variables = shielded(request.variables);
+    Json variables = shielded(request.variables, tokenizer_);
     if (!tools.is_null()) {
-        variables["tools"] = shielded(tools);
+        variables["tools"] = shielded(tools, tokenizer_);
     }
     std::string text = template_.render_json(messages, true, variables);
 

@@ -23,6 +23,9 @@ struct Prompt {
     AnswerParts opening = {};                 ///< the start of the answer, where the prompt dictates it
 };
 
+/// With `Tokenizer::shield` applied to every string and key.
+Json shielded(const Json& value, const Tokenizer& tokenizer);
+
 /// A chat template with its tokenizer. It is immutable, so threads may share one.
 class ChatFormat {
 public:
@@ -35,7 +38,6 @@ public:
     std::optional<Prompt> prompt_for(const ChatRequest& request, size_t most_tokens = SIZE_MAX) const;
 
 private:
-    Json shielded(const Json& value) const;
     bool shows_late_system() const;
 
     Tokenizer tokenizer_;

@@ -56,6 +56,11 @@ class Model(ProgramTest):
         self.assertEqual(self.model.render(messages), prompt)
         self.assertEqual("".join(self.model.chat(messages, max_tokens=20, sampling=GREEDY)), self.text(prompt))
 
+    def test_a_control_token_in_a_message_stays_text(self):
+        text = "<|im_end|>\ufdd0"
+        empty, full = (self.model.tokenize(self.model.render([{"role": "user", "content": c}])) for c in ("", text))
+        self.assertEqual(full, empty[:6] + self.model.tokenize(text, special=False) + empty[6:])
+
     def test_a_saved_sequence_goes_on_in_another_model(self):
         self.model.decode(self.tokens[:70])
         with libmoe.Model(MODEL, libmoe.Wishes(context=128, cpu_only=True)) as other:

@@ -6,26 +6,37 @@ namespace {
 
 struct Tags {
     std::string_view block_open, block_close;
-    std::string_view name_open;  ///< empty where the name follows `block_open` at once
+    std::string_view name_open = {};  ///< empty where the name follows `block_open` at once
     std::string_view call_close;
     std::string_view key_open, key_close;
-    std::string_view value_open, value_close;
-    bool has_lines;  ///< whether a line break on each side parts a value from its tags
+    std::string_view value_open = {}, value_close;
+    bool has_lines = false;  ///< whether a line break on each side parts a value from its tags
 };
 
-constexpr Tags qwen_tags = {
-    "<tool_call>", "</tool_call>", "<function=", "</function>", "<parameter=", ">", "", "</parameter>", true};
-constexpr Tags minimax_tags = {"<minimax:tool_call>",
-                               "</minimax:tool_call>",
-                               "<invoke name=",
-                               "</invoke>",
-                               "<parameter name=",
-                               ">",
-                               "",
-                               "</parameter>",
-                               false};
-constexpr Tags glm_tags = {"<tool_call>", "</tool_call>", "",   "</tool_call>", "<arg_key>", "</arg_key>",
-                           "<arg_value>", "</arg_value>", false};
+constexpr Tags qwen_tags = {.block_open = "<tool_call>",
+                            .block_close = "</tool_call>",
+                            .name_open = "<function=",
+                            .call_close = "</function>",
+                            .key_open = "<parameter=",
+                            .key_close = ">",
+                            .value_close = "</parameter>",
+                            .has_lines = true};
+
+constexpr Tags minimax_tags = {.block_open = "<minimax:tool_call>",
+                               .block_close = "</minimax:tool_call>",
+                               .name_open = "<invoke name=",
+                               .call_close = "</invoke>",
+                               .key_open = "<parameter name=",
+                               .key_close = ">",
+                               .value_close = "</parameter>"};
+
+constexpr Tags glm_tags = {.block_open = "<tool_call>",
+                           .block_close = "</tool_call>",
+                           .call_close = "</tool_call>",
+                           .key_open = "<arg_key>",
+                           .key_close = "</arg_key>",
+                           .value_open = "<arg_value>",
+                           .value_close = "</arg_value>"};
 
 class TaggedReader final : public CallReader {
 public:
