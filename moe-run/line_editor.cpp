@@ -3,6 +3,7 @@
 #include <histedit.h>
 #include <langinfo.h>
 #include <poll.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <clocale>
@@ -18,6 +19,8 @@ namespace {
 // A terminal that is asked to will put these around what is pasted.
 constexpr const char* paste_start = "\033[200~";
 constexpr std::string_view paste_end = "\033[201~";
+/// The editor's own action for Enter is bound to these, since only a key can start it.
+constexpr const char* send_keys = "\030\n";
 constexpr int history_size = 1000;
 
 bool has_input(int wait_ms) {
@@ -46,15 +49,36 @@ unsigned char insert_paste(EditLine* editor, int /*key*/) {
     return insert(editor, text + stream.flush());
 }
 
+void move_to_end(EditLine* editor) {
+    const LineInfoW* line = el_wline(editor);
+    el_cursor(editor, static_cast<int>(line->lastchar - line->cursor));
+}
+
 /// Nobody types so fast that more is waiting, so that is a paste which the terminal has not marked.
 unsigned char enter(EditLine* editor, int /*key*/) {
     if (has_input(0)) {
         return insert(editor, "\n");
     }
-    const LineInfo* line = el_line(editor);
-    el_cursor(editor, static_cast<int>(line->lastchar - line->cursor));
-    el_push(editor, "\030\n");
+    move_to_end(editor);
+    el_push(editor, send_keys);
     return CC_CURSOR;
+}
+
+/// Until the editor restores the terminal. As a signal it would be lost whenever it came between two reads.
+void make_ctrl_c_a_key() {
+    termios settings{};
+    if (tcgetattr(STDIN_FILENO, &settings) == 0) {
+        settings.c_cc[VINTR] = _POSIX_VDISABLE;
+        tcsetattr(STDIN_FILENO, TCSANOW, &settings);
+    }
+}
+
+unsigned char discard(EditLine* editor, int /*key*/) {
+    move_to_end(editor);
+    const LineInfoW* line = el_wline(editor);
+    el_deletestr(editor, static_cast<int>(line->cursor - line->buffer));
+    el_push(editor, send_keys);
+    return CC_REFRESH;
 }
 
 unsigned char break_line(EditLine* editor, int /*key*/) {
@@ -85,11 +109,13 @@ public:
             editor, EL_PROMPT, +[](EditLine*) { return "> "; });
         el_set(editor, EL_ADDFN, "insert-paste", "Insert pasted text", insert_paste);
         el_set(editor, EL_ADDFN, "enter", "Send the message", enter);
+        el_set(editor, EL_ADDFN, "discard", "Discard the message", discard);
         el_set(editor, EL_ADDFN, "break-line", "Start a new line", break_line);
         const std::pair<const char*, const char*> keys[] = {{paste_start, "insert-paste"},
                                                             {"\n", "enter"},
                                                             {"\r", "enter"},
-                                                            {"\030\n", "ed-newline"},
+                                                            {send_keys, "ed-newline"},
+                                                            {"^C", "discard"},
                                                             {"\033\n", "break-line"},
                                                             {"\033\r", "break-line"},
                                                             {"\t", "ed-insert"},
@@ -103,6 +129,8 @@ public:
     }
 
     std::optional<std::string> read() {
+        el_set(editor_.get(), EL_PREP_TERM, 1);  // The editor would do this only after it has shown the prompt.
+        make_ctrl_c_a_key();
         catch_interrupts();
         std::fputs("\n\033[?2004h", stderr);
         int length = 0;

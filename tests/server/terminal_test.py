@@ -100,6 +100,8 @@ class Chat(ProgramTest):
         self.assertEqual(sizes_in(terminal.type("Z\r")), [(1, 0)])
         os.write(terminal.ours, b"\x04")
         self.assertEqual(terminal.process.wait(PATIENCE), 0)
+        *_, local_modes, _, _, keys = termios.tcgetattr(terminal.ours)
+        self.assertEqual((local_modes & termios.ICANON, keys[termios.VINTR]), (termios.ICANON, b"\x03"))
 
     def test_reasoning_is_dimmed_and_escapes_are_harmless(self):
         terminal = self.open(scripted_model(["<think>\nHm.", "\n</think>\n\n", "Yes\x1b[2J."]))
