@@ -65,12 +65,18 @@ class Absurd(ProgramTest):
         self.refuse("{}", "lacks the tensor")
 
 
+def install_transformers(*others):
+    """Whether PYTHON now has them."""
+    if not PYTHON.exists():
+        run("-m", "venv", PYTHON.parents[1], program=sys.executable)
+    pip = ("-m", "pip", "install", "--no-cache-dir")
+    return PYTHON.exists() and run(*pip, *PACKAGES, *others, program=PYTHON).returncode == 0
+
+
 class Checkpoints(ProgramTest):
     def setUp(self):
         super().setUp()
-        if not PYTHON.exists():
-            run("-m", "venv", PYTHON.parents[1], program=sys.executable)
-        if not PYTHON.exists() or run("-m", "pip", "install", "--no-cache-dir", *PACKAGES, program=PYTHON).returncode:
+        if not install_transformers():
             self.skipTest("torch and transformers cannot be installed")
 
     def transformers(self, *arguments):

@@ -2,11 +2,10 @@
 
 import json
 import struct
-import sys
 
 import openai
-from checkpoints_test import KEPT, PACKAGES, PYTHON
-from harness import main, run
+from checkpoints_test import HUB_CACHE, PYTHON, install_transformers
+from harness import main
 from prometheus_client.parser import text_string_to_metric_families
 from real_model_test import CACHE, REPOSITORY, RealModel
 from server import ServerTest, user
@@ -96,20 +95,21 @@ class OpenAi(RealModel, ServerTest):
 
 class GuideLlm(ServerTest):
     def test_a_sweep_has_no_errors(self):
-        """The model is the random one, which can finish hundreds of requests in a few seconds."""
-        if not PYTHON.exists():
-            run("-m", "venv", PYTHON.parents[1], program=sys.executable)
-        if run("-m", "pip", "install", "--no-cache-dir", *PACKAGES, "guidellm==0.8.1", program=PYTHON).returncode:
+        """The model is the random one, which can finish hundreds of requests in a few seconds.
+
+        Stages end by count, since GuideLLM has been seen to stall after cancelling a request at a time limit.
+        """
+        if not install_transformers("guidellm==0.8.1"):
             self.skipTest("GuideLLM cannot be installed")
         server = self.serve("-np", 8, "-c", 1024, "-t", 1, model=TinyModel())
         self.succeed(
             *("-m", "guidellm", "run", "--backend", f"kind=openai_http,target={server.url}"),
-            *("--profile", "kind=sweep,sweep_size=4", "--constraint", "kind=max_duration,seconds=10"),
+            *("--profile", "kind=sweep,sweep_size=4", "--constraint", "kind=max_requests,count=600"),
             *("--data", "kind=synthetic_text,prompt_tokens=64,output_tokens=32"),
             *("--tokenizer", f"kind=huggingface_auto,model={REPOSITORY}"),
             program=PYTHON,
             GUIDELLM__DEFAULT_RESULTS_DIR=str(self.folder),
-            HF_HUB_CACHE=str(KEPT / "huggingface"),
+            HF_HUB_CACHE=HUB_CACHE,
         )
         totals = [
             each["metrics"]["request_totals"]
