@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "libmoe/core/error.h"
+#include "libmoe/text/jinja/strings.h"
 #include "moe-run/answering.h"
 #include "moe-run/files.h"
 #include "moe-run/line_editor.h"
@@ -18,8 +19,7 @@ constexpr std::string_view help =
     "Ctrl-C stops an answer. Alt-Enter starts a new line.";
 
 std::string_view trimmed(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(" \t\n"), text.size()));
-    return text.substr(0, text.find_last_not_of(" \t\n") + 1);
+    return jinja::strip(text, jinja::Side::both, " \t\n");
 }
 
 /// As a shell would take it, or as a terminal spells a file that is dropped on it.

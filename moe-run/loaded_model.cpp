@@ -76,11 +76,8 @@ void LoadedModel::report_locality() const {
 
 LoadedModel::~LoadedModel() = default;
 
-std::span<float> LoadedModel::feed(std::span<const Token> tokens) {
-    while (!tokens.empty()) {
-        if (interrupted()) {
-            return {};
-        }
+void LoadedModel::feed(std::span<const Token> tokens) {
+    while (!tokens.empty() && !interrupted()) {
         batch_.clear();
         for (int position = decoder_->length(0); !tokens.empty() && std::ssize(batch_) < plan_.limits.batch_tokens;
              ++position) {
@@ -90,7 +87,6 @@ std::span<float> LoadedModel::feed(std::span<const Token> tokens) {
         decoder_->decode(batch_, logits_);
         flush_logs();
     }
-    return logits_;
 }
 
 }  // namespace moe::program

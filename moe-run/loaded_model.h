@@ -19,8 +19,8 @@ public:
     const Plan& plan() const { return plan_; }
     Decoder& decoder() { return *decoder_; }
 
-    /// Adds tokens to the one sequence, and gives the logits of the last. Gives none if Ctrl-C stops it part way.
-    std::span<float> feed(std::span<const Token> tokens);
+    /// Adds tokens to the one sequence, and computes the logits of the last. Ctrl-C stops it part way.
+    void feed(std::span<const Token> tokens);
 
     /// For those who use the decoder themselves, after each batch.
     void flush_logs() const;

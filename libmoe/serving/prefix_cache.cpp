@@ -1,7 +1,7 @@
 #include "libmoe/serving/prefix_cache.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <cmath>
 
 namespace moe {
 namespace {
@@ -142,17 +142,18 @@ int PrefixCache::tokens_since_checkpoint(int sequence) const {
 }
 
 size_t PrefixCache::size_bytes() const {
-    std::unordered_set<const Checkpoint*> checkpoints;
+    // Only histories own checkpoints, so the shares of each add up to one. A server asks after every token.
+    double checkpoints = 0;
     size_t bytes = 0;
     const auto count = [&](const Entry& entry) {
         bytes += entry.saved ? entry.saved->state.size() : 0;
         for (const auto& checkpoint : entry.history.checkpoints) {
-            checkpoints.insert(checkpoint.get());
+            checkpoints += 1.0 / checkpoint.use_count();
         }
     };
     std::ranges::for_each(slots_, count);
     std::ranges::for_each(parked_, count);
-    return bytes + checkpoints.size() * checkpoint_bytes_;
+    return bytes + std::lround(checkpoints) * checkpoint_bytes_;
 }
 
 void PrefixCache::make_room(size_t bytes) {

@@ -55,7 +55,6 @@ public:
 
     void send(std::string_view text) {
         if (!std::exchange(is_streaming_, true)) {
-            wants_more_ = wants_more_ && takes_chunks_;
             write_header({200, {}, stream_type_, {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
                          takes_chunks_ ? "Transfer-Encoding: chunked\r\n" : "");
         }

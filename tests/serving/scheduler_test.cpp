@@ -194,6 +194,17 @@ TEST_CASE("conversations share a system prompt, and take turns in one sequence")
     }
 }
 
+TEST_CASE("a checkpoint that conversations share counts once") {
+    constexpr size_t checkpoint_bytes = 3 * (4 * 16 * 16 + 3 * 128) * sizeof(float);  // layers, state and history
+    Random random(9);
+    Rig rig(recurrent, 3);
+    const Tokens system = turn('s', words(random, 300));
+    for (size_t count = 1; count <= 3; ++count) {
+        rig.cached_of(asking(system + turn('u', words(random, 20))));
+        CHECK(rig->cache().size_bytes() == (1 + count) * checkpoint_bytes);
+    }
+}
+
 TEST_CASE("eight answers take about as many steps as one") {
     Random random(5);
     Rig rig(recurrent, 8);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "libmoe/text/answer/unread.h"
+#include "libmoe/text/jinja/strings.h"
 
 namespace moe::answer {
 namespace {
@@ -32,8 +33,7 @@ bool is_whole(const Json& value) {
 }
 
 std::string_view in_json_spelling(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
-    text = text.substr(0, text.find_last_not_of(white_space) + 1);
+    text = jinja::strip(text, jinja::Side::both, white_space);
     return text == "True" ? "true" : text == "False" ? "false" : text == "None" ? "null" : text;
 }
 
