@@ -101,8 +101,10 @@ void NodeExperts::raise(Range items, const Worker& worker) {
             Piece& piece = pieces_[index];
             const bool alone = steps.size() == piece_steps();
             Raised* raised = alone ? worker.scratch<Raised[max_product_tokens]>() : &raised_[piece.first_row];
+            const bool goes_on = (index + 1) * piece_steps() < stretch.end;
+            const std::byte* after_steps = goes_on ? pieces_[index + 1].weights.gate.tiles : nullptr;
             for (Range left = steps; left.size() > 0;) {
-                left.begin += multiply_next(index, left, raised);
+                left.begin += multiply_next(index, left, after_steps, raised);
             }
             if (alone || (std::atomic_ref(piece.unfinished_steps) -= steps.size()) == 0) {
                 activate(index, raised);
@@ -112,7 +114,7 @@ void NodeExperts::raise(Range items, const Worker& worker) {
 }
 
 /// Takes the first whole panels of one matrix, or else part of one panel. Returns the number of steps taken.
-int NodeExperts::multiply_next(int index, Range steps, Raised* raised) {
+int NodeExperts::multiply_next(int index, Range steps, const std::byte* after_steps, Raised* raised) {
     const Piece& piece = pieces_[index];
     const int panel = steps.begin / panel_steps_;
     const Side& side = sides_[panel / slice_panels];
@@ -139,10 +141,11 @@ int NodeExperts::multiply_next(int index, Range steps, Raised* raised) {
         inputs[token] = side.inputs[piece.visits[token].token] + skipped_steps * side.input_step_bytes;
         outputs[token] = skipped_steps > 0 ? tails_[item][token] : raised[token] + panel * tile_rows;
     }
-    const bool ends_piece = steps.begin + panels * width_steps == piece_steps() && index + 1 < piece_count_;
-    kernels_->multiply({part, 0, divide_up(part.rows, tile_rows), tokens, inputs, outputs, false,
-                        ends_piece ? pieces_[index + 1].weights.gate.tiles : nullptr});
-    return panels * width_steps;
+    const int taken = panels * width_steps;
+    const std::byte* next =
+        taken < steps.size() ? part.tiles + packed_bytes(part.type, part.rows, part.columns) : after_steps;
+    kernels_->multiply({part, 0, divide_up(part.rows, tile_rows), tokens, inputs, outputs, false, next});
+    return taken;
 }
 
 void NodeExperts::activate(int index, Raised* raised) {
@@ -199,10 +202,10 @@ void NodeExperts::lower(Range panels) {
                               panels.size() * tile_rows);
             }
         }
-        const Piece& next = pieces_[std::min(index + 1, piece_count_ - 1)];
-        kernels_->multiply({piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs,
-                            index > 0 || !first_writes,
-                            next.weights.down.tiles + panels.begin * next.down_panel_bytes});
+        const Piece* next = index + 1 < piece_count_ ? &piece + 1 : nullptr;
+        kernels_->multiply(
+            {piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs, index > 0 || !first_writes,
+             next == nullptr ? nullptr : next->weights.down.tiles + panels.begin * next->down_panel_bytes});
     }
 }
 

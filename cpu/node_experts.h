@@ -53,7 +53,7 @@ private:
     using Tail = float[max_product_tokens][tile_rows];
 
     int piece_steps() const;
-    int multiply_next(int piece, Range steps, Raised* raised);
+    int multiply_next(int piece, Range steps, const std::byte* after_steps, Raised* raised);
     void activate(int piece, Raised* raised);
     std::byte* units_of(const Piece& piece, int token) const;
 

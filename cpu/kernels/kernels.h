@@ -92,7 +92,7 @@ struct Product {
     const std::byte* const* inputs = nullptr;  ///< for each token, in the matrix's `InputForm`
     float* const* outputs = nullptr;           ///< for each token, indexed by the matrix's row
     bool accumulate = false;
-    const std::byte* next_weights = nullptr;  ///< what the thread reads next, if that is not the following panel
+    const std::byte* next_weights = nullptr;  ///< what the thread reads next, if that is known
 };
 
 constexpr int attention_tile_queries = 48;

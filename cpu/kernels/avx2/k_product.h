@@ -70,7 +70,7 @@ MOE_INLINE __m256 scale_total(const TileScales<Format>& scales, int half, const 
 /// sums += tile * block number `block` of each input. Meanwhile it prefetches `Lines` lines, a few at a time.
 template <int Tokens, int Lines, class Format, class Codes>
 MOE_INLINE void accumulate_tile(const Codes& codes, const TileScales<Format>& scales, const std::byte* const* rows,
-                                int block, const std::byte* ahead, PanelSums* sums) {
+                                int block, Lookahead ahead, PanelSums* sums) {
     constexpr int run_quads = PartCodes<Format>::run_quads;
     constexpr int parts = tile_quads / Codes::part_quads;
     constexpr int runs = Codes::part_quads / run_quads;
@@ -83,7 +83,7 @@ MOE_INLINE void accumulate_tile(const Codes& codes, const TileScales<Format>& sc
         totals[token][0] = totals[token][1] = _mm256_setzero_si256();
     }
     MOE_ROLLED
-    for (ptrdiff_t part = 0; part < parts; ++part, ahead += part_lines * tile_line_bytes) {
+    for (ptrdiff_t part = 0; part < parts; ++part, ahead = ahead + part_lines * tile_line_bytes) {
         const auto read = codes.part(part);
         const auto* levels = in_register(scales.levels + part * (Codes::part_quads * 4 / Format::group_values));
         const WideBlock::Quarter* inputs[Tokens];
@@ -93,7 +93,7 @@ MOE_INLINE void accumulate_tile(const Codes& codes, const TileScales<Format>& sc
         }
         MOE_UNROLL
         for (int run = 0; run < runs; ++run) {
-            prefetch_lines(ahead, run * part_lines / runs, (run + 1) * part_lines / runs);
+            ahead.prefetch_lines(run * part_lines / runs, (run + 1) * part_lines / runs);
             accumulate_run<Format>(read, run * run_quads, inputs, levels, in_register(totals + 0));
         }
     }

@@ -74,22 +74,4 @@ MOE_INLINE void forget_memory() {
     asm volatile("" ::: "memory");
 }
 
-// Where weights are prefetched to, and how far ahead.
-#ifdef __AVX512F__
-/// On Zen 4 a prefetch into L1 can be slower than none. Zen 5 needs this lead to cover RAM's latency.
-constexpr Cache weight_cache = Cache::l2;
-constexpr int least_lead_bytes = 11000;
-#else
-/// On Skylake one tile of Q4_K is too little to cover RAM's latency, and three gain nothing on two.
-constexpr Cache weight_cache = Cache::l1;
-constexpr int least_lead_bytes = 3400;
-#endif
-
-MOE_INLINE void prefetch_lines(const std::byte* start, int first, int end) {
-    MOE_UNROLL
-    for (int line = first; line < end; ++line) {
-        prefetch<weight_cache>(start + line * tile_line_bytes);
-    }
-}
-
 }  // namespace moe::cpu::MOE_ISA

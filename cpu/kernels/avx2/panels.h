@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/avx2/lanes.h"
+#include "cpu/kernels/avx2/lookahead.h"
 
 namespace moe::cpu::MOE_ISA {
 
@@ -19,7 +20,7 @@ struct Step {
     const std::byte* tiles;
     int first_block;
     int blocks;
-    const std::byte* ahead;  ///< where the tiles of a later step are
+    Lookahead ahead;
 };
 
 template <class Format, void (*AccumulateStep)(const Product&, const Step&, PanelSums*)>
@@ -29,8 +30,13 @@ void multiply_panels(const Product& product) {
     const size_t panel_bytes = static_cast<size_t>(blocks) * tile_bytes<Format>;
     const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
     const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
-    const ptrdiff_t lead_bytes =
-        std::min<ptrdiff_t>(round_up(least_lead_bytes, step_blocks * tile_bytes<Format>), end - tiles);
+    constexpr int step_bytes = step_blocks * tile_bytes<Format>;
+    const ptrdiff_t lead_bytes = std::min<ptrdiff_t>(round_up(least_lead_bytes, step_bytes), end - tiles);
+    // What lies past the end is another thread's. Asking again for the last lines costs no traffic.
+    const std::byte* next = product.next_weights != nullptr ? product.next_weights : end - lead_bytes;
+    const auto read_after = [&](ptrdiff_t bytes) {
+        return bytes < end - tiles ? tiles + bytes : next + (bytes - (end - tiles));
+    };
     PanelSums sums[max_product_tokens];
     for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
         for (int token = 0; token < product.tokens; ++token) {
@@ -38,10 +44,7 @@ void multiply_panels(const Product& product) {
         }
         for (int block = 0; block < blocks; block += step_blocks) {
             const int count = std::min(step_blocks, blocks - block);
-            const ptrdiff_t beyond_bytes = lead_bytes - (end - tiles);
-            const bool jumps = beyond_bytes >= 0 && product.next_weights != nullptr;
-            const std::byte* ahead = jumps ? product.next_weights + beyond_bytes : tiles + lead_bytes;
-            AccumulateStep(product, {tiles, block, count, ahead}, sums);
+            AccumulateStep(product, {tiles, block, count, {read_after(step_bytes), read_after(lead_bytes)}}, sums);
             tiles += count * tile_bytes<Format>;
         }
         for (int token = 0; token < product.tokens; ++token) {
@@ -62,7 +65,7 @@ MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
     const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
     MOE_ROLLED
     for (unsigned stripe = 0; stripe < count; ++stripe) {
-        prefetch_lines(step.ahead + stripe * stripe_bytes, 0, divide_up(stripe_bytes, tile_line_bytes));
+        (step.ahead + stripe * stripe_bytes).prefetch_lines(0, divide_up(stripe_bytes, tile_line_bytes));
         visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
               static_cast<int>(stripe % block_stripes));
     }

@@ -54,14 +54,15 @@ public:
 
     /// Meanwhile it prefetches `Lines` lines, a few at a time.
     template <int Lines, int Tokens>
-    MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, const std::byte* ahead) const {
+    MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, Lookahead ahead) const {
         constexpr int quarter_lines = divide_up(Lines, 4);
         __m512i totals[Tokens] = {};
         const auto accumulate_quarter = [&](ptrdiff_t quarter) __attribute__((always_inline)) {
             MOE_UNROLL
             for (int group = 0; group < quarter_groups; ++group) {
-                prefetch_lines(ahead + quarter * quarter_lines * tile_line_bytes,
-                               group * quarter_lines / quarter_groups, (group + 1) * quarter_lines / quarter_groups);
+                (ahead + quarter * quarter_lines * tile_line_bytes)
+                    .prefetch_lines(group * quarter_lines / quarter_groups,
+                                    (group + 1) * quarter_lines / quarter_groups);
                 accumulate_group(tokens.inputs, quarter, group, totals);
             }
         };

@@ -21,12 +21,17 @@ void accumulate_k_step(const Product& product, const Step& step, PanelSums* sums
     constexpr int lines = divide_up(tile_bytes<Format>, tile_line_bytes);
     if (product.tokens == 1) {
         TokenGroup<WideBlock, 1> token(product, 0, step.first_block, sums);
-        // Unrolled, this costs Q6_K a quarter of its speed on Zen 4.
-        MOE_ROLLED
-        for (int line = 0; line < lines; ++line) {
-            prefetch<weight_cache>(step.ahead + line * tile_line_bytes);
+        const KTile<Format, PackedLines> tile(step.tiles);
+        // On Zen 4, unrolled prefetches cost Q6_K a quarter of its speed, and those into L1 can be slower than none.
+        if (__builtin_cpu_is("amd")) {
+            MOE_ROLLED
+            for (int line = 0; line < lines; ++line) {
+                prefetch<Cache::l2>(step.ahead.to_l2 + line * tile_line_bytes);
+            }
+            tile.template accumulate<0>(token, step.ahead);
+        } else {
+            tile.template accumulate<lines>(token, step.ahead);
         }
-        KTile<Format, PackedLines>(step.tiles).template accumulate<0>(token, step.ahead);
         token.store(sums);
         return;
     }
@@ -65,7 +70,7 @@ void accumulate_q8_0_step(const Product& product, const Step& step, PanelSums* s
     for_each_token_group<NarrowBlock>(product, step.first_block, sums, [&](auto& tokens, int first) {
         for (ptrdiff_t index = 0; index < step.blocks; ++index) {
             if (first == 0) {
-                prefetch_lines(step.ahead + index * tile_bytes<Q80>, 0, divide_up(tile_bytes<Q80>, tile_line_bytes));
+                (step.ahead + index * tile_bytes<Q80>).prefetch_lines(0, divide_up(tile_bytes<Q80>, tile_line_bytes));
             }
             accumulate_q8_0(step.tiles + index * tile_bytes<Q80>, tokens, index);
         }

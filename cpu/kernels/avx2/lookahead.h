@@ -1,0 +1,36 @@
+// Brings weights from RAM in two hops, a few lines at a time between the multiplies:
+//
+//    being read     to L1                         to L2
+//   +------------+------------+-----   -------+------------+
+//   |    step    |  step + 1  |     ...       | a lead on  |
+//   +------------+------------+-----   -------+------------+
+//
+// More lines can be on their way to L2 than to L1, so the long wait for RAM belongs to the first hop.
+#pragma once
+
+#include "cpu/kernels/isa.h"
+
+namespace moe::cpu::MOE_ISA {
+
+#ifdef __AVX512F__
+constexpr int least_lead_bytes = 11000;  ///< Zen 5 needs this much to cover RAM's latency.
+#else
+constexpr int least_lead_bytes = 6900;  ///< More gains nothing on long products, and costs on short ones.
+#endif
+
+struct Lookahead {
+    MOE_INLINE Lookahead operator+(ptrdiff_t bytes) const { return {to_l1 + bytes, to_l2 + bytes}; }
+
+    MOE_INLINE void prefetch_lines(int first, int end) const {
+        MOE_UNROLL
+        for (int line = first; line < end; ++line) {
+            prefetch<Cache::l2>(to_l2 + line * tile_line_bytes);
+            prefetch<Cache::l1>(to_l1 + line * tile_line_bytes);
+        }
+    }
+
+    const std::byte* to_l1;
+    const std::byte* to_l2;
+};
+
+}  // namespace moe::cpu::MOE_ISA
