@@ -29,6 +29,12 @@ struct Lookahead {
         }
     }
 
+    /// For a step that is read in pieces of this size.
+    template <int PieceBytes>
+    MOE_INLINE void prefetch_piece(ptrdiff_t index) const {
+        (*this + index * PieceBytes).prefetch_lines(0, divide_up(PieceBytes, tile_line_bytes));
+    }
+
     const std::byte* to_l1;
     const std::byte* to_l2;
 };

@@ -65,7 +65,7 @@ MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
     const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
     MOE_ROLLED
     for (unsigned stripe = 0; stripe < count; ++stripe) {
-        (step.ahead + stripe * stripe_bytes).prefetch_lines(0, divide_up(stripe_bytes, tile_line_bytes));
+        step.ahead.prefetch_piece<stripe_bytes>(stripe);
         visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
               static_cast<int>(stripe % block_stripes));
     }

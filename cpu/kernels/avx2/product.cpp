@@ -66,7 +66,7 @@ void accumulate_step<Q80>(const Product& product, const Step& step, PanelSums* s
     for_each_group<register_tokens>(product.tokens, [&]<int Tokens>(int first) {
         for (int index = 0; index < step.blocks; ++index) {
             if (first == 0) {
-                (step.ahead + index * tile_bytes<Q80>).prefetch_lines(0, divide_up(tile_bytes<Q80>, tile_line_bytes));
+                step.ahead.prefetch_piece<tile_bytes<Q80>>(index);
             }
             accumulate_q8_0<Tokens>(step.tiles + index * tile_bytes<Q80>, product.inputs + first,
                                     step.first_block + index, sums + first);

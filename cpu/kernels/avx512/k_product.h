@@ -58,11 +58,11 @@ public:
         constexpr int quarter_lines = divide_up(Lines, 4);
         __m512i totals[Tokens] = {};
         const auto accumulate_quarter = [&](ptrdiff_t quarter) __attribute__((always_inline)) {
+            const Lookahead own = ahead + quarter * quarter_lines * tile_line_bytes;
             MOE_UNROLL
             for (int group = 0; group < quarter_groups; ++group) {
-                (ahead + quarter * quarter_lines * tile_line_bytes)
-                    .prefetch_lines(group * quarter_lines / quarter_groups,
-                                    (group + 1) * quarter_lines / quarter_groups);
+                own.prefetch_lines(group * quarter_lines / quarter_groups,
+                                   (group + 1) * quarter_lines / quarter_groups);
                 accumulate_group(tokens.inputs, quarter, group, totals);
             }
         };

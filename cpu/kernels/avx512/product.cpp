@@ -70,7 +70,7 @@ void accumulate_q8_0_step(const Product& product, const Step& step, PanelSums* s
     for_each_token_group<NarrowBlock>(product, step.first_block, sums, [&](auto& tokens, int first) {
         for (ptrdiff_t index = 0; index < step.blocks; ++index) {
             if (first == 0) {
-                (step.ahead + index * tile_bytes<Q80>).prefetch_lines(0, divide_up(tile_bytes<Q80>, tile_line_bytes));
+                step.ahead.prefetch_piece<tile_bytes<Q80>>(index);
             }
             accumulate_q8_0(step.tiles + index * tile_bytes<Q80>, tokens, index);
         }
