@@ -29,7 +29,7 @@ def main() -> None:
             raise SystemExit(f"llama-bench did not load {options.backend}; build it against the same source")
         ours, theirs = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
         won = sum(own > other for own, other in zip(ours, theirs))
-        print_cells([*Row(options.model.stem, name_of(work), ours, theirs).cells()[:-1], f"{won} of {len(rounds)}"])
+        print_cells([*Row(options.model.stem, name_of(work), ours, theirs).cells(), f"{won} of {len(rounds)}"])
 
 
 if __name__ == "__main__":

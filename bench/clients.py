@@ -72,7 +72,7 @@ def main() -> None:
         raise SystemExit(f"{options.url}: {error}") from None
     together, alone = map(list, zip(*rounds))
     print_header(["Clients", "Prompt and answer", "Together", "One", "Times as fast"])
-    print_cells(Row(str(options.clients), f"{options.prompt} and {options.generated}", together, alone).cells()[:-1])
+    print_cells(Row(str(options.clients), f"{options.prompt} and {options.generated}", together, alone).cells())
     print(f"\n{comparison}")
 
 

@@ -4,7 +4,8 @@
     bench/compare.py path/to/llama-bench a.gguf b.gguf --thorough c.gguf --ceilings COMMAND --chart speed.svg
 
 Every model gets a prompt of 512 tokens and a decode of 32. Those after --thorough also get small batches, a long
-prompt, a deep context and the start. A ratio is the median of the rounds'. Rows are printed as they are measured.
+prompt, a deep context and the start. A ratio is the median of the rounds'. Rows go to standard error as they are
+measured. The table comes at the end, so that every share is of the same limits.
 """
 
 import argparse
@@ -13,12 +14,14 @@ import os
 import shlex
 import statistics
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 from chart import Bar, draw
 from turns import Program, Result, Series, Work, take_turns
@@ -52,6 +55,9 @@ class Limits:
         least = max(float(result["token_bytes"]) / self.read_bytes, float(result["token_multiplies"]) / self.multiplies)
         return least * float(result["avg_ts"])
 
+    def cell_for(self, results: Sequence[Result]) -> str:
+        return f"{100 * statistics.median(map(self.share_of, results)):.0f} %" if results else ""
+
 
 @dataclass(frozen=True)
 class Row:
@@ -62,7 +68,7 @@ class Row:
     ours: list[float]
     theirs: list[float]
     unit: str = "tokens/s"
-    share: str = ""
+    own_results: Sequence[Result] = ()
 
     def bar(self) -> Bar:
         ratios = [peer / own if self.unit == "s" else own / peer for own, peer in zip(self.ours, self.theirs)]
@@ -71,7 +77,7 @@ class Row:
     def cells(self) -> list[str]:
         bar = self.bar()
         medians = [f"{statistics.median(figures):.1f} {self.unit}" for figures in (self.ours, self.theirs)]
-        return [self.model, self.work, *medians, f"{bar.ratio:.2f} ({bar.least:.2f} to {bar.most:.2f})", self.share]
+        return [self.model, self.work, *medians, f"{bar.ratio:.2f} ({bar.least:.2f} to {bar.most:.2f})"]
 
 
 def output_of(command: list[str]) -> str:
@@ -86,11 +92,11 @@ def name_of(work: Work) -> str:
 
 
 def series_rows(programs: list[Program], model: Path, series: Series, options: argparse.Namespace) -> Iterator[Row]:
-    limits = options.ceilings.measured() if options.ceilings else None
+    if options.ceilings:
+        options.ceilings.measured()
     for work, rounds in take_turns(programs, model, series, options.rounds):
         theirs, ours = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
-        share = f"{100 * statistics.median(limits.share_of(own) for _, own in rounds):.0f} %" if limits else ""
-        yield Row(model.stem, name_of(work), ours, theirs, share=share)
+        yield Row(model.stem, name_of(work), ours, theirs, own_results=[own for _, own in rounds])
 
 
 def start_row(programs: list[Program], model: Path, rounds: int) -> Row:
@@ -144,6 +150,12 @@ def print_cells(cells: list[str]) -> None:
 def print_header(cells: list[str]) -> None:
     print_cells(cells)
     print_cells(["---"] * len(cells))
+
+
+def print_rows(rows: Sequence[Row], limits: Optional[Limits]) -> None:
+    print_header(["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"])
+    for row in rows:
+        print_cells([*row.cells(), limits.cell_for(row.own_results) if limits else ""])
 
 
 def print_engine(options: argparse.Namespace) -> None:
@@ -208,13 +220,13 @@ def main() -> None:
     ]
     for _ in range(options.rounds if options.ceilings else 0):
         options.ceilings.measured()
-    print_header(["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"])
-    bars = []
+    rows = []
     for row in model_rows(programs, options):
-        print_cells(row.cells())
-        bars.append(row.bar())
+        print(*row.cells(), sep=", ", file=sys.stderr)
+        rows.append(row)
+    print_rows(rows, options.ceilings)
     if options.chart:
-        options.chart.write_text(draw([bar for bar in bars if bar.work != "start"]))  # It would dwarf the others.
+        options.chart.write_text(draw([row.bar() for row in rows if row.work != "start"]))  # It would dwarf the others.
     if options.ceilings:
         limits = options.ceilings
         print(
