@@ -148,15 +148,18 @@ private:
     }
 
     /// Every thread cuts the items into the same chunks, so a claim is one addition, which cannot fail and be retried.
+    /// A chunk is one thread's share of what is left. The first ones are half a share, in case their thread is slow.
     void drain(Queue& queue, const Worker& self) {
         const auto claim = [&] { return queue.next_chunk.fetch_add(1, std::memory_order_relaxed); };
         int claimed = claim();
         const Phase phase = queue.phase;
-        const float share = 0.5F / static_cast<float>(node_.threads);
+        const float share = 1 / static_cast<float>(node_.threads);
         int finished = 0;
-        Range left = queue.items;
+        const Range all = queue.items;
+        Range left = all;
         for (int chunk = 0; left.size() > 0; ++chunk) {
-            const int fair_share = static_cast<int>(static_cast<float>(left.size()) * share) + 1;
+            const int divided = std::min(left.size(), all.size() / 2);
+            const int fair_share = static_cast<int>(static_cast<float>(divided) * share) + 1;
             const int size = std::min(std::clamp(fair_share, phase.min_chunk, phase.max_chunk), left.size());
             left.begin += size;
             if (chunk == claimed) {
