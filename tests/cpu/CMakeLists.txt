@@ -10,7 +10,7 @@ else()
     moe_skipped_test(cpu_operations.avx512 "this CPU has no AVX-512 with VNNI")
 endif()
 
-moe_test(cpu_workers SOURCES workers_test.cpp LINK moe_cpu LABELS kernels threads)
+moe_test(cpu_workers SOURCES lookahead_test.cpp workers_test.cpp LINK moe_cpu LABELS kernels threads)
 
 # The runner is compiled again, to report its writes. Those objects come last, so that the test's own inline functions
 # are the plain ones, and they stand in for the library's.
