@@ -22,7 +22,7 @@ void see_product(const cpu::Product& product) {
 }
 
 /// Runs one token through experts that lie in memory in the opposite order to their numbers.
-void run_one_token(const ExpertLayout& layout, int experts, int threads) {
+void check_hints(const ExpertLayout& layout, int experts, int threads) {
     const std::vector<std::byte> weights(experts * layout.expert_bytes());
     std::vector<const std::byte*> slices;
     std::vector<Route> routes;
@@ -44,20 +44,21 @@ void run_one_token(const ExpertLayout& layout, int experts, int threads) {
                                          .experts_used = experts,
                                          .expert_hidden = layout.hidden,
                                          .expert_width = layout.width});
+    kept_hints = broken_hints = 0;
     runner.run({layout, slices, slice_nodes}, dense_rows(input.data(), 1, layout.hidden),
                dense_rows(routes.data(), 1, experts), dense_rows(output.data(), 1, layout.hidden));
+
+    CAPTURE(experts);
+    CAPTURE(threads);
+    CHECK(kept_hints >= experts);
+    CHECK(broken_hints == 0);
 }
 
 TEST_CASE("the weights that a product names as next are those that its thread reads next") {
     for (const ExpertLayout& layout : {ExpertLayout{768, 512, WeightType::q4_k, WeightType::q5_k, WeightType::q6_k},
                                        {608, 256, WeightType::q8_0, WeightType::mxfp4, WeightType::q8_0}}) {
         for (const auto& [experts, threads] : {std::pair{1, 1}, {3, 1}, {8, 2}, {1, 7}, {2, 22}}) {
-            CAPTURE(experts);
-            CAPTURE(threads);
-            kept_hints = broken_hints = 0;
-            run_one_token(layout, experts, threads);
-            CHECK(kept_hints >= experts);
-            CHECK(broken_hints == 0);
+            check_hints(layout, experts, threads);
         }
     }
 }
