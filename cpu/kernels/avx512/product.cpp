@@ -21,17 +21,7 @@ void accumulate_k_step(const Product& product, const Step& step, PanelSums* sums
     constexpr int lines = divide_up(tile_bytes<Format>, tile_line_bytes);
     if (product.tokens == 1) {
         TokenGroup<WideBlock, 1> token(product, 0, step.first_block, sums);
-        const KTile<Format, PackedLines> tile(step.tiles);
-        // On Zen 4, unrolled prefetches cost Q6_K a quarter of its speed, and those into L1 can be slower than none.
-        if (__builtin_cpu_is("amd")) {
-            MOE_ROLLED
-            for (int line = 0; line < lines; ++line) {
-                prefetch<Cache::l2>(step.ahead.to_l2 + line * tile_line_bytes);
-            }
-            tile.template accumulate<0>(token, step.ahead);
-        } else {
-            tile.template accumulate<lines>(token, step.ahead);
-        }
+        KTile<Format, PackedLines>(step.tiles).template accumulate<lines>(token, step.ahead);
         token.store(sums);
         return;
     }
