@@ -1,5 +1,6 @@
 #include "moe-run/server/completion.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <ctime>
 
 #include "moe-run/answering.h"
@@ -16,7 +17,11 @@ std::string random_id() {
     return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
 }
 
-std::string event_of(std::string_view data) {
+/// JSON may hold these three as they are, but clients that read with httpx end a line at them.
+std::string event_of(std::string data) {
+    boost::replace_all(data, "\u0085", R"(\u0085)");
+    boost::replace_all(data, "\u2028", R"(\u2028)");
+    boost::replace_all(data, "\u2029", R"(\u2029)");
     return fmt::format("data: {}\n\n", data);
 }
 

@@ -1,5 +1,6 @@
 """What the routes answer, with small random and scripted models."""
 
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,21 @@ class Answers(ServerTest):
                 self.assertEqual(
                     ("".join(map(text_of, chunks)), chunks[-1]["choices"][0]["finish_reason"]), (text, reason)
                 )
+
+    def test_an_event_is_one_line_by_unicodes_rules_too(self):
+        """These are all that end a line for Python, and so for clients that read with httpx."""
+        breaks = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
+        pieces = ["a", *breaks, breaks * 2 + "\u2026"]
+        server = self.serve(model=scripted_model(pieces))
+        for path, fields in (
+            (COMPLETIONS, {"prompt": "x", "logprobs": 1}),
+            (CHAT, {"messages": [user("q")], "logprobs": True}),
+        ):
+            with self.subTest(path), server.open(path, {**fields, "stream": True}) as response:
+                *lines, _ = (line for line in response.read().decode().splitlines() if line.startswith("data: "))
+                choices = [json.loads(line.removeprefix("data: "))["choices"][0] for line in lines]
+                text = "".join(each.get("text") or each.get("delta", {}).get("content", "") for each in choices)
+                self.assertEqual(text, "".join(pieces))
 
     def test_a_control_token_in_a_message_stays_text(self):
         server = self.serve()

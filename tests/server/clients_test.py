@@ -111,12 +111,11 @@ class GuideLlm(ServerTest):
             GUIDELLM__DEFAULT_RESULTS_DIR=str(self.folder),
             HF_HUB_CACHE=HUB_CACHE,
         )
-        totals = [
-            each["metrics"]["request_totals"]
-            for each in json.loads((self.folder / "benchmarks.json").read_text())["benchmarks"]
-        ]
+        stages = json.loads((self.folder / "benchmarks.json").read_text())["benchmarks"]
+        totals = [stage["metrics"]["request_totals"] for stage in stages]
+        errors = {request["info"]["error"] for stage in stages for request in stage["requests"]["errored"]}
         print(totals)
-        self.assertEqual([each["errored"] for each in totals], [0] * 4)
+        self.assertEqual([each["errored"] for each in totals], [0] * 4, errors)
         self.assertTrue(all(each["successful"] > 0 for each in totals))
 
 
