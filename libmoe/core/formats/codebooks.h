@@ -40,7 +40,8 @@ private:
 /// The table is made when the program is compiled, and lies in the memory of whichever side calls this.
 template <class Book>
 MOE_HOST_DEVICE const typename Codebook<Book>::Entry* codebook() {
-    static constexpr Codebook<Book> table;
+    // Without the braces, nvcc drops the initializer and gives the device a table of zeros.
+    static constexpr Codebook<Book> table{};
     return table.entries;
 }
 
