@@ -36,6 +36,8 @@ if(CUDAToolkit_FOUND AND TARGET CUDA::cudart_static)
         set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
     endif()
     set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # moe_gpu names it, so that nothing else links it
+    # 554 says that RowsOf<const T> never uses its conversion to itself.
+    set(MOE_NVCC_FLAGS --diag-suppress=554 -Wno-deprecated-gpu-targets)
     message(STATUS "CUDA ${CUDAToolkit_VERSION}, for architectures ${CMAKE_CUDA_ARCHITECTURES}")
 elseif(MOE_CUDA STREQUAL "AUTO")
     message(STATUS "No CUDA Toolkit 12 or later was found: building for the CPU alone")

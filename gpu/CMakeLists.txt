@@ -14,12 +14,9 @@ moe_needs(moe_gpu CUDA::cudart_static ${CMAKE_DL_LIBS} rt)
 target_compile_definitions(moe_gpu PRIVATE
     MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
     MOE_CUDA_ARCHITECTURES="$<JOIN:$<TARGET_PROPERTY:moe_gpu,CUDA_ARCHITECTURES>,$<COMMA>>")
-# 554 says that RowsOf<const T> never uses its conversion to itself.
-target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--diag-suppress=554 -Wno-deprecated-gpu-targets>)
+target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${MOE_NVCC_FLAGS}>)
 if(MOE_WERROR)
     # No kernel may spill its registers.
     target_compile_options(moe_gpu PRIVATE
         $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings -Xptxas=--warn-on-spills -Xptxas=--warning-as-error>)
 endif()
-# Tools cannot read nvcc's flags. They find these sources through the emulator's build of them.
-set_target_properties(moe_gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -10,7 +10,7 @@ pkg-config  pkg-config            pkgconf-pkg-config
 python3     python3               python3
 -           ca-certificates       ca-certificates
 -           doctest-dev           doctest-devel
--           libboost-context-dev  boost-devel
+-           libboost-dev          boost-devel
 -           libcli11-dev          cli11-devel
 -           libcurl4-openssl-dev  libcurl-devel
 -           libedit-dev           libedit-devel

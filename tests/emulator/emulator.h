@@ -7,7 +7,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <set>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "libmoe/core/units.h"
@@ -18,14 +21,23 @@ namespace moe::emulator {
 constexpr size_t context_bytes = 8 * mebibyte;
 constexpr size_t cublas_handle_bytes = 2 * mebibyte;
 constexpr size_t kernel_code_bytes = 16 * kibibyte;  ///< at each kernel's first launch
+constexpr int l2_cache_bytes = 64 * kibibyte;
 
 /// What becomes of a stream's writes to flags, and of its waits for them.
 enum class Flags { work, missing, writes_are_lost, waits_do_not_hold };
+
+struct KernelLaunch {
+    std::string_view name;  ///< mangled
+    size_t blocks;
+    unsigned threads;
+    size_t shared_bytes;
+};
 
 struct Setup {
     std::vector<size_t> gpu_bytes = {256 * mebibyte};
     uint32_t seed = 0;
     int compute_capability = 86;
+    int multiprocessors = 4;
     int driver_version = 99000;  ///< as CUDA numbers it; 0 for no driver
     bool has_cublas = true;
     bool has_kernel_code = true;
@@ -35,6 +47,15 @@ struct Setup {
     bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
     int broken_kernel = -1;            ///< does nothing; kernels are numbered by their first launches
     int ignored_event = -1;            ///< nothing waits for it; events are numbered as they are created
+
+    // Each of these is a part of a name, and applies to all kernels that have it.
+    std::string idle_kernel = {};  ///< does nothing
+    std::string crashing_kernel = {};
+    std::string slow_kernel = {};
+
+    /// Nothing is computed or copied, so a model of any size costs no time and no memory.
+    bool is_hollow = false;
+    std::function<void(const KernelLaunch&)> watch_launches = {};
 };
 
 /// Throws `moe::Error` if a variable cannot be read.
@@ -71,6 +92,9 @@ struct Counts {
 };
 
 Counts counts();
+
+/// The mangled names of the program's kernels that no machine has run.
+std::vector<std::string> kernels_never_run();
 
 /// The most that has been allocated on a card at once, not counting what the driver takes.
 size_t peak_bytes(int device);

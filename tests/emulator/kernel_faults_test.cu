@@ -1,8 +1,11 @@
 // Faults planted in kernels, which the emulator must expose; and their mended forms, which it must let pass.
+#include <atomic>
 #include <numeric>
 #include <set>
 #include <string>
 
+#include "gpu/graphs.h"
+#include "gpu/kernels/platform.cuh"
 #include "tests/emulator/planted.h"
 
 namespace moe::emulator {
@@ -11,31 +14,23 @@ namespace {
 constexpr uint32_t whole_warp = 0xffffffffU;
 constexpr int threads = 96;
 
-template <class... Parameters>
-cudaError_t run(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
-                std::type_identity_t<Parameters>... arguments) {
-    const cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, nullptr, 0};
-    const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
-    return status != cudaSuccess ? status : cudaStreamSynchronize(stream);
-}
-
 __global__ void do_nothing() {}
 
-__global__ void take_ticket(int* next, int* tickets) {
-    tickets[blockIdx.x * blockDim.x + threadIdx.x] = (*next)++;
+__global__ void take_ticket(unsigned* next, unsigned* tickets) {
+    tickets[blockIdx.x * blockDim.x + threadIdx.x] = atomicInc(next, UINT32_MAX);
 }
 
 TEST_CASE("every thread runs once, in an order that the seed decides") {
     const auto order_for = [](uint32_t seed) {
         cudaStream_t stream = start_machine(seed);
-        int* next = pinned<int>(1);
+        auto* next = pinned<unsigned>(1);
         *next = 0;
-        int* tickets = on_device<int>(3 * threads);
+        auto* tickets = on_device<unsigned>(3 * threads);
         REQUIRE(run(stream, take_ticket, 3, threads, 0, next, tickets) == cudaSuccess);
         CHECK(*next == 3 * threads);
         return read_back(stream, tickets, 3 * threads);
     };
-    const std::vector<int> order = order_for(1);
+    const std::vector<unsigned> order = order_for(1);
     CHECK(std::set(order.begin(), order.end()).size() == order.size());
     CHECK(order == order_for(1));
     CHECK(order != order_for(2));
@@ -43,7 +38,7 @@ TEST_CASE("every thread runs once, in an order that the seed decides") {
 
 /// Reverses the threads' numbers through shared memory, twice. Each of its three barriers is needed.
 __global__ void reverse_twice(int* output, int omitted_barrier) {
-    int* shared = static_cast<int*>(dynamic_shared_memory());
+    int* shared = gpu::shared_memory<int>();
     const auto barrier = [&](int number) {
         if (number != omitted_barrier) {
             __syncthreads();
@@ -58,17 +53,29 @@ __global__ void reverse_twice(int* output, int omitted_barrier) {
     output[threadIdx.x] = shared[threads - 1 - threadIdx.x];
 }
 
-TEST_CASE("a missing barrier changes the result") {
+TEST_CASE("a missing barrier is reported, or changes the result") {
     std::vector<int> expected(threads);
     std::iota(expected.begin(), expected.end(), 0);
     for (uint32_t seed = 0; seed < 5; ++seed) {
-        cudaStream_t stream = start_machine(seed);
-        int* output = on_device<int>(threads);
         for (const int omitted : {-1, 0, 1, 2}) {
-            REQUIRE(run(stream, reverse_twice, 1, threads, threads * sizeof(int), output, omitted) == cudaSuccess);
-            CHECK((read_back(stream, output, threads) == expected) == (omitted == -1));
+            cudaStream_t stream = start_machine(seed);
+            int* output = on_device<int>(threads);
+            const cudaError_t status = run(stream, reverse_twice, 1, threads, threads * sizeof(int), output, omitted);
+            CHECK((status == cudaSuccess && read_back(stream, output, threads) == expected) == (omitted == -1));
         }
     }
+}
+
+__global__ void read_neighbour(int* output) {
+    int* shared = gpu::shared_memory<int>();
+    shared[threadIdx.x] = 1;
+    output[threadIdx.x] = shared[threadIdx.x ^ 1];
+}
+
+TEST_CASE("the lanes of one warp need a barrier too") {
+    cudaStream_t stream = start_machine();
+    CHECK(run(stream, read_neighbour, 1, 32, 32 * sizeof(int), on_device<int>(32)) == cudaErrorLaunchFailure);
+    CHECK(doctest::String(cudaGetErrorString(cudaErrorLaunchFailure)) == doctest::Contains("no barrier between"));
 }
 
 __global__ void sum_lanes(int* output, unsigned lanes) {
@@ -97,22 +104,27 @@ __global__ void leave_before_barrier() {
     }
 }
 
-__global__ void wait_apart() {
+__global__ void wait_apart(int* output) {
     if (threadIdx.x < 32) {
+        output[0] = 0;
         __syncthreads();
-        return;
+        output[1] = 0;
+    } else {
+        output[2] = 1;
+        __syncthreads();
+        output[3] = output[4];
     }
-    __syncthreads();
 }
 
 TEST_CASE("a barrier needs its whole block") {
     CHECK(run(start_machine(), leave_before_barrier, 1, threads, 0) == cudaErrorLaunchFailure);
-    CHECK(run(start_machine(), wait_apart, 1, threads, 0) == cudaErrorLaunchFailure);
+    cudaStream_t stream = start_machine();
+    CHECK(run(stream, wait_apart, 1, threads, 0, on_device<int>(5)) == cudaErrorLaunchFailure);
     CHECK(std::string(cudaGetErrorString(cudaErrorLaunchFailure)).find("different barriers") != std::string::npos);
 }
 
 __global__ void peek_at_shared(int* output) {
-    int* shared = static_cast<int*>(dynamic_shared_memory());
+    int* shared = gpu::shared_memory<int>();
     output[blockIdx.x] = *shared;
     *shared = 0;
 }
@@ -183,66 +195,72 @@ TEST_CASE("a kernel cannot follow a pointer to another card") {
     table[1] = on_device<int>(1);
     REQUIRE(cudaSetDevice(0) == cudaSuccess);
     int* target = on_device<int>(1);
-    CHECK_FALSE(ends_process([&] { run(stream, follow, 1, 1, 0, table, target); }));
-    CHECK(ends_process([&] { run(stream, follow, 1, 1, 0, table + 1, target); }));
+    CHECK(run(stream, follow, 1, 1, 0, table, target) == cudaSuccess);
+    CHECK(run(stream, follow, 1, 1, 0, table + 1, target) == cudaErrorIllegalAddress);
 }
 
-__global__ void write_at(int* target, int index) {
-    (target != nullptr ? target : static_cast<int*>(dynamic_shared_memory()))[index] = 0;
-}
-
-/// A sanitizer ends the process at the write. Without one, the guard tells afterwards.
-bool write_is_caught(bool in_shared_memory, int index) {
-    return ends_process([=] {
-        cudaStream_t stream = start_machine();
-        int* memory = on_device<int>(5);
-        if (run(stream, write_at, 1, 1, 5 * sizeof(int), in_shared_memory ? nullptr : memory, index) != cudaSuccess ||
-            cudaFree(memory) != cudaSuccess) {
-            _exit(1);
-        }
-    });
-}
-
-TEST_CASE("a write past an allocation or past shared memory is caught") {
-    for (const bool in_shared_memory : {false, true}) {
-        CHECK_FALSE(write_is_caught(in_shared_memory, 4));
-        CHECK(write_is_caught(in_shared_memory, 5));
+__global__ void touch(std::byte* global, int offset_bytes, bool only_reads, int* copy) {
+    std::byte* memory = global != nullptr ? global : gpu::shared_memory<std::byte>();
+    int& value = *reinterpret_cast<int*>(memory + offset_bytes);
+    if (only_reads) {
+        *copy = value;
+    } else {
+        value = 0;
     }
 }
 
-#if defined(MOE_TEST_ADDRESS) || defined(MOE_TEST_UNDEFINED)
-__global__ void read_at(const std::byte* source, int offset_bytes, int* target) {
-    *target = *reinterpret_cast<const int*>(source + offset_bytes);
+TEST_CASE("an access that is misaligned, or past an allocation or shared memory, is caught") {
+    constexpr int size_bytes = 20;
+    for (const int kind : {0, 1, 2, 3}) {
+        const auto status_at = [&](int offset_bytes) {
+            cudaStream_t stream = start_machine();
+            auto* global = kind / 2 == 0 ? on_device<std::byte>(size_bytes) : nullptr;
+            return run(stream, touch, 1, 1, size_bytes, global, offset_bytes, kind % 2 == 0, on_device<int>(1));
+        };
+        CHECK(status_at(size_bytes - 4) == cudaSuccess);
+        CHECK(status_at(size_bytes) == cudaErrorIllegalAddress);
+        CHECK(status_at(-4) == cudaErrorIllegalAddress);
+        CHECK(status_at(2) == cudaErrorMisalignedAddress);
+    }
 }
 
-bool read_is_caught(int offset_bytes) {
+__global__ void read_host(const int* source, bool afresh, int* target) {
+    *target = afresh ? __ldcv(source) : *source;
+}
+
+TEST_CASE("within a graph, a load of the host's memory is stale unless it bypasses the cache") {
+    for (const bool afresh : {true, false}) {
+        reset({});
+        gpu::Stream stream(0);
+        const gpu::StreamFlags flags(stream);
+        auto* flag = pinned<uint32_t>(1);
+        int* source = pinned<int>(1);
+        int* target = pinned<int>(1);
+        const auto graph = gpu::capture(stream, [&] {
+            launch(stream.select(), read_host, 1, 1, 0, source, afresh, target);
+            flags.await(flag, 1);
+            launch(stream.select(), read_host, 1, 1, 0, source, afresh, target);
+        });
+        *flag = 0;
+        *source = 5;
+        graph->launch();
+        while (!stream.is_idle() && std::atomic_ref(*target).load() != 5) {
+        }
+        *source = 6;
+        std::atomic_ref(*flag).store(1);
+        stream.synchronize();
+        CHECK(*target == (afresh ? 6 : 5));
+    }
+}
+
+__global__ void take_sine(float* value) {
+    *value = __sinf(*value);
+}
+
+TEST_CASE("an instruction that the interpreter does not know is refused by name") {
     cudaStream_t stream = start_machine();
-    const auto* source = on_device<std::byte>(16);
-    int* target = on_device<int>(1);
-    return ends_process([&] { run(stream, read_at, 1, 1, 0, source, offset_bytes, target); });
-}
-#endif
-
-#ifdef MOE_TEST_ADDRESS
-TEST_CASE("AddressSanitizer catches a read past an allocation") {
-    CHECK_FALSE(read_is_caught(12));
-    CHECK(read_is_caught(16));
-}
-#endif
-
-#ifdef MOE_TEST_UNDEFINED
-TEST_CASE("UndefinedBehaviorSanitizer catches a misaligned load") {
-    CHECK_FALSE(read_is_caught(4));
-    CHECK(read_is_caught(2));
-}
-#endif
-
-TEST_CASE("the intrinsics give what CUDA documents") {
-    CHECK(__dp4a(static_cast<int>(0x80ff027fU), static_cast<int>(0x8003fe01U), 10) == 10 + 16384 - 3 - 4 + 127);
-    CHECK(__float2int_rn(2.5F) == 2);
-    CHECK(__float2int_rn(-3.5F) == -4);
-    CHECK(__float2int_rn(NAN) == 0);
-    CHECK(__float2int_rn(-1e20F) == INT32_MIN);
+    CHECK(run(stream, take_sine, 1, 1, 0, on_device<float>(1)) == cudaErrorInvalidPtx);
+    CHECK(doctest::String(cudaGetErrorString(cudaErrorInvalidPtx)) == doctest::Contains("sin.approx.f32"));
 }
 
 }  // namespace

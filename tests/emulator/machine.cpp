@@ -50,7 +50,7 @@ bool Mark::passed() const {
 
 Machine::Machine(Setup wanted) : setup(std::move(wanted)), random(std::mt19937(setup.seed)()) {
     for (const size_t total_bytes : setup.gpu_bytes) {
-        cards_.emplace_back(total_bytes);
+        cards_.emplace_back(total_bytes, setup.is_hollow);
     }
 }
 
@@ -102,10 +102,17 @@ void Machine::admit(Call call) {
     }
 }
 
+void Machine::load(Card& card, const void* code, size_t size_bytes) {
+    if (!card.loaded_kernels.contains(code)) {
+        card.memory.charge(size_bytes);
+        card.loaded_kernels.insert(code);
+    }
+}
+
 std::byte* Machine::allocate_pinned(size_t size_bytes) {
     auto* start = static_cast<std::byte*>(operator new(size_bytes, pinned_alignment, std::nothrow));
     require(start != nullptr, cudaErrorMemoryAllocation, "out of memory");
-    std::memset(start, poison_byte, size_bytes);
+    std::memset(start, setup.is_hollow ? 0 : poison_byte, size_bytes);
     pinned_[start] = size_bytes;
     return start;
 }

@@ -1,6 +1,7 @@
 // The emulated cards and their queues of work.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -16,10 +17,15 @@
 namespace moe::emulator {
 
 struct Card {
-    explicit Card(size_t total_bytes) : memory(total_bytes) {}
+    using Line = std::array<std::byte, 32>;
+
+    Card(size_t total_bytes, bool is_hollow) : memory(total_bytes, is_hollow) {}
 
     DeviceMemory memory;
     bool has_context = false;
+    double clock_seconds = 0;
+    /// While a graph runs: what its kernels have read of the host's memory, and may read again though it is stale.
+    std::optional<std::map<const std::byte*, Line>> host_lines;
     std::set<const void*> loaded_kernels;
     std::optional<Fault> fault;  ///< spoils every later call, as on a real card
 };
@@ -69,8 +75,12 @@ public:
     void admit(Call call);
     void fail_after(Call call, int successes) { countdowns_[call] = successes; }
 
+    /// Loads a kernel's or a library's code on its first use on a card.
+    void load(Card& card, const void* code, size_t size_bytes);
+
     std::byte* allocate_pinned(size_t size_bytes);
     void free_pinned(void* start);
+    const Allocations& pinned() const { return pinned_; }
     /// Copies can reach registered memory. Kernels would need another address for it.
     Allocations& registered() { return registered_; }
     /// The card whose addresses include this one; null for the host's.

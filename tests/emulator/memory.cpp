@@ -6,7 +6,6 @@
 #include "libmoe/core/host_device.h"
 #include "libmoe/core/units.h"
 #include "tests/emulator/fault.h"
-#include "tests/emulator/sanitizer.h"
 
 namespace moe::emulator {
 namespace {
@@ -15,16 +14,17 @@ constexpr size_t alignment = 256;
 /// Memory opens and closes in whole huge pages, which makes that cheap.
 constexpr size_t huge_page_bytes = 2 * mebibyte;
 
+/// Follows each allocation, so that a kernel that runs past one does not land in the next.
+constexpr size_t gap_bytes = 256;
+
 }  // namespace
 
-void place_guard(std::byte* start) {
-    std::memset(start, poison_byte, guard_bytes);
-    sanitizer::forbid(start, guard_bytes);
-}
-
-bool remove_guard(std::byte* start) {
-    sanitizer::allow(start, guard_bytes);
-    return std::all_of(start, start + guard_bytes, [](std::byte value) { return value == std::byte{poison_byte}; });
+std::span<std::byte> Allocations::around(const std::byte* address) const {
+    if (!hold(address, 1)) {
+        return {};
+    }
+    const auto found = std::prev(upper_bound(address));
+    return {found->first, found->second};
 }
 
 bool Allocations::hold(const void* start, size_t size_bytes) const {
@@ -38,14 +38,10 @@ bool Allocations::hold(const void* start, size_t size_bytes) const {
     return offset <= found->second && size_bytes <= found->second - offset;
 }
 
-// Twice the addresses leave room for guards and gaps, which a card's page tables would hide.
-DeviceMemory::DeviceMemory(size_t total_bytes)
-    : total_bytes_(total_bytes), pages_(round_up(2 * total_bytes + 1, huge_page_bytes)) {
+// Twice the addresses leave room for gaps, which a card's page tables would hide.
+DeviceMemory::DeviceMemory(size_t total_bytes, bool is_hollow)
+    : total_bytes_(total_bytes), is_hollow_(is_hollow), pages_(round_up(2 * total_bytes + 1, huge_page_bytes)) {
     madvise(pages_.data(), pages_.size(), MADV_HUGEPAGE);
-}
-
-DeviceMemory::~DeviceMemory() {
-    sanitizer::allow(pages_.data(), touched_bytes_);
 }
 
 bool DeviceMemory::spans(const void* address) const {
@@ -61,40 +57,33 @@ std::byte* DeviceMemory::allocate(size_t size_bytes) {
     require(size_bytes <= free_bytes(), cudaErrorMemoryAllocation, "out of memory");
     std::byte* start = pages_.data();
     for (const auto& [taken, taken_bytes] : allocations_) {
-        if (start + size_bytes + guard_bytes <= taken) {
+        if (start + size_bytes + gap_bytes <= taken) {
             break;
         }
-        start = taken + round_up(taken_bytes + guard_bytes, alignment);
+        start = taken + round_up(taken_bytes + gap_bytes, alignment);
     }
-    const size_t end = start - pages_.data() + size_bytes + guard_bytes;
+    const size_t end = start - pages_.data() + size_bytes + gap_bytes;
     require(end <= pages_.size(), cudaErrorMemoryAllocation, "out of memory");
     charge(round_up(size_bytes, alignment));
     allocations_[start] = size_bytes;
     allocated_bytes_ += size_bytes;
     peak_bytes_ = std::max(peak_bytes_, allocated_bytes_);
-    touched_bytes_ = std::max(touched_bytes_, round_up(end, huge_page_bytes));
-
-    set_open(true);
-    sanitizer::allow(start, size_bytes + guard_bytes);
-    std::memset(start, poison_byte, size_bytes);
-    place_guard(start + size_bytes);
-    set_open(false);
+    if (!is_hollow_) {
+        touched_bytes_ = std::max(touched_bytes_, round_up(end, huge_page_bytes));
+        set_open(true);
+        std::memset(start, poison_byte, size_bytes);
+        set_open(false);
+    }
     return start;
 }
 
 void DeviceMemory::free(void* start) {
     const auto found = allocations_.find(static_cast<std::byte*>(start));
     require(found != allocations_.end(), cudaErrorInvalidValue, "the pointer is not the start of an allocation");
-    const auto [first, size_bytes] = *found;
+    const size_t size_bytes = found->second;
     allocations_.erase(found);
     allocated_bytes_ -= size_bytes;
     refund(round_up(size_bytes, alignment));
-
-    set_open(true);
-    const bool intact = remove_guard(first + size_bytes);
-    sanitizer::forbid(first, size_bytes + guard_bytes);
-    set_open(false);
-    require(intact, cudaErrorIllegalAddress, "something wrote past the end of an allocation");
 }
 
 void DeviceMemory::set_open(bool open) {

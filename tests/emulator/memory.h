@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <span>
 
 #include "tests/emulator/pages.h"
 
@@ -10,23 +11,19 @@ namespace moe::emulator {
 /// Fills all new memory. As a float or a half it is NaN, and as an index -1.
 constexpr int poison_byte = 0xff;
 
-/// A guard follows each allocation. The sanitizer reports any touch of it; without one, a write is found afterwards.
-constexpr size_t guard_bytes = 256;
-void place_guard(std::byte* start);
-/// Returns whether the guard was intact.
-bool remove_guard(std::byte* start);
-
 /// Live allocations: the size at each start.
 struct Allocations : std::map<std::byte*, size_t, std::less<>> {
     /// Whether the range lies within one of them.
     bool hold(const void* start, size_t size_bytes) const;
+    /// The one that holds this byte; empty if none does.
+    std::span<std::byte> around(const std::byte* address) const;
 };
 
 /// The memory of one card. Touching it while it is closed ends the process, as touching a real card's does.
 class DeviceMemory {
 public:
-    explicit DeviceMemory(size_t total_bytes);
-    ~DeviceMemory();
+    /// Hollow memory has addresses, and is never touched.
+    DeviceMemory(size_t total_bytes, bool is_hollow);
 
     size_t total_bytes() const { return total_bytes_; }
     size_t peak_bytes() const { return peak_bytes_; }
@@ -39,13 +36,13 @@ public:
     void refund(size_t size_bytes) { used_bytes_ -= size_bytes; }
 
     std::byte* allocate(size_t size_bytes);
-    /// Throws if the allocation's guard was written to.
     void free(void* start);
 
     void set_open(bool open);
 
 private:
     size_t total_bytes_;
+    bool is_hollow_;
     size_t used_bytes_ = 0;
     size_t allocated_bytes_ = 0;
     size_t peak_bytes_ = 0;

@@ -2,7 +2,6 @@
 #include <cuda.h>
 
 #include <atomic>
-#include <chrono>
 #include <string_view>
 #include <utility>
 
@@ -12,13 +11,11 @@ using namespace moe::emulator;
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names
 struct CUevent_st {
-    using Time = std::chrono::steady_clock::time_point;
-
     Card* card;
     int number;
     bool timed;
     Mark mark = {};
-    std::shared_ptr<Time> time = {};
+    std::shared_ptr<double> time = {};
 };
 
 struct CUgraph_st {
@@ -144,8 +141,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
         machine.forbid_in_capture();
         require(queue.card == event->card, cudaErrorInvalidResourceHandle, "the event belongs to another device");
         if (event->timed) {
-            event->time = std::make_shared<CUevent_st::Time>();
-            machine.enqueue(queue, {{}, [time = event->time] { *time = std::chrono::steady_clock::now(); }});
+            event->time = std::make_shared<double>();
+            machine.enqueue(queue, {{}, [time = event->time, card = queue.card] { *time = card->clock_seconds; }});
         }
         event->mark = queue.end();
     });
@@ -170,7 +167,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
                 "the events are not timed, recorded and of one device");
         require_passed(machine, start->mark);
         require_passed(machine, end->mark);
-        *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+        *milliseconds = static_cast<float>((*end->time - *start->time) * 1e3);
     });
 }
 
@@ -225,8 +222,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
         machine.forbid_in_capture();
         require(queue.card == instance->card, cudaErrorInvalidResourceHandle, "the graph belongs to another device");
         machine.admit(Call::launch);
+        queue.tasks.push_back({{}, [card = queue.card] { card->host_lines.emplace(); }});
         queue.tasks.insert(queue.tasks.end(), instance->tasks.begin(), instance->tasks.end());
-        machine.enqueue(queue, {});
+        machine.enqueue(queue, {{}, [card = queue.card] { card->host_lines.reset(); }});
         if (machine.setup.graph_launch_blocks) {
             machine.run_until(queue.end());
         }

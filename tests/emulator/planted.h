@@ -51,6 +51,23 @@ std::vector<T> read_back(cudaStream_t stream, const T* start, size_t count) {
     return values;
 }
 
+#ifdef __CUDACC__
+template <class... Parameters>
+cudaError_t launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
+                   std::type_identity_t<Parameters>... arguments) {
+    const cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, nullptr, 0};
+    return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+/// Launches a kernel, and waits for it.
+template <class... Parameters>
+cudaError_t run(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
+                std::type_identity_t<Parameters>... arguments) {
+    const cudaError_t status = launch(stream, kernel, grid, block, shared_bytes, arguments...);
+    return status != cudaSuccess ? status : cudaStreamSynchronize(stream);
+}
+#endif
+
 /// Runs `body` in a silent child process, and returns whether a signal or a sanitizer ended it.
 template <class Body>
 bool ends_process(Body body) {

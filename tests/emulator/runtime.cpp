@@ -4,23 +4,11 @@
 #include <cstring>
 
 #include "tests/emulator/calls.h"
-#include "tests/emulator/launch.h"
-#include "tests/emulator/threads.h"
 
 namespace moe::emulator {
 namespace {
 
-void check_limits(const cudaLaunchConfig_t& config) {
-    const auto within = [](dim3 size, dim3 limit) {
-        return size.x > 0 && size.y > 0 && size.z > 0 && size.x <= limit.x && size.y <= limit.y && size.z <= limit.z;
-    };
-    const dim3 block = config.blockDim;
-    require(within(config.gridDim, {INT32_MAX, 65535, 65535}), cudaErrorInvalidConfiguration,
-            "the grid is empty or too large");
-    require(within(block, {1024, 1024, 64}) && block.x * block.y * block.z <= 1024, cudaErrorInvalidConfiguration,
-            "the block is empty or too large");
-    require(config.dynamicSmemBytes <= max_shared_bytes, cudaErrorInvalidValue, "too much shared memory");
-}
+constexpr double copy_bytes_a_second = 1e10;
 
 /// Returns whether one side of a copy is ordinary host memory, and throws if it is neither that nor within reach.
 bool is_pageable(Machine& machine, const Card& card, const void* start, size_t size_bytes) {
@@ -42,10 +30,11 @@ void copy(Machine& machine, Queue& queue, void* target, const void* source, size
     if (pageable > 0) {
         machine.forbid_in_capture();
     }
-    if (machine.loses_uploads && machine.registered().hold(source, size_bytes)) {
+    if (machine.setup.is_hollow || (machine.loses_uploads && machine.registered().hold(source, size_bytes))) {
         return;
     }
-    machine.enqueue(queue, {{}, [=] {
+    machine.enqueue(queue, {{}, [=, card = queue.card] {
+                                card->clock_seconds += static_cast<double>(size_bytes) / copy_bytes_a_second;
                                 require(pageable_sides() == pageable, cudaErrorIllegalAddress,
                                         "memory was freed while a copy was queued");
                                 std::memcpy(target, source, size_bytes);
@@ -58,36 +47,6 @@ void copy(Machine& machine, Queue& queue, void* target, const void* source, size
 }
 
 }  // namespace
-
-cudaError_t launch_kernel(const cudaLaunchConfig_t& config, const void* kernel, Pointers pointers,
-                          std::function<void()> body) {
-    return call([&](Machine& machine) {
-        Queue& queue = queue_of_current_card(machine, config.stream);
-        Card& card = *queue.card;
-        require(machine.setup.has_kernel_code, cudaErrorNoKernelImageForDevice, "no kernel image suits the device");
-        check_limits(config);
-        queue.has_run_kernels = true;
-        machine.admit(Call::launch);
-        if (!card.loaded_kernels.contains(kernel)) {
-            card.memory.charge(kernel_code_bytes);
-            card.loaded_kernels.insert(kernel);
-        }
-        const int number = machine.kernel_numbers.try_emplace(kernel, machine.counts.kernels).first->second;
-        machine.counts.kernels = static_cast<int>(machine.kernel_numbers.size());
-        if (number == machine.setup.broken_kernel) {
-            return;
-        }
-        const auto run = [&machine, &card, config, pointers = std::move(pointers), body = std::move(body)] {
-            for (const void* pointer : pointers) {
-                require(pointer == nullptr || machine.reaches(card, pointer, 0), cudaErrorIllegalAddress,
-                        "a kernel was given memory that is pageable, freed or another device's");
-            }
-            run_grid(config, body, machine.random);
-        };
-        machine.enqueue(queue, {{}, run});
-    });
-}
-
 }  // namespace moe::emulator
 
 using namespace moe::emulator;
@@ -119,6 +78,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
         properties->totalGlobalMem = machine.card(device).memory.total_bytes();
         properties->major = machine.setup.compute_capability / 10;
         properties->minor = machine.setup.compute_capability % 10;
+        properties->multiProcessorCount = machine.setup.multiprocessors;
+        properties->l2CacheSize = l2_cache_bytes;
     });
 }
 
@@ -164,12 +125,7 @@ cudaError_t cudaFree(void* start) {
     return release([&](Machine& machine) {
         Card* card = machine.owner_of(start);
         require(card != nullptr, cudaErrorInvalidValue, "the memory is not a device's");
-        try {
-            card->memory.free(start);
-        } catch (const Fault& fault) {
-            card->fault = fault;  // so that it shows, although destructors ignore the status
-            throw;
-        }
+        card->memory.free(start);
     });
 }
 
@@ -216,6 +172,9 @@ cudaError_t cudaMemsetAsync(void* target, int value, size_t size_bytes, cudaStre
             return machine.reaches(card, target, size_bytes);
         };
         require(in_reach(), cudaErrorInvalidValue, "a fill leaves its allocation");
+        if (machine.setup.is_hollow) {
+            return;
+        }
         machine.enqueue(queue, {{}, [=] {
                                     require(in_reach(), cudaErrorIllegalAddress, "a fill found its memory freed");
                                     std::memset(target, value, size_bytes);
