@@ -2,7 +2,11 @@
 // some tokens meet some positions at a time, under a running softmax, so the scratch does not grow with the context.
 #include "gpu/attention.h"
 
+#include <tuple>
+#include <utility>
+
 #include "gpu/kernels/kernels.h"
+#include "gpu/matmul.h"
 
 namespace moe::gpu {
 namespace {
@@ -44,21 +48,69 @@ void attend_in_tiles(const Context& context, const Attention& attention, int seq
     close_query_tile(context.stream, tile);
 }
 
+/// Of one split, for each token.
+int partial_floats_of(const Attention& attention) {
+    const int width = attention.cache.head_width;
+    return attention.queries.width / width * partial_floats(width);
+}
+
+/// For tokens of any sequences whose keys and values are stored. The splits are as many as make one wave of blocks.
+void attend_in_place(const Context& context, const Attention& attention, const TokenSlot* slots, ConstRows gates,
+                     const VectorOutput& output) {
+    const KvCache& cache = attention.cache;
+    const bool tensor = context.uses_tensor_cores;
+    SplitAttention job = {attention, slots, tensor ? tensor_block_queries : plain_block_queries,
+                          tensor ? tensor_tile_positions : plain_tile_positions};
+    const int blocks_per_processor =
+        tensor ? tensor_warps_per_processor / divide_up(cache.head_width, tensor_tile_positions)
+               : plain_blocks_per_processor;
+    const int longest = attention.window == 0 ? cache.capacity : std::min(cache.capacity, attention.window + tile_rows);
+    const Region<float>& room = context.scratch.attention_partials;
+    const int split_floats = attention.queries.count * partial_floats_of(attention);
+    job.splits =
+        std::max(1, std::min({useful_splits(longest, job.tile_positions),
+                              context.multiprocessors * blocks_per_processor / job.query_blocks() / cache.heads,
+                              static_cast<int>(room.size / split_floats)}));
+    job.partials = room.rows(job.splits, split_floats).data;
+    (tensor ? attend_on_tensor_cores : attend_in_single_precision)(context.stream, job);
+    merge_splits(context.stream, job, gates, output);
+}
+
 }  // namespace
+
+void run_attention_block(const Context& context, AttentionBlock block, const TokenSlot* slots) {
+    const Attention& attention = block.attention;
+    if (block.query_norm.weights != nullptr && block.query_norm.width != attention.cache.head_width) {
+        // A norm over all heads cannot be done head by head.
+        for (const auto& [rows, bias, norm] : {std::tuple(block.queries(), &block.query_bias, &block.query_norm),
+                                               std::tuple(block.keys(), &block.key_bias, &block.key_norm)}) {
+            if (*bias != nullptr) {
+                add(context.stream, rows, {std::exchange(*bias, nullptr), rows.count, rows.width, 0}, 1);
+            }
+            normalise(context.stream, rows, std::exchange(*norm, {}), rows);
+        }
+    }
+    prepare_heads(context.stream, block, slots);
+    const VectorOutput heads = input_for(context, block.output.weights.type, attention.output);
+    attend_in_place(context, attention, slots, block.gates, heads);
+    multiply_vectors(context, heads, {&block.output, 1});
+}
 
 void attend(const Context& context, const Attention& attention, const BatchView& batch) {
     store_in_cache(context.stream, attention, batch.slots);
-    const auto attend_in_place = [&](int first, int end) {
-        if (first < end) {
-            attend_token_by_token(context.stream, rows_of(attention, first, end - first), batch.slots + first,
-                                  context.scratch.attention_partials.whole());
+    const int most_tokens =
+        std::max(1, static_cast<int>(context.scratch.attention_partials.size / partial_floats_of(attention)));
+    const auto attend_to_rows = [&](int first, int end) {
+        for (; first < end; first += most_tokens) {
+            const Attention some = rows_of(attention, first, std::min(most_tokens, end - first));
+            attend_in_place(context, some, batch.slots + first, {}, {some.output, {}});
         }
     };
     const int step = scored_tokens(attention.queries.width / attention.cache.head_width);
     int done_rows = 0;
     for (const Run& run : batch.runs) {
         if (run.count > max_decode_tokens) {
-            attend_in_place(done_rows, run.first_row);
+            attend_to_rows(done_rows, run.first_row);
             for (int token = 0; token < run.count; token += step) {
                 attend_in_tiles(context, rows_of(attention, run.first_row + token, std::min(step, run.count - token)),
                                 run.sequence, run.first_position + token);
@@ -66,7 +118,7 @@ void attend(const Context& context, const Attention& attention, const BatchView&
             done_rows = run.first_row + run.count;
         }
     }
-    attend_in_place(done_rows, attention.queries.count);
+    attend_to_rows(done_rows, attention.queries.count);
 }
 
 }  // namespace moe::gpu

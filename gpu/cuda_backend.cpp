@@ -13,17 +13,19 @@ namespace {
 /// The oldest card that CUDA 13 compiles for.
 constexpr int cuda_13_capability = 75;
 
+int capability_of(const cudaDeviceProp& card) {
+    return card.major * 10 + card.minor;
+}
+
 /// Tries a kernel, since only the driver knows what it can run or compile from this build.
-void require_code_for_card(const Stream& stream) {
+void require_code_for_card(const Stream& stream, const cudaDeviceProp& card) {
     const cudaError_t status = launch_nothing(stream);
     if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction &&
         status != cudaErrorUnsupportedPtxVersion && status != cudaErrorJitCompilerNotFound) {
         stream.check(status, "the first kernel launch");
         return;
     }
-    cudaDeviceProp card{};
-    stream.check(cudaGetDeviceProperties(&card, stream.device()), "cudaGetDeviceProperties");
-    const int capability = card.major * 10 + card.minor;
+    const int capability = capability_of(card);
     throw failure(
         "{}: this build has no code for the {} (sm_{}), only for architectures {}; run scripts/build on this "
         "machine, or configure with -DCMAKE_CUDA_ARCHITECTURES={}{}",
@@ -33,21 +35,32 @@ void require_code_for_card(const Stream& stream) {
 
 class CudaBackend final : public Accelerator {
 public:
-    CudaBackend(std::unique_ptr<Stream> stream, const Workload& workload)
+    CudaBackend(std::unique_ptr<Stream> stream, const cudaDeviceProp& card, const Workload& workload)
         : stream_(std::move(stream)),
           uploads_(stream_->device()),
           memory_(*stream_, uploads_),
           device_block_(memory_.allocate(Scratch(workload).device_bytes)),
           pinned_block_(memory_.allocate_pinned(Scratch(workload).pinned_bytes)),
           scratch_(workload, device_block_.get(), pinned_block_.get()),
-          cublas_(*stream_, scratch_.cublas_workspace.whole()),
+          workspace_bytes_(extra_workspace_bytes(capability_of(card))),
+          workspace_(workspace_bytes_ > 0 ? memory_.allocate(workspace_bytes_) : nullptr),
+          cublas_(*stream_,
+                  workspace_ ? std::span(workspace_.get(), workspace_bytes_) : scratch_.cublas_workspace.whole()),
           flags_(*stream_),
-          expert_groups_(*stream_, workload.tokens) {}
+          expert_groups_(*stream_, workload.tokens),
+          launcher_(*stream_),
+          multiprocessors_(card.multiProcessorCount),
+          has_tensor_cores_(has_tensor_attention(*stream_)) {}
 
     std::string name() const override { return stream_->device_name(); }
     Queue& work() override { return *stream_; }
     Queue& uploads() override { return uploads_; }
 
+    size_t free_bytes() override { return gpu::free_bytes(stream_->device()); }
+    void warm_up() override {
+        gpu::warm_up(context());
+        synchronize();
+    }
     Buffer allocate(size_t size_bytes) override { return memory_.allocate(size_bytes); }
     Buffer allocate_pinned(size_t size_bytes) override { return memory_.allocate_pinned(size_bytes); }
     Buffer pin(std::span<std::byte> memory) override { return memory_.pin(memory); }
@@ -59,13 +72,13 @@ public:
     void synchronize() override { stream_->synchronize(); }
 
     std::unique_ptr<Recording> record(const std::function<void()>& queue_work) override {
-        return capture(*stream_, queue_work);
+        return capture(launcher_, queue_work);
     }
     void raise_flag(uint32_t* flag, uint32_t value) override { flags_.raise(flag, value); }
     void await_flag(const uint32_t* flag, uint32_t value) override { flags_.await(flag, value); }
 
     void matmul(ConstRows input, std::span<const Projection> projections) override {
-        gpu::matmul(context(), input, projections);
+        gpu::matmul(context(), {input}, projections);
     }
     void normalise(ConstRows input, const Norm& norm, Rows output) override {
         gpu::normalise(*stream_, input, norm, output);
@@ -96,18 +109,100 @@ public:
         expert_groups_.add(context(), layout, experts, input, output);
     }
 
-    void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output) override {
-        gpu::add_and_normalise(*stream_, target, addend, scale, norm, output);
-    }
     void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override {
         gpu::gated_matmul(context(), values, gates, activation, projection);
     }
-    void add_branches(Rows target, const Branches& branches, float scale) override {
-        gpu::add_branches(*stream_, target, branches, scale);
+    void add_branches(Rows target, const Branches& branches) override {
+        if (!branches.is_empty()) {
+            gpu::add_branches(*stream_, target, branches);
+        }
+    }
+    void project(const BlockInput& input, std::span<const Projection> projections) override {
+        gpu::matmul(context(), input, projections);
     }
 
+    BlockInput add_and_normalise(Rows target, const Branches& branches, const Norm& norm, Rows output) override {
+        if (!takes_first(Operation::norm) || norm.width > max_fused_norm_width) {
+            return Backend::add_and_normalise(target, branches, norm, output);
+        }
+        const bool rounds = target.count <= max_decode_tokens && norm.width % rounding_block == 0;
+        gpu::add_and_normalise(*stream_, target, branches, norm,
+                               {output, rounds ? scratch_.rounded_input.rows(output.count, norm.width / rounding_block)
+                                               : RowsOf<RoundedBlock>()});
+        return {output, rounds};
+    }
+
+    void run_attention_block(const AttentionBlock& block, const BatchView& batch) override {
+        if (fuses(Operation::attention_block, block.values.count)) {
+            gpu::run_attention_block(context(), block, batch.slots);
+        } else {
+            Backend::run_attention_block(block, batch);
+        }
+    }
+
+    void run_delta_block(const DeltaBlock& block, const BatchView& batch) override {
+        const int tokens = block.gates.count;
+        if (!fuses(Operation::delta_block, tokens) || block.convolution.taps > max_step_taps) {
+            Backend::run_delta_block(block, batch);
+            return;
+        }
+        // A warp can round only blocks that lie within a head.
+        const bool rounds = block.rule.head_width % rounding_block == 0;
+        const Rows heads = block.convolution.output.columns(0, block.gates.width);
+        const VectorOutput output =
+            rounds ? input_for(context(), block.output.weights.type, heads) : VectorOutput{heads, {}};
+        delta_step(*stream_, block, batch.slots, output, scratch_.tickets.rows(tokens, block.rule.key_heads));
+        if (rounds) {
+            multiply_vectors(context(), output, {&block.output, 1});
+        } else {
+            matmul(heads, {&block.output, 1});
+        }
+    }
+
+    void run_router(const BlockInput& input, const Router& router) override {
+        const auto [tokens, hidden] = std::pair(input.rows.count, input.rows.width);
+        if (!fuses(Operation::router, tokens) || router.logits.weights.type != WeightType::f32 ||
+            router.dense_gate.weights.type != WeightType::f32) {
+            Backend::run_router(input, router);
+            return;
+        }
+        const Rows parts = scratch_.router_parts.rows(tokens * divide_up(hidden, router_block_columns),
+                                                      router_rows(router.logits.weights.rows));
+        gpu::run_router(*stream_, router, input.rows, parts, scratch_.tickets.rows(1, tokens).data);
+    }
+
+    void run_feed_forward(const BlockInput& input, const FeedForward& block) override {
+        // The fused kernels read the dense weights once for each token, which only routed experts make worthwhile.
+        if (fuses(Operation::feed_forward, input.rows.count) && (input.rows.count == 1 || block.experts.table)) {
+            gpu::run_feed_forward(context(), input, block);
+        } else {
+            Backend::run_feed_forward(input, block);
+        }
+    }
+
+    std::span<const std::string_view> variants(Operation operation) const override {
+        static constexpr std::string_view products[] = {"all types at once", "type by type"};
+        static constexpr std::string_view attention[] = {"tensor cores", "FP32"};
+        static constexpr std::string_view others[] = {"fused", "in parts"};
+        if (operation == Operation::attention) {
+            return std::span(attention).subspan(has_tensor_cores_ ? 0 : 1);
+        }
+        return operation == Operation::products ? products : others;
+    }
+    void use_variants(const VariantChoice& choice) override { choice_ = choice; }
+
 private:
-    Context context() const { return {*stream_, scratch_, cublas_}; }
+    bool takes_first(Operation operation) const { return choice_[operation] == 0; }
+    bool fuses(Operation operation, int tokens) const { return takes_first(operation) && tokens <= max_decode_tokens; }
+
+    Context context() const {
+        return {*stream_,
+                scratch_,
+                cublas_,
+                multiprocessors_,
+                takes_first(Operation::products),
+                has_tensor_cores_ && takes_first(Operation::attention)};
+    }
 
     std::unique_ptr<Stream> stream_;
     Stream uploads_;
@@ -115,17 +210,25 @@ private:
     Buffer device_block_;
     Buffer pinned_block_;
     Scratch scratch_;
+    size_t workspace_bytes_;
+    Buffer workspace_;  ///< for cuBLAS, on a card that wants more than the scratch has
     Cublas cublas_;
     StreamFlags flags_;
     ExpertGroups expert_groups_;
+    Launcher launcher_;
+    int multiprocessors_;
+    bool has_tensor_cores_;
+    VariantChoice choice_;
 };
 
 }  // namespace
 
 std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& workload) {
     auto stream = std::make_unique<Stream>(device_index);
-    require_code_for_card(*stream);
-    return std::make_unique<CudaBackend>(std::move(stream), workload);
+    cudaDeviceProp card{};
+    stream->check(cudaGetDeviceProperties(&card, device_index), "cudaGetDeviceProperties");
+    require_code_for_card(*stream, card);
+    return std::make_unique<CudaBackend>(std::move(stream), card, workload);
 }
 
 }  // namespace moe::gpu

@@ -40,25 +40,22 @@ std::string describe_driver() {
                        version_text(CUDART_VERSION));
 }
 
-/// Adds a device to the survey; or the reason why it cannot be used, such as another process owning it.
-void examine(int index, Survey& survey) {
-    const auto succeeds = [&](cudaError_t status, const char* call) {
-        if (status != cudaSuccess) {
-            survey.why_none = fmt::format("CUDA{}: {} failed: {}", index, call, cudaGetErrorString(status));
-        }
-        return status == cudaSuccess;
-    };
-    cudaDeviceProp properties{};
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    if (succeeds(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties") &&
-        succeeds(cudaSetDevice(index), "cudaSetDevice") &&
-        succeeds(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo")) {
-        survey.devices.push_back({index, properties.name, properties.major * 10 + properties.minor, total_bytes,
-                                  free_bytes,
-                                  fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
-                                              properties.pciDeviceID)});
+void require_success(cudaError_t status, int device, const char* call) {
+    if (status != cudaSuccess) {
+        cudaGetLastError();
+        throw failure("CUDA{}: {} failed: {}", device, call, cudaGetErrorString(status));
     }
+}
+
+Device describe_device(int index) {
+    cudaDeviceProp card{};
+    require_success(cudaGetDeviceProperties(&card, index), index, "cudaGetDeviceProperties");
+    return {index,
+            card.name,
+            card.major * 10 + card.minor,
+            card.totalGlobalMem,
+            static_cast<size_t>(card.l2CacheSize),
+            fmt::format("{:04x}:{:02x}:{:02x}.0", card.pciDomainID, card.pciBusID, card.pciDeviceID)};
 }
 
 }  // namespace
@@ -72,14 +69,26 @@ Survey find_devices(std::optional<int> only) {
     Survey survey = {.devices = {}, .why_none = {}, .driver = describe_driver()};
     survey.why_none = fmt::format("the machine has {}, counted from 0", count);
     for (int index = 0; index < count; ++index) {
-        if (only.value_or(index) == index) {
-            examine(index, survey);
+        try {
+            if (only.value_or(index) == index) {
+                survey.devices.push_back(describe_device(index));
+            }
+        } catch (const Error& error) {
+            survey.why_none = error.what();
         }
     }
     if (!survey.devices.empty()) {
         survey.why_none.clear();
     }
     return survey;
+}
+
+size_t free_bytes(int device_index) {
+    size_t free = 0;
+    size_t total = 0;
+    require_success(cudaSetDevice(device_index), device_index, "cudaSetDevice");
+    require_success(cudaMemGetInfo(&free, &total), device_index, "cudaMemGetInfo");
+    return free;
 }
 
 }  // namespace moe::gpu

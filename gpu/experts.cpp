@@ -109,6 +109,46 @@ void run_experts(const Context& context, const ResidentExperts& experts, ConstRo
     }
 }
 
+void run_feed_forward(const Context& context, const BlockInput& input, const FeedForward& block) {
+    const Scratch& scratch = context.scratch;
+    const int tokens = input.rows.count;
+    const auto is_quantised = [](WeightType type) { return info_of(type).quantised; };
+    // The input may yet have to be rounded, into the start of the same region.
+    int rounded_blocks = tokens * (input.rows.width / rounding_block);
+    const auto units_for = [&](WeightType down, Rows gates, Rows ups) {
+        Units units = {gates, {ups, {}}};
+        if (is_quantised(down)) {
+            const int blocks = ups.width / rounding_block;
+            const int first = std::exchange(rounded_blocks, rounded_blocks + ups.count * blocks);
+            units.values.rounded = dense_rows(scratch.rounded.rows(1, rounded_blocks).data + first, ups.count, blocks);
+        }
+        return units;
+    };
+    FusedFeedForward job = {};
+    if (block.experts.table != nullptr) {
+        const ExpertLayout& layout = block.experts.layout;
+        const int visits = tokens * block.routes.width;
+        job.experts = {block.experts.table, block.routes};
+        job.matrices = matrices_of(layout);
+        job.routed_units = units_for(layout.down_type, scratch.gates.rows(visits, layout.width),
+                                     scratch.ups.rows(visits, layout.width));
+        job.routed_output = block.routed_output;
+    }
+    if (block.down.weights.rows > 0) {
+        job.dense_gate = block.gate.weights;
+        job.dense_up = block.up.weights;
+        job.dense_down = block.down.weights;
+        job.dense_units = units_for(job.dense_down.type, block.gate.output, block.up.output);
+        job.dense_output = block.down.output;
+    }
+    if (job.ranks() > 0) {
+        const int widest = std::max(job.routed_units.gates.width, job.dense_units.gates.width);
+        job.tickets = scratch.tickets.rows(tokens * job.ranks(), divide_up(widest, rounding_block));
+        const std::array types = {job.matrices.gate.type, job.matrices.up.type, job.dense_gate.type, job.dense_up.type};
+        feed_forward(context.stream, job, vectors_of(context, input, std::ranges::any_of(types, is_quantised)));
+    }
+}
+
 ExpertGroups::ExpertGroups(Stream& stream, int tokens)
     : half_was_read_{stream.create_event(Event::Kind::plain), stream.create_event(Event::Kind::plain)},
       latest_rows_(tokens, -1) {}

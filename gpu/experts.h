@@ -10,6 +10,9 @@ namespace moe::gpu {
 void run_experts(const Context& context, const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                  Rows output);
 
+/// For up to `max_decode_tokens`, in two launches.
+void run_feed_forward(const Context& context, const BlockInput& input, const FeedForward& block);
+
 /// `Accelerator::add_experts`: experts with about as many visitors share each launch.
 class ExpertGroups {
 public:

@@ -15,7 +15,7 @@ struct Device {
     std::string name;
     int compute_capability = 0;  ///< 86 for sm_86
     size_t total_bytes = 0;
-    size_t free_bytes = 0;         ///< with this process's context already in place
+    size_t l2_cache_bytes = 0;
     std::string pci_address = {};  ///< as Linux writes it
 };
 
@@ -25,11 +25,18 @@ struct Survey {
     std::string driver = {};  ///< the versions of the driver and of this build's runtime
 };
 
-/// Lists the GPUs, and makes a context on each. Having none, or no driver, is no error.
+/// Lists the GPUs, and takes no memory on any. Having none, or no driver, is no error.
 Survey find_devices(std::optional<int> only = {});
+
+/// Makes a context on a GPU, which takes some hundred MiB for good, and returns what is then free.
+/// Throws if the GPU cannot be used, as when another process owns it.
+size_t free_bytes(int device_index);
 
 /// The device memory that a backend takes for itself when opened for this workload.
 size_t scratch_bytes(const Workload& workload);
+
+/// What it takes more on cards for which NVIDIA advises a larger workspace for cuBLAS.
+size_t extra_workspace_bytes(int compute_capability);
 
 /// Throws, naming the cure, if this build has no code for the card or cuBLAS cannot be loaded.
 std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& workload);

@@ -11,23 +11,28 @@ using Graph = std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)>;
 
 class GraphRecording final : public Recording {
 public:
-    GraphRecording(const Stream& stream, const Graph& graph) : stream_(stream) {
-        stream_.check(cudaGraphInstantiateWithFlags(&handle_, graph.get(), 0), "cudaGraphInstantiateWithFlags");
+    GraphRecording(Launcher& launcher, const Graph& graph) : launcher_(launcher) {
+        launcher_.stream().check(cudaGraphInstantiateWithFlags(&handle_, graph.get(), 0),
+                                 "cudaGraphInstantiateWithFlags");
     }
     GraphRecording(const GraphRecording&) = delete;
     GraphRecording& operator=(const GraphRecording&) = delete;
     ~GraphRecording() override { cudaGraphExecDestroy(handle_); }
 
-    void launch() override { stream_.check(cudaGraphLaunch(handle_, stream_.select()), "cudaGraphLaunch"); }
+    void launch() override { launcher_.launch(handle_); }
+    void start() override { launcher_.start(handle_); }
+    bool poll() override { return launcher_.poll(); }
+    double join() override { return launcher_.join(); }
 
 private:
-    const Stream& stream_;
+    Launcher& launcher_;
     cudaGraphExec_t handle_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Recording> capture(const Stream& stream, const std::function<void()>& queue_work) {
+std::unique_ptr<Recording> capture(Launcher& launcher, const std::function<void()>& queue_work) {
+    const Stream& stream = launcher.stream();
     cudaStream_t queue = stream.select();
     // Other threads of the program remain free to use CUDA.
     stream.check(cudaStreamBeginCapture(queue, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
@@ -45,7 +50,7 @@ std::unique_ptr<Recording> capture(const Stream& stream, const std::function<voi
         std::rethrow_exception(error);
     }
     stream.check(status, "cudaStreamEndCapture");
-    return std::make_unique<GraphRecording>(stream, graph);
+    return std::make_unique<GraphRecording>(launcher, graph);
 }
 
 StreamFlags::StreamFlags(const Stream& stream)

@@ -1,12 +1,12 @@
 // CUDA graphs, and the flags through which one meets the host part way.
 #pragma once
 
-#include "gpu/stream.h"
+#include "gpu/launcher.h"
 
 namespace moe::gpu {
 
 /// As `Accelerator::record`. Whatever throws, the stream is left out of capture.
-std::unique_ptr<Recording> capture(const Stream& stream, const std::function<void()>& queue_work);
+std::unique_ptr<Recording> capture(Launcher& launcher, const std::function<void()>& queue_work);
 
 /// Only the driver has these calls. They are fetched through the runtime, so that nothing links to the driver.
 class StreamFlags {

@@ -7,15 +7,6 @@
 namespace moe::gpu {
 namespace {
 
-void multiply_vectors(const Context& context, ConstRows input, std::span<const Projection> projections) {
-    VectorInput vectors = {input, {}};
-    if (std::ranges::any_of(projections, [](const Projection& each) { return info_of(each.weights.type).quantised; })) {
-        vectors.rounded = context.scratch.rounded.rows(input.count, input.width / rounding_block);
-        round_rows(context.stream, input, vectors.rounded);
-    }
-    matvec(context.stream, projections, vectors);
-}
-
 void multiply_batch(const Context& context, ConstRows input, std::span<const Projection> projections) {
     for (int first = 0; first < input.count; first += max_pass_tokens) {
         const int count = std::min(max_pass_tokens, input.count - first);
@@ -30,24 +21,62 @@ void multiply_batch(const Context& context, ConstRows input, std::span<const Pro
 
 }  // namespace
 
-void matmul(const Context& context, ConstRows input, std::span<const Projection> projections) {
-    if (input.count <= max_decode_tokens) {
-        multiply_vectors(context, input, projections);
-    } else {
-        multiply_batch(context, input, projections);
+VectorOutput input_for(const Context& context, WeightType type, Rows floats) {
+    return {floats, info_of(type).quantised ? context.scratch.rounded.rows(floats.count, floats.width / rounding_block)
+                                            : RowsOf<RoundedBlock>()};
+}
+
+VectorInput vectors_of(const Context& context, const BlockInput& input, bool needs_rounding) {
+    const auto [count, blocks] = std::pair(input.rows.count, input.rows.width / rounding_block);
+    if (!needs_rounding) {
+        return {input.rows, {}};
     }
+    if (input.is_rounded) {
+        return {input.rows, context.scratch.rounded_input.rows(count, blocks)};
+    }
+    const RowsOf<RoundedBlock> rounded = context.scratch.rounded.rows(count, blocks);
+    round_rows(context.stream, input.rows, rounded);
+    return {input.rows, rounded};
+}
+
+void multiply_vectors(const Context& context, const VectorInput& input, std::span<const Projection> projections) {
+    (context.mixes_types && input.floats.count == 1 ? mixed_matvec : matvec)(context.stream, projections, input);
+}
+
+void matmul(const Context& context, const BlockInput& input, std::span<const Projection> projections) {
+    if (input.rows.count > max_decode_tokens) {
+        multiply_batch(context, input.rows, projections);
+        return;
+    }
+    const bool needs_rounding =
+        std::ranges::any_of(projections, [](const Projection& each) { return info_of(each.weights.type).quantised; });
+    multiply_vectors(context, vectors_of(context, input, needs_rounding), projections);
 }
 
 void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
                   const Projection& projection) {
     if (values.count > max_decode_tokens || !info_of(projection.weights.type).quantised) {
         gate(context.stream, values, gates, activation);
-        matmul(context, values, {&projection, 1});
+        matmul(context, {values}, {&projection, 1});
         return;
     }
-    const VectorInput vectors = {values, context.scratch.rounded.rows(values.count, values.width / rounding_block)};
+    const VectorInput vectors = input_for(context, projection.weights.type, values);
     round_gated_rows(context.stream, values, gates, activation, vectors.rounded);
-    matvec(context.stream, {&projection, 1}, vectors);
+    multiply_vectors(context, vectors, {&projection, 1});
+}
+
+void warm_up(const Context& context) {
+    const Scratch& scratch = context.scratch;
+    const auto tokens = static_cast<int>(std::min<size_t>(scratch.input_scales.size, 512));
+    if (tokens == 0) {
+        return;
+    }
+    // The input's room is for single precision, so its second half can take the results.
+    const auto pitch = static_cast<int>(scratch.plain_input.size / scratch.input_scales.size / sizeof(float));
+    const PlainRows input = {scratch.plain_input.data, Precision::half, tokens, pitch};
+    const PlainRows weights = {scratch.plain_weights.data, Precision::half, std::min(pitch / 2, 1024), pitch};
+    auto* results = reinterpret_cast<float*>(input.data + tokens * input.row_bytes());
+    context.cublas.multiply(weights, input, dense_rows(results, tokens, weights.count));
 }
 
 BatchProduct::BatchProduct(const Context& context, ConstRows input, std::span<const GroupRow> visitors)

@@ -7,9 +7,19 @@
 
 namespace moe::gpu {
 
-void matmul(const Context& context, ConstRows input, std::span<const Projection> projections);
+/// Room in the scratch memory for the rounded form of some rows, if weights of this type need one.
+VectorOutput input_for(const Context& context, WeightType type, Rows floats);
+/// A block's input for up to `max_decode_tokens`. If `needs_rounding`, it is rounded now unless it was before.
+VectorInput vectors_of(const Context& context, const BlockInput& input, bool needs_rounding);
+
+/// For up to `max_decode_tokens`.
+void multiply_vectors(const Context& context, const VectorInput& input, std::span<const Projection> projections);
+void matmul(const Context& context, const BlockInput& input, std::span<const Projection> projections);
 void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
                   const Projection& projection);
+
+/// Has cuBLAS multiply whatever the scratch memory holds, if the workload has prompts.
+void warm_up(const Context& context);
 
 /// Products of one pass of tokens with any number of matrices, through cuBLAS. It holds the scratch memory for
 /// plain rows, so only the newest of these objects is usable.

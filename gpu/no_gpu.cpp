@@ -16,6 +16,10 @@ Survey find_devices(std::optional<int> /*only*/) {
     return {.devices = {}, .why_none = "this build has no CUDA support"};
 }
 
+size_t free_bytes(int /*device_index*/) {
+    refuse();
+}
+
 std::unique_ptr<Accelerator> open_backend(int /*device_index*/, const Workload& /*workload*/) {
     refuse();
 }

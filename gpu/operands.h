@@ -10,18 +10,27 @@ namespace moe::gpu {
 
 constexpr int rounding_block = 32;
 
-/// 32 activations rounded to signed bytes: value = scale * code.
+/// 32 activations rounded to 8 bits: value = scale * code.
 struct alignas(16) RoundedBlock {
-    uint32_t quads[rounding_block / 4];  ///< four codes each, the first lowest
-    float scale;
+    float scale;      ///< over `dot_factor`
     float sum;        ///< of the rounded values, for formats that have a minimum
     float first_sum;  ///< of the first 16
+    /// The codes, in order. They take a byte each and half of the words, except on the P100, where they take two.
+    alignas(16) uint32_t words[rounding_block / 2];
 };
 
 /// The input of a matrix-vector product. Float formats read `floats`, and quantised ones `rounded`.
 struct VectorInput {
     ConstRows floats;
     RowsOf<RoundedBlock> rounded;
+};
+
+/// The same, for the kernel that makes it. Only the floats are written if `rounded` is null.
+struct VectorOutput {
+    Rows floats;
+    RowsOf<RoundedBlock> rounded;
+
+    MOE_HOST_DEVICE operator VectorInput() const { return {floats, rounded}; }
 };
 
 enum class Precision { half, single };
@@ -39,7 +48,8 @@ struct PlainRows {
     size_t row_bytes() const { return static_cast<size_t>(pitch) * (precision == Precision::half ? 2 : 4); }
 };
 
-/// The shape of a matrix that lies in slices, as an expert's do. It is cut either between rows or between columns.
+/// The shape of a matrix that lies in slices, as an expert's do. It is cut after every `slice_units`
+/// rows, or else after every so many columns.
 struct SlicedMatrix {
     WeightType type = WeightType::f32;
     int rows = 0;
@@ -51,24 +61,31 @@ struct SlicedMatrix {
     size_t offset_bytes = 0;  ///< of this matrix within a slice
     size_t last_offset_bytes = 0;
 
-    /// The block that holds one value of the matrix whose first slice is at `start`.
-    template <class Format>
-    MOE_HOST_DEVICE TileRow<Format> block_at(const std::byte* start, int row, int column) const {
-        const int slice = row / slice_rows + column / slice_columns;
-        const std::byte* tiles =
-            start + slice * slice_stride_bytes + (slice == slices - 1 ? last_offset_bytes : offset_bytes);
-        return tile_row<Format>(tiles, columns_beside(column) / Format::block_values, row % slice_rows,
-                                column % slice_columns / Format::block_values);
-    }
+    /// A value's row and column within its slice.
+    struct Place {
+        const std::byte* tiles;
+        int columns;
+        int row;
+        int column;
 
-    /// The width of the slice that holds this column.
-    MOE_HOST_DEVICE int columns_beside(int column) const {
-        const int remaining = columns - column / slice_columns * slice_columns;
-        return remaining < slice_columns ? remaining : slice_columns;
+        template <class Format>
+        MOE_HOST_DEVICE TileRow<Format> block() const {
+            return tile_row<Format>(tiles, columns / Format::block_values, row, column / Format::block_values);
+        }
+    };
+
+    /// In the matrix whose first slice is at `start`.
+    MOE_HOST_DEVICE Place place_of(const std::byte* start, int row, int column) const {
+        const int slice = slices == 1 ? 0 : (slice_rows < rows ? row : column) / slice_units;
+        const int first_row = slice_rows < rows ? slice * slice_units : 0;
+        const int first_column = slice * slice_units - first_row;
+        const int remaining = columns - first_column;
+        return {start + slice * slice_stride_bytes + (slice == slices - 1 ? last_offset_bytes : offset_bytes),
+                remaining < slice_columns ? remaining : slice_columns, row - first_row, column - first_column};
     }
 };
 
-inline SlicedMatrix single_slice(const Matrix& matrix) {
+MOE_HOST_DEVICE SlicedMatrix single_slice(const Matrix& matrix) {
     return {matrix.type, matrix.rows, matrix.columns, matrix.rows, matrix.columns};
 }
 
@@ -98,7 +115,7 @@ struct GroupRow {
 };
 
 /// The state of a running softmax: weights are exp(score - peak), and add up to `total`.
-struct Softmax {
+struct alignas(8) Softmax {
     float peak;
     float total;
 };

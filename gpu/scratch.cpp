@@ -10,7 +10,6 @@ namespace moe::gpu {
 namespace {
 
 constexpr size_t region_alignment = 256;
-constexpr size_t cublas_workspace_bytes = 4 * mebibyte;
 
 /// Room for 4,096 rows in half precision, within a bound; and always for a panel of each of a group in single
 /// precision.
@@ -38,9 +37,24 @@ struct Carver {
     }
 };
 
+size_t widest_input(const Workload& workload) {
+    return std::max({workload.matrix_columns, workload.expert_hidden, workload.expert_width});
+}
+
+size_t decode_tokens(const Workload& workload) {
+    return std::min(workload.tokens, max_decode_tokens);
+}
+
+void carve_for_decoding(Scratch& scratch, const Workload& workload, Carver& device) {
+    const size_t blocks = divide_up<size_t>(widest_input(workload), rounding_block);
+    const size_t expert_blocks = workload.experts_used * workload.expert_width / rounding_block;
+    device.carve(scratch.tickets, decode_tokens(workload) * (workload.experts_used + 2) * blocks);
+    device.carve(scratch.rounded_input, decode_tokens(workload) * blocks);
+    device.carve(scratch.rounded, std::min(workload.tokens, max_routed_tokens) * (2 * blocks + expert_blocks));
+}
+
 void carve_for_products(Scratch& scratch, const Workload& workload, Carver& device) {
-    const size_t widest = std::max({workload.matrix_columns, workload.expert_hidden, workload.expert_width});
-    const size_t pitch = round_up<size_t>(widest, pitch_multiple);
+    const size_t pitch = round_up<size_t>(widest_input(workload), pitch_multiple);
     const size_t routed_tokens = std::min(workload.tokens, max_routed_tokens);
     const size_t routed_visits = routed_tokens * workload.experts_used;
     const size_t batch_tokens = workload.tokens > max_decode_tokens ? workload.tokens : 0;
@@ -48,8 +62,6 @@ void carve_for_products(Scratch& scratch, const Workload& workload, Carver& devi
     const size_t group_rows = std::min<size_t>(padded_visits(workload), max_pass_tokens);
     const size_t units = std::max(routed_visits, group_rows) * workload.expert_width;
 
-    device.carve(scratch.rounded,
-                 std::max(routed_tokens * widest, routed_visits * workload.expert_width) / rounding_block);
     device.carve(scratch.plain_weights, batch_tokens > 0 ? plain_weight_bytes(pitch) : 0);
     device.carve(scratch.plain_input, std::max(pass_tokens, group_rows) * pitch * sizeof(float));
     device.carve(scratch.input_scales, std::max(pass_tokens, group_rows));
@@ -57,12 +69,15 @@ void carve_for_products(Scratch& scratch, const Workload& workload, Carver& devi
     device.carve(scratch.ups, units);
     device.carve(scratch.expert_outputs, group_rows * workload.expert_hidden);
     device.carve(scratch.group_rows, group_rows);
+    device.carve(scratch.router_parts, decode_tokens(workload) *
+                                           divide_up(workload.expert_hidden, router_block_columns) *
+                                           router_rows(workload.experts));
 }
 
 void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& device) {
     const size_t heads = workload.query_heads;
-    const size_t partials =
-        std::min<size_t>(workload.tokens * heads * useful_splits(workload.context), wanted_blocks * block_queries);
+    const size_t useful = workload.tokens * heads * useful_splits(workload.context, tensor_tile_positions);
+    const size_t partials = std::min(useful, std::max<size_t>(max_partials, max_decode_tokens * heads));
     device.carve(scratch.attention_partials, partials * partial_floats(workload.head_width));
     if (workload.tokens <= max_decode_tokens) {
         return;
@@ -88,7 +103,8 @@ void refuse_operation(size_t needed_bytes, size_t available_bytes) {
 
 Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* pinned_block) {
     Carver products{device_block};
-    products.carve(cublas_workspace, cublas_workspace_bytes);
+    products.carve(cublas_workspace, 4 * mebibyte);
+    carve_for_decoding(*this, workload, products);
     Carver attention = products;
     carve_for_products(*this, workload, products);
     carve_for_attention(*this, workload, attention);
@@ -99,6 +115,11 @@ Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* p
         pinned.carve(half, padded_visits(workload));
     }
     pinned_bytes = pinned.used_bytes;
+}
+
+size_t extra_workspace_bytes(int compute_capability) {
+    constexpr int hopper = 90;
+    return compute_capability >= hopper ? 32 * mebibyte : 0;
 }
 
 size_t scratch_bytes(const Workload& workload) {

@@ -35,8 +35,13 @@ struct Scratch {
 
     Region<std::byte> cublas_workspace;
 
+    // These two last from one operation to the next.
+    Region<uint32_t> tickets;            ///< for `is_last_to_arrive`; all zero between launches
+    Region<RoundedBlock> rounded_input;  ///< of a block
+
+    Region<RoundedBlock> rounded;  ///< the input of any other matrix-vector product
+
     // For matrix products and experts.
-    Region<RoundedBlock> rounded;     ///< the input of a matrix-vector product
     Region<std::byte> plain_weights;  ///< some rows of a matrix, unpacked
     Region<std::byte> plain_input;    ///< one pass of tokens
     Region<float> input_scales;       ///< by which each of those tokens was divided
@@ -44,6 +49,7 @@ struct Scratch {
     Region<float> ups;                ///< likewise
     Region<float> expert_outputs;     ///< visits x hidden
     Region<GroupRow> group_rows;
+    Region<float> router_parts;
 
     // For attention, in the same memory.
     Region<float> attention_partials;  ///< what each share of a split context gives

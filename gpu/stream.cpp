@@ -72,6 +72,15 @@ void Stream::copy(void* target, const void* source, size_t size_bytes) {
     }
 }
 
+void Stream::scatter(void* target, size_t pitch_bytes, const void* source, size_t piece_bytes, size_t count) {
+    if (count == 1 || pitch_bytes == piece_bytes) {
+        copy(target, source, count * piece_bytes);
+        return;
+    }
+    check(cudaMemcpy2DAsync(target, pitch_bytes, source, piece_bytes, piece_bytes, count, cudaMemcpyDefault, select()),
+          "cudaMemcpy2DAsync");
+}
+
 void Stream::zero(void* target, size_t size_bytes) const {
     if (size_bytes > 0) {
         check(cudaMemsetAsync(target, 0, size_bytes, select()), "cudaMemsetAsync");

@@ -28,6 +28,7 @@ public:
     bool is_done(cudaError_t status, const char* call) const;
 
     void copy(void* target, const void* source, size_t size_bytes) override;
+    void scatter(void* target, size_t pitch_bytes, const void* source, size_t piece_bytes, size_t count) override;
     void zero(void* target, size_t size_bytes) const;
     std::unique_ptr<Event> create_event(Event::Kind kind) override;
     void wait_for(const Event& event) override;

@@ -27,20 +27,36 @@ inline int group_size(std::span<const VisitedExpert> experts) {
     return static_cast<int>(size);
 }
 
-// Attention for decoding shares a long context among thread blocks.
+/// Of a router's weights, for each thread block.
+constexpr int router_block_columns = 256;
 
-constexpr int tile_positions = 256;
-constexpr int block_queries = 8;
-constexpr int wanted_blocks = 512;
+/// Whole panels, and one more for the gate of a shared expert.
+inline int router_rows(int experts) {
+    return round_up(experts, tile_rows) + tile_rows;
+}
 
-inline int useful_splits(int positions) {
-    constexpr int max_splits = 128;
+// Attention for decoding shares a long context among thread blocks. Each of its two kernels has its own tiles,
+// and its own number of blocks or warps that fit on a multiprocessor.
+
+constexpr int plain_tile_positions = 256;
+constexpr int plain_block_queries = 8;
+constexpr int plain_blocks_per_processor = 4;
+
+constexpr int tensor_tile_positions = 64;
+constexpr int tensor_block_queries = 16;
+constexpr int tensor_warps_per_processor = 8;
+
+constexpr int max_splits = 128;
+/// Of all query heads together. It bounds the scratch memory.
+constexpr int max_partials = 4096;
+
+inline int useful_splits(int positions, int tile_positions) {
     return std::min(divide_up(positions, tile_positions), max_splits);
 }
 
 /// What one split gives for one query: a peak, a total, and a head of weighted sums.
 MOE_HOST_DEVICE int partial_floats(int width) {
-    return 2 + width;
+    return 2 + round_up(width, 2);
 }
 
 // Attention for prompts holds the scores of some tokens at some positions at a time.

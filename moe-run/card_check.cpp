@@ -1,64 +1,157 @@
 #include "moe-run/card_check.h"
 
-#include <algorithm>
 #include <fstream>
+#include <nlohmann/json.hpp>
+#include <thread>
 
-#include "libmoe/core/error.h"
+#include "libmoe/hub/file.h"
 #include "libmoe/hub/hub.h"
+#include "libmoe/model/hardware.h"
+#include "libmoe/model/shapes.h"
+#include "libmoe/selftest/step_trials.h"
+#include "moe-run/files.h"
+#include "moe-run/terminal.h"
 
 namespace moe::program {
 namespace {
 
 namespace fs = std::filesystem;
+using Json = nlohmann::json;
 
-/// Empty where there is no cache, which only costs the time to check.
-fs::path list_path() {
-    const fs::path folder = hub::Options::from_environment().cache;
-    return folder.empty() ? folder : folder / "checked-cards.txt";
+fs::path cache_folder() {
+    return hub::Options::from_environment().cache;
 }
 
-std::string identity_of(int device) {
-    const gpu::Survey survey = gpu::find_devices();
-    const auto card = std::ranges::find(survey.devices, device, &gpu::Device::index);
-    if (card == survey.devices.end()) {
-        throw failure("CUDA{} can no longer be used", device);
+/// What is known of one card. A file that is damaged or cannot be written only costs the time to check.
+class CardRecord {
+public:
+    /// Waits for any other process's check, whose unfinished trial would look like a crash.
+    explicit CardRecord(const Machine::Gpu& card) : key_(card.name + " at " + device_of(card).pci_address) {
+        std::error_code ignored;
+        const std::string version = fmt::format(
+            "{}, build {}-{}", gpu::find_devices(card.device).driver, fs::file_size("/proc/self/exe", ignored),
+            fs::last_write_time("/proc/self/exe", ignored).time_since_epoch().count());
+        lock();
+        all_ = lock_ ? Json::parse(std::ifstream(cache_folder() / "kernels.json"), nullptr, false) : Json();
+        try {
+            if (const Json& own = all_.at(key_); own.at("version") == version) {
+                own.at("skipped").get_to(skipped);
+                own.at("models").get_to(models_);
+                if (const std::string unfinished = own.at("trial"); !unfinished.empty()) {
+                    skipped.insert(unfinished);
+                }
+            }
+        } catch (const Json::exception&) {
+            all_ = all_.is_object() ? all_ : Json::object();
+        }
+        all_[key_] = {{"version", version}};
     }
-    std::error_code ignored;
-    return fmt::format("{} at {}, {}, build {}-{}", card->name, card->pci_address, survey.driver,
-                       fs::file_size("/proc/self/exe", ignored),
-                       fs::last_write_time("/proc/self/exe", ignored).time_since_epoch().count());
+
+    std::optional<CheckedCard> find(const std::string& model) const {
+        const auto found = models_.find(model);
+        if (found == models_.end()) {
+            return std::nullopt;
+        }
+        const auto& [places, times] = found->second;
+        return CheckedCard{{places}, times[0] > 0 ? std::optional(std::bit_cast<DecodeTimes>(times)) : std::nullopt};
+    }
+
+    void keep(const std::string& model, const CheckedCard& checked) {
+        models_[model] = {checked.choice.places, std::bit_cast<Times>(checked.times.value_or(DecodeTimes()))};
+        save("");
+    }
+
+    /// `trial` is the variant that is about to run.
+    void save(const std::string& trial) {
+        all_[key_].update({{"trial", trial}, {"skipped", skipped}, {"models", models_}});
+        try {
+            if (lock_) {
+                write_text(cache_folder() / "kernels.json",
+                           all_.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+            }
+        } catch (const Error&) {
+            lock_.reset();
+        }
+    }
+
+    std::set<std::string> skipped;
+
+private:
+    using Times = std::array<double, sizeof(DecodeTimes) / sizeof(double)>;
+
+    void lock() {
+        try {
+            if (!cache_folder().empty()) {
+                lock_.emplace(cache_folder() / "kernels.lock", hub::File::Mode::update);
+            }
+        } catch (const Error&) {
+            return;
+        }
+        while (lock_ && !lock_->try_lock()) {
+            stop_if_interrupted();
+            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        }
+    }
+
+    std::string key_;
+    std::optional<hub::File> lock_;
+    Json all_;
+    std::map<std::string, std::pair<decltype(VariantChoice::places), Times>> models_;
+};
+
+/// Models that give the kernels the same work share a key.
+std::string key_of(const ModelShapes& shapes, bool is_reproducible) {
+    std::string text = fmt::format("{} {}", shapes.layers, is_reproducible);
+    for (const selftest::StepTrial& trial : selftest::list_step_trials(shapes)) {
+        text += fmt::format("; {} x {}", trial.calls, trial.shape);
+    }
+    for (const WeightType type : shapes.matrix_types) {
+        text += info_of(type).name;
+    }
+    return fmt::format("{:016x}", std::hash<std::string>()(text));
+}
+
+CheckedCard check_or_recall(const Machine::Gpu& card, const ModelShapes& shapes, const std::string& key, bool times) {
+    CardRecord record(card);
+    if (const std::optional<CheckedCard> known = record.find(key)) {
+        return *known;
+    }
+    const selftest::VariantOptions options = {times ? std::optional(timing_room_of(card)) : std::nullopt,
+                                              [&](const std::string& trial) { record.save(trial); }, record.skipped};
+    selftest::ChosenVariants chosen;
+    try {
+        chosen = selftest::check_card(opener_of(card.device), shapes, options);
+    } catch (const Error& error) {
+        throw failure("{}. The next start skips a kernel that has crashed, and -ngl 0 runs on the CPU", error.what());
+    }
+    const CheckedCard checked = {chosen.choice, chosen.times};
+    for (const std::string& warning : chosen.warnings()) {
+        note(fmt::format("warning: CUDA{}: {}", card.device, warning));
+    }
+    // A failure may have a passing cause, such as a full card, so it is not kept.
+    if (chosen.warnings().empty()) {
+        record.keep(key, checked);
+    }
+    return checked;
 }
 
 }  // namespace
 
-selftest::Opener opener_of(int device) {
-    return [device](const Workload& workload) { return gpu::open_backend(device, workload); };
-}
-
-void check_card_once(int device) {
-    const std::string identity = identity_of(device);
-    std::ifstream passed(list_path());
-    for (std::string line; std::getline(passed, line);) {
-        if (line == identity) {
-            return;
-        }
+CheckedCard check_card_once(const Machine::Gpu& card, const Description& model, const Plan& plan) {
+    static std::map<std::pair<int, std::string>, CheckedCard> of_this_process;
+    const ModelShapes shapes = shapes_of(model, plan.limits);
+    const std::pair key(card.device, key_of(shapes, plan.is_reproducible));
+    if (!of_this_process.contains(key)) {
+        of_this_process.emplace(key, check_or_recall(card, shapes, key.second, !plan.is_reproducible));
     }
-    selftest::check_kernels(opener_of(device), selftest::Size::small, [&](const selftest::Finding& finding) {
-        if (finding.verdict == selftest::Finding::Verdict::failed) {
-            throw failure(
-                "CUDA{} fails its self-test, in \"{}\": {}. Please report a bug with the output of moe-run selftest; "
-                "until it is mended, -ngl 0 runs on the CPU",
-                device, finding.name, finding.detail);
-        }
-    });
-    std::error_code ignored;
-    fs::create_directories(list_path().parent_path(), ignored);
-    std::ofstream(list_path(), std::ios::app) << identity << '\n';
+    return of_this_process.at(key);
 }
 
 void forget_checked_cards() {
     std::error_code ignored;
-    fs::remove(list_path(), ignored);
+    if (!cache_folder().empty()) {
+        fs::remove(cache_folder() / "kernels.json", ignored);
+    }
 }
 
 }  // namespace moe::program

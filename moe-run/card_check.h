@@ -1,17 +1,22 @@
-// The quick self-test, whose passes are kept in `checked-cards.txt` in the download cache.
+// The check and choice of a card's kernels for a model, which are kept in `kernels.json` in the download cache.
 #pragma once
 
-#include "gpu/gpu.h"
-#include "libmoe/selftest/selftest.h"
+#include "libmoe/model/description.h"
+#include "placement/machine.h"
+#include "placement/plan.h"
 
 namespace moe::program {
 
-selftest::Opener opener_of(int device);
+struct CheckedCard {
+    VariantChoice choice;
+    std::optional<DecodeTimes> times;
+};
 
-/// Runs every kernel on small operands, unless this card has passed with this driver and build. Throws if one is wrong.
-void check_card_once(int device);
+/// Checks and times the kernels, unless that was done for this card, driver, build and shape of model.
+/// Throws if the card cannot run the model rightly.
+CheckedCard check_card_once(const Machine::Gpu& card, const Description& model, const Plan& plan);
 
-/// So that the next load checks every card again.
+/// So that the next load tries every variant again.
 void forget_checked_cards();
 
 }  // namespace moe::program

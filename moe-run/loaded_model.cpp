@@ -36,9 +36,11 @@ LoadedModel::LoadedModel(const Description& model, const Machine& machine, Plan 
     std::vector<Backend*> backends(plan_.gpus.size());
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan_.gpus[place].in_use()) {
-            check_card_once(machine.gpus[place].device);
-            gpus_.push_back(gpu::open_backend(machine.gpus[place].device, workload_of(model, plan_.limits)));
-            backends[place] = gpus_.back().get();
+            const VariantChoice choice = check_card_once(machine.gpus[place], model, plan_).choice;
+            std::unique_ptr<Accelerator> gpu =
+                gpu::open_backend(machine.gpus[place].device, workload_of(model, plan_.limits));
+            gpu->use_variants(choice);
+            backends[place] = gpus_.emplace_back(std::move(gpu)).get();
         }
     }
     processor_->workers.pin_caller();  // Not sooner: the driver's threads would inherit the one core.

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "libmoe/model/hardware.h"
+#include "moe-run/card_check.h"
 #include "moe-run/files.h"
 #include "moe-run/plan_report.h"
 #include "moe-run/rate_cache.h"
@@ -41,7 +43,15 @@ void run(const PlanOptions& options) {
     const GgufFile file = open_header(options.model);
     const Description description = describe(file);
     Problem problem = pose_problem(file, description, options.placement, options.machine);
+    examine_all_gpus(problem.machine);
+    problem.examine_gpus();
     Plan plan = make_plan(problem.model, problem.machine, problem.wishes);
+    if (options.remeasure) {
+        forget_checked_cards();
+    }
+    if (!options.machine.has_own_gpus()) {
+        problem.learn_decode_times(plan);
+    }
     find_rates(problem.machine, options);
     if (!problem.wishes.reproducible) {
         plan = make_plan(problem.model, problem.machine, problem.wishes);

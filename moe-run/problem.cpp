@@ -3,6 +3,7 @@
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
 #include "libmoe/model/hardware.h"
+#include "moe-run/card_check.h"
 #include "moe-run/files.h"
 #include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
@@ -82,34 +83,50 @@ Wishes wishes_of(const GgufFile& file, const Description& model, const Placement
 Machine this_machine_with_gpus() {
     Machine machine = machine_at_start();
     add_real_gpus(machine);
+    examine_all_gpus(machine);
     return machine;
 }
 
+void Problem::examine_gpus() {
+    examine_planned_gpus(model, machine, wishes);
+    // As in llama.cpp, a choice among GPUs means nothing where there are none.
+    if (machine.gpus.empty()) {
+        wishes.devices.reset();
+    }
+}
+
+void Problem::learn_decode_times(const Plan& plan) {
+    for (size_t place = 0; place < plan.gpus.size(); ++place) {
+        if (plan.gpus[place].in_use()) {
+            machine.gpus[place].decode_times = check_card_once(machine.gpus[place], *description, plan).times;
+        }
+    }
+}
+
 Plan Problem::solve() {
+    examine_gpus();
     Plan plan = make_plan(model, machine, wishes);
     if (!depends_on_rates(plan, wishes)) {
         return plan;
     }
+    learn_decode_times(plan);
     learn_cpu_rates(machine, false);
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         if (plan.gpus[place].in_use()) {
             learn_gpu_rates(machine, place, false);
         }
     }
+    examine_gpus();
     return make_plan(model, machine, wishes);
 }
 
 Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,
                      const MachineOptions& described) {
     Problem problem = {outline_of(model, gpu::scratch_bytes), machine_for(options, described),
-                       wishes_of(file, model, options), options.loose_command};
+                       wishes_of(file, model, options), options.loose_command, &model};
     if (const std::optional<std::string>& name = options.routes_file) {
         const auto routes = std::make_shared<const RecordedRoutes>(read_routes(read_text(*name), *name));
         problem.model.foresee = [routes, name](Plan& plan) { foresee(plan, *routes, *name); };
-    }
-    // As in llama.cpp, a choice among GPUs means nothing where there are none.
-    if (problem.machine.gpus.empty()) {
-        problem.wishes.devices.reset();
     }
     return problem;
 }

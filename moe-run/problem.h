@@ -12,7 +12,12 @@ struct Problem {
     Machine machine;
     Wishes wishes;
     std::string loose_command;
+    const Description* description;
 
+    /// Learns the free memory of the cards that the plan will use. A caller that plans by itself calls this first.
+    void examine_gpus();
+    /// Checks and times the kernels on the cards of a plan.
+    void learn_decode_times(const Plan& plan);
     /// For this machine. If experts are to be uploaded, it learns the rates first.
     Plan solve();
 };

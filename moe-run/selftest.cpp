@@ -3,6 +3,8 @@
 
 #include "cpu/kernels/kernels.h"
 #include "libmoe/core/units.h"
+#include "libmoe/model/hardware.h"
+#include "libmoe/selftest/step_trials.h"
 #include "moe-run/card_check.h"
 #include "moe-run/problem.h"
 #include "moe-run/rate_cache.h"
@@ -32,8 +34,8 @@ public:
 
     void finish() const {
         print(fmt::format("```\n{}{} checks, {} failed\n```\n", text_, checks_, failures_));
+        forget_checked_cards();
         if (failures_ > 0) {
-            forget_checked_cards();
             throw failure("the self-test failed; please paste the report into a bug");
         }
     }
@@ -61,12 +63,45 @@ void describe_host(Report& report, Machine& machine, bool quick) {
     }
 }
 
+/// The quick form checks small shapes, and times nothing.
+void compare_variants(Report& report, const Machine::Gpu& card, bool quick) {
+    selftest::VariantOptions options;
+    if (!quick) {
+        options.timing = timing_room_of(card);
+        options.timing->seconds = INFINITY;
+    }
+    const selftest::ChosenVariants chosen =
+        selftest::choose_variants(opener_of(card.device), selftest::sample_shapes(quick), options);
+    for (const selftest::VariantResult& result : chosen.results) {
+        report.add(result.finding);
+    }
+    constexpr std::string_view row = "  {:<17}{:<19}{:<8}{:>8}{:>7}  {}";
+    report.add(fmt::format(row, "operation", "variant", "", "µs", "GB/s", "shape"));
+    for (const selftest::VariantResult& result : chosen.results) {
+        const bool is_timed = result.seconds > 0;
+        report.add(
+            fmt::format(row, name_of(result.operation), result.variant,
+                        result.is_chosen                                     ? "kept"
+                        : result.finding.verdict == Finding::Verdict::passed ? "right"
+                                                                             : "WRONG",
+                        is_timed ? fmt::format("{:.1f}", result.seconds * 1e6) : "-",
+                        is_timed && result.bytes > 0 ? fmt::format("{:.0f}", result.bytes / result.seconds / 1e9) : "-",
+                        result.shape));
+    }
+    if (chosen.times) {
+        report.add(fmt::format("  measured: a layer of Qwen3.5-122B takes {:.0f} µs, at {:.0f} GB/s",
+                               chosen.times->layer_seconds * 1e6,
+                               chosen.times->layer_bytes / chosen.times->layer_seconds / 1e9));
+    }
+}
+
 void check_card(Report& report, Machine& machine, size_t place, bool quick) {
     const Machine::Gpu& card = machine.gpus[place];
     const auto add = [&](const Finding& finding) { report.add(finding); };
     try {
         selftest::check_kernels(opener_of(card.device), quick ? selftest::Size::small : selftest::Size::real, add);
         selftest::check_engine(opener_of(card.device), add);
+        compare_variants(report, card, quick);
         if (!quick) {
             learn_gpu_rates(machine, place, true);
             report.add(fmt::format("  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s{}",
@@ -88,12 +123,12 @@ void run(const SelftestOptions& options) {
     Report report;
     describe_host(report, machine, options.quick);
     report.add(machine.gpus.empty() ? "No GPU to check: " + machine.why_no_gpu : "NVIDIA " + survey.driver);
-    for (size_t place = 0; place < std::min(machine.gpus.size(), survey.devices.size()); ++place) {
-        const gpu::Device& device = survey.devices[place];
+    for (size_t place = 0; place < machine.gpus.size(); ++place) {
+        const gpu::Device device = device_of(machine.gpus[place]);
         const std::optional<int> node = machine.gpus[place].node;
         const std::string title =
             fmt::format("CUDA{}: {}, sm_{}, {} of {} free{}", device.index, device.name, device.compute_capability,
-                        format_bytes(device.free_bytes), format_bytes(device.total_bytes),
+                        format_bytes(machine.gpus[place].free_bytes), format_bytes(device.total_bytes),
                         node ? fmt::format(", on node {}", *node) : "");
         note(title);
         report.add(title);

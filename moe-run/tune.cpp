@@ -68,6 +68,7 @@ public:
             }
             Problem problem = best_;
             variation.apply(problem.wishes);
+            problem.examine_gpus();
             if (const std::optional<Plan> plan = plan_if_it_fits(problem.model, problem.machine, problem.wishes)) {
                 attempt(variation.name, problem, *plan);
             }

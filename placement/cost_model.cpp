@@ -17,7 +17,8 @@ constexpr double cpu_small_share = 0.06;  ///< norms, gates, rounding and waitin
 constexpr double barrier_seconds = 2e-6;  ///< for each node
 constexpr double barriers_a_layer = 8;
 constexpr double launch_seconds = 4e-6;
-constexpr double launches_a_layer = 24;
+constexpr double launches_a_layer = 24;  ///< of a prompt
+constexpr double launches_a_decoded_layer = 8.5;
 constexpr double launches_an_expert = 2;  ///< of a prompt, which shares eleven with a few others
 constexpr double crossing_seconds = 20e-6;
 constexpr double unpacked_traffic = 4;    ///< bytes of FP16 written and read for each weight of a prompt
@@ -73,7 +74,7 @@ private:
 
 class GpuCosts {
 public:
-    GpuCosts(const GpuRates& rates, int tokens) : rates_(rates), tokens_(tokens) {}
+    GpuCosts(const Machine::Gpu& card, int tokens) : rates_(card.rates), times_(card.decode_times), tokens_(tokens) {}
 
     double products(const Work& work, double readings, double tokens) const {
         if (tokens_ <= max_decode_tokens) {
@@ -88,13 +89,14 @@ public:
             return std::max(work.bytes / rates_.read,
                             tokens_ * work.multiplies * plain_kernel_cost / rates_.multiplies);
         };
-        const double position = tokens_ <= max_decode_tokens
-                                    ? plain(size.position)
-                                    : tokens_ * (size.position.multiplies / rates_.multiplies +
-                                                 size.query_heads * score_traffic / rates_.read);
+        double position =
+            tokens_ * (size.position.multiplies / rates_.multiplies + size.query_heads * score_traffic / rates_.read);
+        if (tokens_ <= max_decode_tokens) {
+            position = times_ && times_->cache_read > 0 ? tokens_ * size.position.bytes / times_->cache_read
+                                                        : plain(size.position);
+        }
         return products(size.matrices, 1, tokens_) + plain(size.recurrence) + positions * position +
-               activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read +
-               launches_a_layer * launch_seconds;
+               activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read + fixed_seconds();
     }
 
     double experts(const Work& work, double visited, double visits) const {
@@ -107,7 +109,17 @@ public:
     }
 
 private:
+    /// What a layer takes beyond reading its bytes.
+    double fixed_seconds() const {
+        if (tokens_ > max_decode_tokens) {
+            return launches_a_layer * launch_seconds;
+        }
+        return times_ ? std::max(0.0, times_->layer_seconds - times_->layer_bytes / rates_.read)
+                      : launches_a_decoded_layer * launch_seconds;
+    }
+
     GpuRates rates_;
+    std::optional<DecodeTimes> times_;
     int tokens_;
 };
 
@@ -133,7 +145,7 @@ void add_experts(PhaseTimes& times, const Plan& plan, const Machine& machine, si
         return;
     }
     const Plan::Memory& memory = plan.gpus[place];
-    const GpuCosts gpu(machine.gpus[place].rates, tokens);
+    const GpuCosts gpu(machine.gpus[place], tokens);
     const ExpertCosts costs = expert_costs(plan, machine, layer);
     const double hits = tokens <= max_decode_tokens && memory.hit_rate ? *memory.hit_rate : plan.cached_share(place);
     double missing = plan.experts_of(layer, on_cpu) * (1 - hits);
@@ -160,7 +172,7 @@ void add_experts(PhaseTimes& times, const Plan& plan, const Machine& machine, si
 
 void add_batch(PhaseTimes& times, const Plan& plan, const Machine& machine, int tokens, int depth, bool is_last) {
     const CpuCosts cpu(plan, machine.rates);
-    const auto gpu = [&](int place, int count) { return GpuCosts(machine.gpus[place].rates, count); };
+    const auto gpu = [&](int place, int count) { return GpuCosts(machine.gpus[place], count); };
     int previous = on_cpu;
     const auto move_to = [&](int place, int count) {
         for (const int side : {previous, place}) {
@@ -202,7 +214,7 @@ ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer)
     const Machine::Gpu& card = machine.gpus[place];
     const CpuCosts cpu(plan, machine.rates);
     const int tokens = std::max(plan.limits.batch_tokens, max_decode_tokens + 1);
-    const GpuCosts gpu(card.rates, tokens);
+    const GpuCosts gpu(card, tokens);
     return {.cpu_read = cpu.expert_read(size.expert),
             .cpu_visit = cpu.expert_visit(size.expert),
             .gpu_unpack = gpu.experts(size.expert, 1, 0),

@@ -50,12 +50,26 @@ public:
         deal(strategy, Demand::any_gpu);
         deal(strategy, Demand::anywhere);
         size_t excess_bytes = pools.ram_excess_bytes;
+        std::vector<size_t> fixed_bytes(plan_.gpus.size());
+        size_t pinned_bytes = 0;
+        const auto set_pool = [&](int card) {
+            const size_t left_bytes = room(card) - fixed_bytes[card] - plan_.gpus[card].page_table_bytes;
+            plan_.gpus[card].pool =
+                pool_for(card, left_bytes, std::min(left_bytes, cache_bytes[card] - fixed_bytes[card]), pools);
+        };
         for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
             const size_t spare_bytes = std::min(room(card), cache_bytes[card]);
             const bool all_fit = wanted_[card] - needed_[card] <= spare_bytes;
-            const size_t fixed_bytes = fix_experts(card, spare_bytes, all_fit ? SIZE_MAX : excess_bytes);
-            excess_bytes -= all_fit ? 0 : std::min(excess_bytes, fixed_bytes);
-            plan_.gpus[card].pool = pool_for(card, room(card) - fixed_bytes, spare_bytes - fixed_bytes, pools);
+            fixed_bytes[card] = fix_experts(card, spare_bytes, all_fit ? SIZE_MAX : excess_bytes);
+            excess_bytes -= all_fit ? 0 : std::min(excess_bytes, fixed_bytes[card]);
+            set_pool(card);
+            pinned_bytes += plan_.gpus[card].pool.size_bytes > 0 ? plan_.cacheable_bytes(card) : 0;
+        }
+        // The experts that a pool draws on are pinned, and every card in use pays for mapping them all.
+        for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
+            plan_.gpus[card].page_table_bytes =
+                std::min(page_table_bytes(pinned_bytes), room(card) - fixed_bytes[card]);
+            set_pool(card);
             plan_.gpus[card].contents = plan_.contents_of(card);
         }
         return std::move(plan_);

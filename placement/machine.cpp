@@ -106,6 +106,7 @@ Machine this_machine() {
     });
     const ResourceLimits limits = files.limits();
     machine.cpu_quota = limits.cpu_quota;
+    machine.pin_limit_bytes = files.pin_limit_bytes();
     machine.free_ram_bytes = std::min(limits.free_ram_bytes, machine.has_numa ? machine.free_ram_bytes : SIZE_MAX);
     if (!machine.has_numa) {
         machine.nodes.front().free_bytes = machine.free_ram_bytes;

@@ -1,10 +1,13 @@
 // The part of a machine that this process may use.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "libmoe/core/variants.h"
 
 namespace moe {
 
@@ -37,12 +40,15 @@ struct Machine {
         std::string name = {};
         std::optional<int> node = {};  ///< the system's number for the nearest
         GpuRates rates = {};
+        std::optional<DecodeTimes> decode_times = {};  ///< for the model in hand
+        bool is_examined = true;                       ///< false for a real card whose free memory is only estimated
     };
 
     std::vector<Node> nodes;       ///< those with both cores and memory
     bool has_numa = false;         ///< whether there are several nodes, counting those out of bounds
     std::optional<int> cpu_quota;  ///< whole cores' worth of time, where that is limited
     size_t free_ram_bytes = 0;
+    size_t pin_limit_bytes = SIZE_MAX;
     std::string cpu_name;
     CpuRates rates;
     std::vector<std::string> warnings;  ///< each with its cure

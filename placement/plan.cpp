@@ -72,6 +72,7 @@ Contents Plan::contents_of(int place) const {
     if (place == on_cpu) {
         contents.work += std::ranges::count_if(gpus, &Memory::in_use) * sizes.ram_bytes_a_gpu;
     } else if (place < std::ssize(gpus)) {
+        contents.work += gpus[place].page_table_bytes;
         contents.cache = gpus[place].pool.size_bytes;
     }
     return contents;

@@ -36,6 +36,7 @@ struct Plan {
         size_t budget_bytes = 0;
         Contents contents;
         ExpertPool pool = {};
+        size_t page_table_bytes = 0;          ///< of a GPU, for the pinned experts; they count as work
         std::optional<double> hit_rate = {};  ///< of a GPU's cache, over recorded routes
 
         bool in_use() const { return contents.total() > 0; }
@@ -52,7 +53,9 @@ struct Plan {
     Memory ram;
     std::vector<Memory> node_memory;  ///< the RAM again, for each of `nodes`
     bool ram_is_tight = false;        ///< too tight to keep the file cached as well
-    std::vector<std::string> notes;   ///< where the plan departs from the user's wishes, or from the usual
+    size_t pin_limit_bytes = SIZE_MAX;
+    bool is_reproducible = false;
+    std::vector<std::string> notes;  ///< where the plan departs from the user's wishes, or from the usual
 
     int threads() const;
     int layers_on(int place) const;

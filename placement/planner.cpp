@@ -116,6 +116,8 @@ Plan finish(Plan plan, const ModelOutline& model, const Machine& machine, const 
     if (model.foresee) {
         model.foresee(plan);
     }
+    plan.pin_limit_bytes = machine.pin_limit_bytes;
+    plan.is_reproducible = wishes.reproducible;
     plan.ram_is_tight = plan.ram.contents.total() > machine.free_ram_bytes / 2;
     const int64_t per_node = int64_t{wishes.threads_per_node.value_or(0)} * std::ssize(plan.nodes);
     if (wishes.threads.value_or(std::min<int64_t>(per_node, INT_MAX)) > plan.threads()) {

@@ -65,6 +65,15 @@ void apply_group(ResourceLimits& limits, const fs::path& group) {
 
 }  // namespace
 
+size_t SystemFiles::pin_limit_bytes() const {
+    std::string release;
+    std::ifstream(root_ / "proc/sys/kernel/osrelease") >> release;
+    const std::optional<int64_t> total_kibibytes = number_after(root_ / "proc/meminfo", "MemTotal:");
+    // Users report refusals from a little under half on.
+    const bool is_wsl = release.find("microsoft") != std::string::npos;
+    return is_wsl && total_kibibytes ? *total_kibibytes * kibibyte * 2 / 5 : SIZE_MAX;
+}
+
 ResourceLimits SystemFiles::limits() const {
     const std::optional<int64_t> available_kibibytes = number_after(root_ / "proc/meminfo", "MemAvailable:");
     ResourceLimits limits;

@@ -22,6 +22,8 @@ public:
     /// The tightest of what the kernel has free and what this process's control groups, of either version, allow.
     ResourceLimits limits() const;
     std::optional<size_t> free_bytes_of_node(int os_index) const;
+    /// How much RAM a GPU's driver may be asked to pin. Only WSL2 sets a limit.
+    size_t pin_limit_bytes() const;
     /// For an address such as "0000:82:00.0".
     std::optional<int> node_of_device(const std::string& pci_address) const;
 

@@ -35,6 +35,12 @@ public:
         queue_.end_ = std::max(queue_.end(), queue_.host_);
         queue_.graph_left_ = commands_;
     }
+    void start() override {
+        queue_.host_ += launcher_seconds;
+        launch();
+    }
+    bool poll() override { return queue_.is_idle(); }
+    double join() override { return graph_launch_seconds; }
 
 private:
     SimulatedQueue& queue_;
@@ -43,6 +49,11 @@ private:
 
 void SimulatedQueue::copy(void* /*target*/, const void* /*source*/, size_t size_bytes) {
     add({1, [seconds = static_cast<double>(size_bytes) / link_rate_](double) { return seconds; }});
+}
+
+void SimulatedQueue::scatter(void* target, size_t /*pitch_bytes*/, const void* source, size_t piece_bytes,
+                             size_t count) {
+    copy(target, source, piece_bytes * count);
 }
 
 std::unique_ptr<Event> SimulatedQueue::create_event(Event::Kind /*kind*/) {

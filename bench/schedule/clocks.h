@@ -14,8 +14,9 @@ namespace moe::schedule {
 constexpr double call_seconds = 4e-6;  ///< of the host, to queue a kernel, a copy or an event
 constexpr double gap_seconds = 2e-6;   ///< of a queue, around each kernel or copy
 constexpr double graph_launch_seconds = 40e-6;
-constexpr double wake_seconds = 5e-6;  ///< from a flag or an event to the side that waits for it
-constexpr size_t queue_depth = 1024;   ///< commands, beyond which the host blocks
+constexpr double launcher_seconds = 50e-6;  ///< to wake the thread that launches a graph
+constexpr double wake_seconds = 5e-6;       ///< from a flag or an event to the side that waits for it
+constexpr size_t queue_depth = 1024;        ///< commands, beyond which the host blocks
 
 /// Some launches in a row. Their time is asked for when they start, since it may depend on that.
 struct Command {
@@ -32,6 +33,7 @@ public:
 
     /// Every copy crosses the link.
     void copy(void* target, const void* source, size_t size_bytes) override;
+    void scatter(void* target, size_t pitch_bytes, const void* source, size_t piece_bytes, size_t count) override;
     std::unique_ptr<Event> create_event(Event::Kind kind) override;
     void wait_for(const Event& event) override;
     /// The host polls only while it waits for a flag, so this takes it to the moment when the next one rises.

@@ -85,8 +85,12 @@ void SimulatedGpu::zero(void* /*target*/, size_t size_bytes) {
 }
 
 void SimulatedGpu::ferry(std::span<const Parcel> parcels) {
-    work_.add({1, [this, routes = latest_routes_, list = std::vector(parcels.begin(), parcels.end())](double start) {
-                   double seconds = 0;
+    launch_with_parcels(0, {parcels.begin(), parcels.end()});
+}
+
+void SimulatedGpu::launch_with_parcels(double bytes, std::vector<Parcel> parcels) {
+    work_.add({1, [this, bytes, routes = latest_routes_, list = std::move(parcels)](double start) {
+                   double seconds = bytes / rates_.read;
                    for (const Parcel& parcel : list) {
                        seconds += crossing_seconds(start, parcel.size_bytes, is_pinned(parcel.source));
                        if (parcel.source == routes && parcel.size_bytes > 0) {
@@ -111,7 +115,12 @@ void SimulatedGpu::await_flag(const uint32_t* flag, uint32_t value) {
 }
 
 void SimulatedGpu::matmul(ConstRows input, std::span<const Projection> projections) {
-    latest_weights_ = projections.back().weights.tiles;
+    project({input}, projections);
+}
+
+void SimulatedGpu::project(const BlockInput& block_input, std::span<const Projection> projections) {
+    const ConstRows input = block_input.rows;
+    latest_weights_ = projections.front().weights.tiles;
     if (input.count <= max_decode_tokens) {
         std::set<WeightType> types;
         double bytes = 0;
@@ -119,7 +128,8 @@ void SimulatedGpu::matmul(ConstRows input, std::span<const Projection> projectio
             types.insert(projection.weights.type);
             bytes += bytes_of(projection.weights);
         }
-        launch(static_cast<int>(types.size()) + (types == std::set{WeightType::f32} ? 0 : 1), bytes);
+        const bool rounds = !block_input.is_rounded && types != std::set{WeightType::f32};
+        launch((input.count == 1 ? 1 : static_cast<int>(types.size())) + (rounds ? 1 : 0), bytes);
         return;
     }
     for (int first = 0; first < input.count; first += gpu::max_pass_tokens) {
@@ -157,16 +167,61 @@ void SimulatedGpu::rotate(Rows heads, const Rotation& /*rotation*/, const BatchV
     launch(1, 2 * bytes_of(heads));
 }
 
-void SimulatedGpu::add_and_normalise(Rows target, ConstRows /*addend*/, float /*scale*/, const Norm& /*norm*/,
-                                     Rows /*output*/) {
-    launch(1, 4 * bytes_of(target));
-}
-
-void SimulatedGpu::add_branches(Rows target, const Branches& branches, float /*scale*/) {
+void SimulatedGpu::add_branches(Rows target, const Branches& branches) {
     const auto from_host = static_cast<size_t>(bytes_of(branches.routed.by_cpu));
     work_.add({1, [=, this](double start) {
                    return 4 * bytes_of(target) / rates_.read + crossing_seconds(start, from_host, true);
                }});
+}
+
+BlockInput SimulatedGpu::add_and_normalise(Rows target, const Branches& branches, const Norm& /*norm*/, Rows output) {
+    add_branches(target, branches);
+    return {output, target.count <= max_decode_tokens};
+}
+
+void SimulatedGpu::run_attention_block(const AttentionBlock& block, const BatchView& batch) {
+    if (block.values.count > max_decode_tokens) {
+        Backend::run_attention_block(block, batch);
+        return;
+    }
+    attend(block.attention, batch);
+    project({block.attention.output, true}, {&block.output, 1});
+}
+
+void SimulatedGpu::run_delta_block(const DeltaBlock& block, const BatchView& batch) {
+    if (block.gates.count > max_decode_tokens) {
+        Backend::run_delta_block(block, batch);
+        return;
+    }
+    delta_rule(block.rule, batch);
+    project({block.rule.output, true}, {&block.output, 1});
+}
+
+void SimulatedGpu::run_router(const BlockInput& input, const Router& router) {
+    if (input.rows.count > max_decode_tokens) {
+        Backend::run_router(input, router);
+        return;
+    }
+    latest_weights_ = router.logits.weights.tiles;
+    latest_routes_ = router.routes.data;
+    work_.add({0, [this, routes = router.routes, layer = layer_of_router(router.logits.weights.rows)](double) {
+                   draw_routes(layer, routes.count, routes.width);
+                   return 0.0;
+               }});
+    std::vector<Parcel> parcels;
+    if (router.mailbox.input != nullptr) {
+        parcels = {parcel_of(input.rows, router.mailbox.input), parcel_of<Route>(router.routes, router.mailbox.routes)};
+    }
+    launch_with_parcels(bytes_of(router.logits.weights) + bytes_of(router.dense_gate.weights), parcels);
+}
+
+void SimulatedGpu::run_feed_forward(const BlockInput& input, const FeedForward& block) {
+    if (input.rows.count > max_decode_tokens) {
+        Backend::run_feed_forward(input, block);
+        return;
+    }
+    run_resident_experts(2, block.experts,
+                         bytes_of(block.gate.weights) + bytes_of(block.up.weights) + bytes_of(block.down.weights));
 }
 
 void SimulatedGpu::attend(const Attention& attention, const BatchView& batch) {
@@ -208,13 +263,18 @@ void SimulatedGpu::delta_rule(const DeltaRule& rule, const BatchView& /*batch*/)
            4 * cells * rule.mixed.count * plain_kernel_cost);
 }
 
-void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Route> routes) {
+size_t SimulatedGpu::layer_of_router(int experts) {
     const size_t layer = layer_of_router_.try_emplace(latest_weights_, layer_of_router_.size()).first->second;
     if (layer == popularity_.size()) {
-        std::vector<double> weights(logits.width);
+        std::vector<double> weights(experts);
         std::ranges::generate(weights, [&] { return std::exp(skew_ * std::normal_distribution()(random_)); });
         popularity_.emplace_back(weights.begin(), weights.end());
     }
+    return layer;
+}
+
+void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Route> routes) {
+    const size_t layer = layer_of_router(logits.width);
     latest_routes_ = routes.data;
     work_.add({1, [=, this](double) {
                    draw_routes(layer, routes.count, routes.width);
@@ -235,10 +295,18 @@ void SimulatedGpu::draw_routes(size_t layer, int tokens, int used) {
 
 void SimulatedGpu::run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> /*routes*/,
                                Rows /*output*/) {
-    work_.add({4 * divide_up(input.count, gpu::max_routed_tokens), [=, this](double) {
-                   const auto visits = std::ranges::count_if(
-                       routes_, [&](const Route& route) { return experts.host_table[route.expert] != nullptr; });
-                   return static_cast<double>(visits * experts.layout.expert_bytes()) / rates_.read;
+    run_resident_experts(4 * divide_up(input.count, gpu::max_routed_tokens), experts, 0);
+}
+
+void SimulatedGpu::run_resident_experts(int launches, const ResidentExperts& experts, double other_bytes) {
+    work_.add({launches, [=, this](double) {
+                   double bytes = other_bytes;
+                   for (const Route& route : routes_) {
+                       if (experts.table != nullptr && experts.host_table[route.expert] != nullptr) {
+                           bytes += static_cast<double>(experts.layout.expert_bytes());
+                       }
+                   }
+                   return bytes / rates_.read;
                }});
 }
 

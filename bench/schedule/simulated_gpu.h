@@ -28,6 +28,12 @@ public:
     Queue& uploads() override { return uploads_; }
     void synchronize() override { work_.synchronize(); }
 
+    /// It has only the first variant of each operation.
+    std::span<const std::string_view> variants(Operation /*operation*/) const override { return {}; }
+    void use_variants(const VariantChoice& /*choice*/) override {}
+    size_t free_bytes() override { return SIZE_MAX; }
+    void warm_up() override {}
+
     Buffer allocate(size_t size_bytes) override;
     Buffer allocate_pinned(size_t size_bytes) override;
     Buffer pin(std::span<std::byte> memory) override;
@@ -51,9 +57,14 @@ public:
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
     void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
                      Rows output) override;
-    void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output) override;
     void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override;
-    void add_branches(Rows target, const Branches& branches, float scale) override;
+    void add_branches(Rows target, const Branches& branches) override;
+    BlockInput add_and_normalise(Rows target, const Branches& branches, const Norm& norm, Rows output) override;
+    void project(const BlockInput& input, std::span<const Projection> projections) override;
+    void run_attention_block(const AttentionBlock& block, const BatchView& batch) override;
+    void run_delta_block(const DeltaBlock& block, const BatchView& batch) override;
+    void run_router(const BlockInput& input, const Router& router) override;
+    void run_feed_forward(const BlockInput& input, const FeedForward& block) override;
 
     /// The context that a decode step sees. A graph cannot be told by its arguments.
     int depth = 0;
@@ -63,6 +74,11 @@ private:
     double crossing_seconds(double start, size_t size_bytes, bool towards_card);
     bool is_pinned(const void* address) const;
     void attend_to_prompt(const Attention& attention, const Run& run);
+    /// One launch that also moves some parcels across the link.
+    void launch_with_parcels(double bytes, std::vector<Parcel> parcels);
+    void run_resident_experts(int launches, const ResidentExperts& experts, double other_bytes);
+    /// Among the layers that have experts, that of the latest router.
+    size_t layer_of_router(int experts);
     void draw_routes(size_t layer, int tokens, int used);
 
     double& host_;

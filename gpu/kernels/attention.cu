@@ -1,13 +1,11 @@
-// Attention for decoding, in single precision and with a running softmax, so that no score leaves shared memory.
+// Attention for decoding, in single precision and with no tensor cores.
 //
-// A thread block takes up to 8 query heads of one token that read the same cache head, and walks that head in tiles
-// of 256 positions. For each tile it
+// A thread block takes up to 8 query heads of one token that read the same cache head, and walks its split in tiles
+// of 256 positions, under a running softmax. For each tile it
 //
 //   scores    a thread takes two positions, and meets every query
 //   softens   a few lanes take one query, and turn its scores into weights
 //   gathers   a thread takes two columns of the values, again for every query
-//
-// When there are too few such blocks to fill the card, the context is split among more, and their results are merged.
 #include <cfloat>
 
 #include "gpu/kernels/common.cuh"
@@ -17,37 +15,23 @@ namespace moe::gpu {
 namespace {
 
 constexpr int block_threads = 128;
+constexpr int block_queries = plain_block_queries;
+constexpr int tile_positions = plain_tile_positions;
 constexpr int query_lanes = block_threads / block_queries;
 static_assert(tile_positions == 2 * block_threads && max_head_width <= 2 * block_threads);
-
-struct Job {
-    Attention attention;
-    const TokenSlot* slots;
-    int splits = 1;
-    float* partials = nullptr;  ///< [token][query head][split]: a `Softmax` and then a head of weighted sums
-
-    MOE_HOST_DEVICE int width() const { return attention.cache.head_width; }
-    MOE_HOST_DEVICE int query_heads() const { return attention.queries.width / width(); }
-    MOE_HOST_DEVICE int group_heads() const { return query_heads() / attention.cache.heads; }
-    MOE_HOST_DEVICE int token_blocks() const { return divide_up(group_heads(), block_queries); }
-};
-
-MOE_DEVICE Softmax& partial_of(const Job& job, int token, int head, int split) {
-    const int index = (token * job.query_heads() + head) * job.splits + split;
-    return *reinterpret_cast<Softmax*>(job.partials + index * partial_floats(job.width()));
-}
-
-MOE_DEVICE float* sums_after(Softmax& partial) {
-    return reinterpret_cast<float*>(&partial + 1);
-}
+/// Loads that a thread has in flight together. An unrolled loop would keep an exit, and so a wait, after each.
+constexpr int load_batch = 16;
 
 struct Pair {
     float first;
     float second;
 };
 
-MOE_DEVICE Pair load_pair(const uint16_t* halves) {
-    const uint32_t bits = *reinterpret_cast<const uint32_t*>(halves);
+MOE_DEVICE uint32_t load_halves(const uint16_t* halves) {
+    return *reinterpret_cast<const uint32_t*>(halves);
+}
+
+MOE_DEVICE Pair pair_in(uint32_t bits) {
     return {half_to_float(static_cast<uint16_t>(bits)), half_to_float(static_cast<uint16_t>(bits >> 16))};
 }
 
@@ -102,34 +86,17 @@ MOE_DEVICE void accumulate(PairSums& sums, Pair pair, const PerQuery<Size>& fact
 /// One thread's view of its block's work. blockIdx.x picks the token and queries, y the cache head and z the split.
 class QueryBlock {
 public:
-    MOE_DEVICE explicit QueryBlock(const Job& job)
-        : job_(job),
-          cache_(job.attention.cache),
-          shared_(*shared_memory<SharedTile>()),
-          token_(blockIdx.x / job.token_blocks()),
-          slot_(job.slots[token_]) {
-        const int first_query = blockIdx.x % job.token_blocks() * block_queries;
-        first_head_ = blockIdx.y * job.group_heads() + first_query;
-        queries_ = min(block_queries, job.group_heads() - first_query);
-    }
+    MOE_DEVICE QueryBlock(const SplitAttention& job, const SplitAttention::Task& task)
+        : job_(job), task_(task), cache_(job.attention.cache), shared_(*shared_memory<SharedTile>()) {}
 
     MOE_DEVICE void run() {
-        const int first = job_.attention.first_read(slot_.position);
-        const int share = round_up(divide_up(slot_.position + 1 - first, job_.splits), tile_positions);
-        const int begin = first + blockIdx.z * share;
-        const int end = min(begin + share, slot_.position + 1);
-        if (begin >= end) {
-            store_nothing();
-            return;
-        }
         load_queries();
-        start_from_sink();
         __syncthreads();
-        for (int start = begin; start < end; start += tile_positions) {
-            const int count = min(tile_positions, end - start);
+        for (int start = task_.begin; start < task_.end; start += tile_positions) {
+            const int count = min(tile_positions, task_.end - start);
             score(start, count);
             __syncthreads();
-            soften(job_.attention.first_visible(slot_.position) - start, count);
+            soften(job_.attention.first_visible(task_.slot.position) - start, count);
             __syncthreads();
             gather(start, count);
             __syncthreads();
@@ -146,18 +113,15 @@ private:
     /// Spare queries of a ragged block repeat its last one, and are not stored.
     MOE_DEVICE void load_queries() {
         const int width = job_.width();
-        for (int query = 0; query < block_queries; ++query) {
-            const float* source = job_.attention.queries[token_] + (first_head_ + min(query, queries_ - 1)) * width;
-            for (int column = threadIdx.x; column < cache_.blocks() * cache_block_values; column += block_threads) {
-                shared_.queries[column].of[query] = column < width ? source[column] * job_.attention.scale : 0;
+        const float* first = job_.attention.queries[task_.token] + task_.first_head * width;
+        for (int column = threadIdx.x; column < cache_.blocks() * cache_block_values; column += block_threads) {
+            PerQuery<block_queries> values;
+#pragma unroll
+            for (int query = 0; query < block_queries; ++query) {
+                const int index = min(query, task_.queries - 1) * width + column;
+                values.of[query] = column < width ? first[index] * job_.attention.scale : 0;
             }
-        }
-    }
-
-    MOE_DEVICE void start_from_sink() {
-        if (job_.attention.sinks != nullptr && blockIdx.z == 0) {
-            const int query = threadIdx.x / query_lanes;
-            softmax_ = {job_.attention.sinks[first_head_ + min(query, queries_ - 1)], 1};
+            shared_.queries[column] = values;
         }
     }
 
@@ -174,13 +138,20 @@ private:
             return;
         }
         const int position = start + 2 * threadIdx.x;
-        const std::byte* keys = cache_.keys_of(slot_.sequence, blockIdx.y);
+        const std::byte* keys = cache_.keys_of(task_.slot.sequence, blockIdx.y);
         PairSums scores = {};
         if (cache_.types.keys == CacheType::f16) {
             const uint16_t* halves = reinterpret_cast<const uint16_t*>(keys) + cache_.key_index(position, 0);
-#pragma unroll 8
-            for (int column = 0; column < job_.width(); ++column) {
-                accumulate(scores, load_pair(halves + column * tile_rows), shared_.queries[column]);
+            for (int first = 0; first < cache_.padded_width(); first += load_batch) {
+                uint32_t pairs[load_batch];
+#pragma unroll
+                for (int index = 0; index < load_batch; ++index) {
+                    pairs[index] = load_halves(halves + (first + index) * tile_rows);
+                }
+#pragma unroll
+                for (int index = 0; index < load_batch; ++index) {
+                    accumulate(scores, pair_in(pairs[index]), shared_.queries[first + index]);
+                }
             }
         }
         with_cache_format(cache_.types.keys,
@@ -244,12 +215,22 @@ private:
             sums_[0][query] *= shared_.shrink[query];
             sums_[1][query] *= shared_.shrink[query];
         }
-        const std::byte* values = cache_.values_of(slot_.sequence, blockIdx.y);
+        const std::byte* values = cache_.values_of(task_.slot.sequence, blockIdx.y);
         if (cache_.types.values == CacheType::f16) {
             const uint16_t* halves = reinterpret_cast<const uint16_t*>(values) + cache_.value_index(start, column);
-#pragma unroll 8
-            for (int position = stripe; position < count; position += stripes()) {
-                accumulate(sums_, load_pair(halves + position * cache_.padded_width()), shared_.entries[position]);
+            for (int first = stripe; first < count; first += load_batch * stripes()) {
+                uint32_t pairs[load_batch];
+#pragma unroll
+                for (int index = 0; index < load_batch; ++index) {
+                    pairs[index] =
+                        load_halves(halves + min(first + index * stripes(), count - 1) * cache_.padded_width());
+                }
+#pragma unroll
+                for (int index = 0; index < load_batch; ++index) {
+                    const int position = first + index * stripes();
+                    accumulate(sums_, pair_in(position < count ? pairs[index] : 0),
+                               shared_.entries[min(position, count - 1)]);
+                }
             }
         }
         with_cache_format(cache_.types.values,
@@ -259,119 +240,64 @@ private:
     template <class Format>
     MOE_DEVICE void gather_rounded(const std::byte* values, int start, int count, int stripe, int column) {
         constexpr int together = 4;
-#pragma unroll 2
-        for (int first = stripe * together; first < count; first += stripes() * together) {
-            const TileRow<Format> place =
-                tile_row<Format>(values, cache_.blocks(), start + first, column / cache_block_values);
-            Pair pairs[together];
+        const int step = stripes() * together;
+        for (int first = stripe * together; first < count; first += load_batch / together * step) {
+            Pair pairs[load_batch];
 #pragma unroll
-            for (int number = 0; number < together; ++number) {
-                const Neighbour<Format, together> block = {place, number};
+            for (int index = 0; index < load_batch; ++index) {
+                const int group_start = min(first + index / together * step, (count - 1) / together * together);
+                const Neighbour<Format, together> block = {
+                    tile_row<Format>(values, cache_.blocks(), start + group_start, column / cache_block_values),
+                    index % together};
                 const GroupScale scale = group_scale<Format>(block, 0);
                 const uint32_t codes = Format::codes(block, column % cache_block_values / 4) >> (column % 4 * 8);
-                pairs[number] = {scale.value(codes, 0), scale.value(codes, 1)};
+                pairs[index] = {scale.value(codes, 0), scale.value(codes, 1)};
             }
 #pragma unroll
-            for (int number = 0; number < together; ++number) {
-                if (first + number < count) {
-                    accumulate(sums_, pairs[number], shared_.entries[first + number]);
-                }
+            for (int index = 0; index < load_batch; ++index) {
+                const int position = first + index / together * step + index % together;
+                accumulate(sums_, position < count ? pairs[index] : Pair{}, shared_.entries[min(position, count - 1)]);
             }
         }
     }
 
     MOE_DEVICE void store() {
-        for (int query = 0; query < queries_; ++query) {
-            const Softmax softmax = shared_.softmax[query];
-            float* target = job_.attention.output[token_] + (first_head_ + query) * job_.width();
-            float factor = 1 / softmax.total;
-            if (job_.splits > 1) {
-                Softmax& partial = partial_of(job_, token_, first_head_ + query, blockIdx.z);
-                if (threadIdx.x == 0) {
-                    partial = softmax;
-                }
-                target = sums_after(partial);
-                factor = 1;
+        for (int query = 0; query < task_.queries; ++query) {
+            const auto [softmax, sums] = job_.partial(task_.token, task_.first_head + query, blockIdx.z);
+            if (threadIdx.x == 0) {
+                *softmax = shared_.softmax[query];
             }
             for (int column = threadIdx.x; column < job_.width(); column += block_threads) {
                 float sum = 0;
                 for (int stripe = 0; stripe < stripes(); ++stripe) {
                     sum += shared_.entries[stripe * cache_.padded_width() + column].of[query];
                 }
-                target[column] = sum * factor;
+                sums[column] = sum;
             }
         }
     }
 
-    /// For a split that lies past the end of the sequence.
-    MOE_DEVICE void store_nothing() {
-        const int query = threadIdx.x;
-        if (query < queries_) {
-            partial_of(job_, token_, first_head_ + query, blockIdx.z) = softmax_;
-        }
-    }
-
-    const Job& job_;
+    const SplitAttention& job_;
+    const SplitAttention::Task& task_;
     const KvCache& cache_;
     SharedTile& shared_;
-    int token_;
-    TokenSlot slot_;
-    int first_head_;
-    int queries_;
     Softmax softmax_ = {-FLT_MAX, 0};  ///< of the query that this thread softens
     PairSums sums_ = {};               ///< of the columns that it gathers
 };
 
-__global__ void __launch_bounds__(block_threads) attend_kernel(Job job) {
-    QueryBlock(job).run();
-}
-
-/// A thread for each value of the output.
-__global__ void merge_splits_kernel(Job job) {
-    const int token = grid_row();
-    const int head = grid_column() / job.width();
-    const int column = grid_column() % job.width();
-    if (head >= job.query_heads()) {
-        return;
+__global__ void __launch_bounds__(block_threads, plain_blocks_per_processor) attend_kernel(SplitAttention job) {
+    const SplitAttention::Task task = job.task(blockIdx.x, blockIdx.y, blockIdx.z);
+    if (task.begin < task.end) {
+        QueryBlock(job, task).run();
     }
-    float peak = -FLT_MAX;
-    for (int split = 0; split < job.splits; ++split) {
-        peak = fmaxf(peak, partial_of(job, token, head, split).peak);
-    }
-    float sum = 0;
-    float total = 0;
-    for (int split = 0; split < job.splits; ++split) {
-        Softmax& partial = partial_of(job, token, head, split);
-        if (partial.total != 0) {
-            const float weight = expf(partial.peak - peak);
-            sum += weight * sums_after(partial)[column];
-            total += weight * partial.total;
-        }
-    }
-    job.attention.output[token][grid_column()] = sum / total;
 }
 
 }  // namespace
 
-void attend_token_by_token(const Stream& stream, const Attention& attention, const TokenSlot* slots,
-                           std::span<float> partials) {
-    Job job = {attention, slots};
-    const Rows& output = attention.output;
-    const int query_blocks = output.count * job.token_blocks();
-    const size_t split_floats = static_cast<size_t>(output.count) * job.query_heads() * partial_floats(job.width());
-    const int capacity = attention.cache.capacity;
-    const int longest = attention.window == 0 ? capacity : std::min(capacity, attention.window + tile_rows);
-    const int splits = std::min({useful_splits(longest), wanted_blocks / (query_blocks * attention.cache.heads),
-                                 static_cast<int>(partials.size() / split_floats)});
-    if (splits > 1) {
-        job.splits = splits;
-        job.partials = partials.data();
-    }
-    const Grid grid = {dim3(query_blocks, attention.cache.heads, job.splits), dim3(block_threads), sizeof(SharedTile)};
+void attend_in_single_precision(const Stream& stream, const SplitAttention& job) {
+    const Grid grid = {dim3(job.query_blocks(), job.attention.cache.heads, job.splits), dim3(block_threads),
+                       sizeof(SharedTile)};
     launch(stream, "attend_kernel", attend_kernel, grid, job);
-    if (splits > 1) {
-        launch(stream, "merge_splits_kernel", merge_splits_kernel, thread_per_value(output.count, output.width), job);
-    }
 }
 
 }  // namespace moe::gpu

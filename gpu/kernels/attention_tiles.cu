@@ -7,8 +7,6 @@
 namespace moe::gpu {
 namespace {
 
-/// The weight of the highest score. It keeps a long tail of small weights clear of half precision's subnormals.
-constexpr float peak_weight = 16384;
 constexpr int soften_warps = 4;
 
 using Halves = RowsOf<uint16_t>;
@@ -17,7 +15,7 @@ Halves halves_of(const PlainRows& plain) {
     return dense_rows(reinterpret_cast<uint16_t*>(plain.data), plain.count, plain.pitch);
 }
 
-/// A thread for each value of the new keys. Of a quantised block, the first thread does all the work.
+/// A thread for each value of the new keys.
 __global__ void store_cache_kernel(Attention attention, const TokenSlot* slots) {
     const KvCache& cache = attention.cache;
     if (grid_column() >= attention.keys.width) {
@@ -26,19 +24,8 @@ __global__ void store_cache_kernel(Attention attention, const TokenSlot* slots) 
     const TokenSlot slot = slots[grid_row()];
     const int head = grid_column() / cache.head_width;
     const int column = grid_column() % cache.head_width;
-    const auto store = [&](CacheType type, std::byte* target, size_t half_index, ConstRows source) {
-        const float* numbers = source[grid_row()] + head * cache.head_width;
-        if (type == CacheType::f16) {
-            reinterpret_cast<uint16_t*>(target)[half_index] = float_to_half(numbers[column]);
-        } else if (column % cache_block_values == 0) {
-            with_cache_format(type, [&](auto format) {
-                cache.store_block<decltype(format)>(target, slot.position, column / cache_block_values, numbers);
-            });
-        }
-    };
-    store(cache.types.keys, cache.keys_of(slot.sequence, head), cache.key_index(slot.position, column), attention.keys);
-    store(cache.types.values, cache.values_of(slot.sequence, head), cache.value_index(slot.position, column),
-          attention.values);
+    store_in_cache(cache, true, slot, head, column, attention.keys[grid_row()] + head * cache.head_width);
+    store_in_cache(cache, false, slot, head, column, attention.values[grid_row()] + head * cache.head_width);
 }
 
 /// Which token a row of a tile belongs to, and where its head starts among that token's queries or outputs.

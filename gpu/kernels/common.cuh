@@ -7,6 +7,7 @@
 
 #include "gpu/kernels/kernels.h"
 #include "gpu/kernels/platform.cuh"
+#include "libmoe/core/formats/floats.h"
 
 namespace moe::gpu {
 
@@ -54,6 +55,11 @@ MOE_DEVICE int grid_column() {
     return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
 }
 
+/// Within a block of one or two dimensions.
+MOE_DEVICE int thread_number() {
+    return static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
+}
+
 /// The value held by the lane whose number differs from this one's in the given bits. The whole warp takes part.
 template <class T>
 MOE_DEVICE T from_partner(T value, int lane_bits) {
@@ -64,6 +70,26 @@ MOE_DEVICE T from_partner(T value, int lane_bits) {
 template <class T>
 MOE_DEVICE T load_afresh(const T* address) {
     return __ldcv(address);
+}
+
+/// For what another block of the same launch wrote, which this multiprocessor's L1 cache knows nothing of.
+template <class T>
+MOE_DEVICE T load_from_other_block(const T* address) {
+    return __ldcg(address);
+}
+
+/// Tells the last of some thread blocks to come here that it is the last, so that it can finish what they all wrote
+/// with no launch of its own. The whole block calls this. The ticket starts at zero, and is left at zero.
+MOE_DEVICE bool is_last_to_arrive(uint32_t* ticket, int blocks) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (thread_number() == 0) {
+        is_last = atomicInc(ticket, blocks - 1) == static_cast<uint32_t>(blocks - 1);
+        __threadfence();
+    }
+    __syncthreads();
+    return is_last;
 }
 
 struct Sum {
@@ -77,11 +103,11 @@ struct Maximum {
     MOE_DEVICE float operator()(float left, float right) const { return fmaxf(left, right); }
 };
 
-/// Combines the values of each `Lanes` neighbouring lanes, and gives them all the result.
-template <int Lanes, class T, class Combine>
+/// Combines the values of every `Step`th of each `Lanes` neighbouring lanes, and gives those lanes the result.
+template <int Lanes, int Step = 1, class T, class Combine>
 MOE_DEVICE T reduce_lanes(T value, Combine combine) {
 #pragma unroll
-    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+    for (int distance = Lanes / 2; distance >= Step; distance /= 2) {
         value = combine(value, from_partner(value, distance));
     }
     return value;
@@ -89,13 +115,12 @@ MOE_DEVICE T reduce_lanes(T value, Combine combine) {
 
 /// A block for each of `count` tasks, whose threads share `width` values and call `reduce_block` once.
 inline Grid block_per_reduction(int count, int width) {
-    const int threads = threads_for(divide_up(width, 4));
-    return {dim3(count), dim3(threads), threads / warp_lanes * sizeof(float)};
+    return {dim3(count), dim3(threads_for(divide_up(width, 4)))};
 }
 
 template <class Combine>
 MOE_DEVICE float reduce_block(float value, Combine combine) {
-    auto* of_warp = shared_memory<float>();
+    __shared__ float of_warp[warp_lanes];
     value = reduce_lanes<warp_lanes>(value, combine);
     if (threadIdx.x % warp_lanes == 0) {
         of_warp[threadIdx.x / warp_lanes] = value;
@@ -109,12 +134,25 @@ MOE_DEVICE float reduce_block(float value, Combine combine) {
 }
 
 MOE_DEVICE float sigmoid(float value) {
-    return 1 / (1 + expf(-value));
+    return __fdividef(1, 1 + expf(-value));
 }
 
 MOE_DEVICE float silu(float value) {
     return value * sigmoid(value);
 }
+
+MOE_DEVICE float softplus(float value) {
+    constexpr float linear_from = 20;
+    return value > linear_from ? value : log1pf(expf(value));
+}
+
+/// What an RMS norm multiplies by, besides its weights.
+MOE_DEVICE float norm_factor(float squares, const Norm& norm) {
+    return rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
+}
+
+/// The weight of attention's highest score. It keeps a long tail of small weights clear of half precision's subnormals.
+constexpr float peak_weight = 16384;
 
 /// Unlike `fminf`, it keeps a NaN.
 MOE_DEVICE float at_most(float value, float limit) {
@@ -131,6 +169,17 @@ MOE_DEVICE float activate(Activation activation, float value, float gate) {
         return value * gate * sigmoid(gelu_slope * gate * (1 + gelu_cubic * gate * gate));
     }
     return value * (activation == Activation::silu ? silu(gate) : sigmoid(gate));
+}
+
+MOE_DEVICE float bias_at(const SlicedMatrix& bias, const std::byte* expert, int index) {
+    return bias.rows == 0 ? 0 : F32::value(bias.place_of(expert, index, 0).block<F32>());
+}
+
+/// A thread for each of a head's `numbers` calls this.
+MOE_DEVICE void store_in_cache(const KvCache& cache, bool is_key, TokenSlot slot, int head, int column,
+                               const float* numbers) {
+    std::byte* target = is_key ? cache.keys_of(slot.sequence, head) : cache.values_of(slot.sequence, head);
+    cache.store(is_key ? cache.types.keys : cache.types.values, is_key, target, slot.position, column, numbers);
 }
 
 /// One of a few arguments. Indexing them by a variable would copy them all to local memory first.

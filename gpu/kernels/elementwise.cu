@@ -1,24 +1,10 @@
 // Operations that treat each row by itself.
-#include "gpu/kernels/common.cuh"
+#include "gpu/kernels/rounding.cuh"
 
 namespace moe::gpu {
 namespace {
 
 __global__ void empty_kernel() {}
-
-/// The thread block takes one stretch of `norm.width` values. `value_at` is called once for each, before it is read.
-template <class ValueAt>
-MOE_DEVICE void normalise_stretch(const float* source, const Norm& norm, float* output, const ValueAt& value_at) {
-    float squares = 0;
-    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        const float value = value_at(index);
-        squares += value * value;
-    }
-    const float factor = 1 / sqrtf(reduce_block(squares, Sum{}) / norm.width + norm.epsilon);
-    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        output[index] = source[index] * factor * norm.weights[index];
-    }
-}
 
 /// A block for each head of each row.
 __global__ void normalise_kernel(ConstRows input, Norm norm, Rows output) {
@@ -26,17 +12,27 @@ __global__ void normalise_kernel(ConstRows input, Norm norm, Rows output) {
     const int row = blockIdx.x / heads;
     const int start = blockIdx.x % heads * norm.width;
     const float* source = input[row] + start;
-    normalise_stretch(source, norm, output[row] + start, [&](int index) { return source[index]; });
+    float squares = 0;
+    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
+        squares += source[index] * source[index];
+    }
+    const float factor = norm_factor(reduce_block(squares, Sum{}), norm);
+    for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
+        output[row][start + index] = source[index] * factor * norm.weights[index];
+    }
 }
 
-/// A block for each row.
-__global__ void add_and_normalise_kernel(Rows target, ConstRows addend, float scale, Norm norm, Rows output) {
-    float* sums = target[grid_row()];
-    normalise_stretch(sums, norm, output[grid_row()],
-                      [&](int index) { return sums[index] += scale * addend[grid_row()][index]; });
+/// A thread for each value. Null gates leave the values as they are.
+__global__ void round_kernel(ConstRows values, ConstRows gates, Activation activation, RowsOf<RoundedBlock> rounded) {
+    const int column = grid_column();
+    if (column < values.width) {
+        const float value = values[grid_row()][column];
+        round_in_warp(gates.data == nullptr ? value : activate(activation, value, gates[grid_row()][column]),
+                      rounded[grid_row()][column / rounding_block]);
+    }
 }
 
-__global__ void add_branches_kernel(Rows target, Branches branches, float scale) {
+__global__ void add_branches_kernel(Rows target, Branches branches) {
     const int column = grid_column();
     if (column >= target.width) {
         return;
@@ -44,8 +40,9 @@ __global__ void add_branches_kernel(Rows target, Branches branches, float scale)
     const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : rows[grid_row()][column]; };
     const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[grid_row()]);
     const ConstRows& by_cpu = branches.routed.by_cpu;
-    target[grid_row()][column] += scale * (opening * value_of(branches.dense) + value_of(branches.routed.by_caller) +
-                                           (by_cpu.data == nullptr ? 0 : load_afresh(by_cpu[grid_row()] + column)));
+    target[grid_row()][column] +=
+        branches.scale * (opening * value_of(branches.dense) + value_of(branches.routed.by_caller) +
+                          (by_cpu.data == nullptr ? 0 : load_afresh(by_cpu[grid_row()] + column)));
 }
 
 struct Parcels {
@@ -112,15 +109,19 @@ void normalise(const Stream& stream, ConstRows input, const Norm& norm, Rows out
     launch(stream, "normalise_kernel", normalise_kernel, grid, input, norm, output);
 }
 
-void add_and_normalise(const Stream& stream, Rows target, ConstRows addend, float scale, const Norm& norm,
-                       Rows output) {
-    launch(stream, "add_and_normalise_kernel", add_and_normalise_kernel, block_per_reduction(target.count, norm.width),
-           target, addend, scale, norm, output);
+void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded) {
+    round_gated_rows(stream, values, {}, {}, rounded);
 }
 
-void add_branches(const Stream& stream, Rows target, const Branches& branches, float scale) {
+void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
+                      RowsOf<RoundedBlock> rounded) {
+    const Grid grid = thread_per_value(values.count, values.width);
+    launch(stream, "round_kernel", round_kernel, grid, values, gates, activation, rounded);
+}
+
+void add_branches(const Stream& stream, Rows target, const Branches& branches) {
     const Grid grid = thread_per_value(target.count, target.width);
-    launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches, scale);
+    launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches);
 }
 
 void ferry(const Stream& stream, std::span<const Parcel> parcels) {

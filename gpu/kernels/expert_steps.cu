@@ -1,13 +1,8 @@
 // The steps between and after the matrix products of experts.
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/floats.h"
 
 namespace moe::gpu {
 namespace {
-
-MOE_DEVICE float bias_at(const SlicedMatrix& bias, const std::byte* expert, int index) {
-    return bias.rows == 0 ? 0 : F32::value(bias.block_at<F32>(expert, index, 0));
-}
 
 __global__ void add_unit_biases_kernel(RoutedExperts experts, ExpertMatrices matrices, Rows gates, Rows ups) {
     const int visit = grid_row();

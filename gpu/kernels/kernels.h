@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "gpu/operands.h"
+#include "gpu/split_attention.h"
 #include "gpu/stream.h"
 
 namespace moe::gpu {
@@ -17,17 +17,35 @@ void normalise(const Stream& stream, ConstRows input, const Norm& norm, Rows out
 void add(const Stream& stream, Rows target, ConstRows addend, float scale);
 void gate(const Stream& stream, Rows values, ConstRows gates, Activation activation);
 void rotate(const Stream& stream, Rows heads, const Rotation& rotation, const BatchView& batch);
-void add_and_normalise(const Stream& stream, Rows target, ConstRows addend, float scale, const Norm& norm, Rows output);
-void add_branches(const Stream& stream, Rows target, const Branches& branches, float scale);
+void add_branches(const Stream& stream, Rows target, const Branches& branches);
 void ferry(const Stream& stream, std::span<const Parcel> parcels);
 /// values[row] *= scales[row]
 void scale_rows(const Stream& stream, Rows values, const float* scales);
+void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded);
+/// Rounds the values, opened by the gates.
+void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
+                      RowsOf<RoundedBlock> rounded);
 
-// attention.cu
+// norm.cu
 
-/// The second half of `attend`, for tokens of any sequences. Its grid depends on no position.
-void attend_token_by_token(const Stream& stream, const Attention& attention, const TokenSlot* slots,
-                           std::span<float> partials);
+/// The row must fit into shared memory.
+constexpr int max_fused_norm_width = 12000;
+void add_and_normalise(const Stream& stream, Rows target, const Branches& branches, const Norm& norm,
+                       const VectorOutput& output);
+
+// attention.cu and tensor_attention.cu: two ways to fill a job's partials.
+
+void attend_in_single_precision(const Stream& stream, const SplitAttention& job);
+void attend_on_tensor_cores(const Stream& stream, const SplitAttention& job);
+/// Whether the code that this card runs was compiled for them.
+bool has_tensor_attention(const Stream& stream);
+
+// attention_steps.cu
+
+/// Adds the biases, normalises each head, rotates, and stores the keys and values in the cache.
+void prepare_heads(const Stream& stream, const AttentionBlock& block, const TokenSlot* slots);
+/// Adds up the partials and any sinks, and multiplies by the sigmoid of any gates.
+void merge_splits(const Stream& stream, const SplitAttention& job, ConstRows gates, const VectorOutput& output);
 
 // attention_tiles.cu
 
@@ -62,16 +80,22 @@ void close_query_tile(const Stream& stream, const QueryTile& tile);
 void convolve(const Stream& stream, const Convolution& convolution, const BatchView& batch);
 void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch);
 
+// delta_step.cu
+
+constexpr int max_step_taps = 4;
+/// All of a block but its projection, for up to `max_decode_tokens`. The heads lie apart from the convolution's input.
+/// There is a ticket for each token and key head.
+void delta_step(const Stream& stream, const DeltaBlock& block, const TokenSlot* slots, const VectorOutput& heads,
+                RowsOf<uint32_t> tickets);
+
 // route.cu
 
 void route(const Stream& stream, ConstRows logits, const Routing& routing, RowsOf<Route> routes);
 
-// rounding.cu
+// router.cu
 
-void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rounded);
-/// Rounds the values, opened by the gates.
-void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
-                      RowsOf<RoundedBlock> rounded);
+/// For F32 weights. `parts` has a row for each `router_block_columns` of each token, and `tickets` one for each token.
+void run_router(const Stream& stream, const Router& router, ConstRows input, Rows parts, uint32_t* tickets);
 
 // matvec.cu
 
@@ -94,6 +118,37 @@ void matvec_gate_and_up(const Stream& stream, const RoutedExperts& experts, cons
 /// From a row for each visit to their weighted sum for each token.
 void matvec_down(const Stream& stream, const RoutedExperts& experts, const VectorInput& units,
                  const ExpertProjection& down);
+
+// mixed_matvec.cu
+
+/// For one token. Up to six projections share a launch.
+void mixed_matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input);
+
+// feed_forward.cu
+
+/// What lies between the gate and up products and the down product: a row for each visit.
+struct Units {
+    Rows gates;
+    VectorOutput values;
+};
+
+/// Either part may be absent, and its widths are then zero.
+struct FusedFeedForward {
+    RoutedExperts experts;
+    ExpertMatrices matrices;
+    Units routed_units;
+    Rows routed_output;
+    Matrix dense_gate, dense_up, dense_down;
+    Units dense_units;
+    Rows dense_output;
+    RowsOf<uint32_t> tickets;  ///< for each token and rank, one for each 32 units
+
+    /// The dense block counts as one more.
+    MOE_HOST_DEVICE int ranks() const { return experts.routes.width + (dense_down.rows > 0 ? 1 : 0); }
+    MOE_HOST_DEVICE int dense_pieces() const { return divide_up(dense_down.columns, int{slice_units}); }
+};
+
+void feed_forward(const Stream& stream, const FusedFeedForward& job, const VectorInput& input);
 
 // unpack.cu
 

@@ -1,30 +1,8 @@
 // The two operations that carry state along a sequence: the causal convolution and the delta rule.
-#include "gpu/kernels/common.cuh"
+#include "gpu/kernels/runs.cuh"
 
 namespace moe::gpu {
 namespace {
-
-/// The rows that one launch covers. Each of the first `starts` rows may open a run, and has a value of blockIdx.z.
-struct RunFinder {
-    const TokenSlot* slots;
-    int first_row;
-    int rows;
-    int starts;
-
-    /// The run that opens at this block's row. Its count is zero if none does.
-    MOE_DEVICE Run own_run() const {
-        const int row = first_row + blockIdx.z;
-        const TokenSlot slot = slots[row];
-        if (row > first_row && slots[row - 1].sequence == slot.sequence) {
-            return {};
-        }
-        int end = first_row + rows;
-        while (slots[end - 1].sequence != slot.sequence) {
-            --end;
-        }
-        return {slot.sequence, row, slot.position, end - row};
-    }
-};
 
 /// Decoding takes one launch, whose shape depends only on the number of tokens. Otherwise each run takes its own.
 template <class Launch>
@@ -94,11 +72,6 @@ struct DeltaToken {
     float decay;
     float beta;
 };
-
-MOE_DEVICE float softplus(float value) {
-    constexpr float linear_from = 20;
-    return value > linear_from ? value : log1pf(expf(value));
-}
 
 /// Copies this lane's part of a vector, and returns the length of the whole.
 MOE_DEVICE float fetch_vector(const float* source, int width, int lane, Quad (*target)[column_lanes]) {

@@ -62,7 +62,7 @@ __global__ void unpack_kernel(SlicedMatrix matrix, Starts starts, int first_row,
         return;
     }
     const int column = index * pitch_multiple;
-    const TileRow<Format> block = matrix.block_at<Format>(pick(starts.of, blockIdx.z), first_row + row, column);
+    const TileRow<Format> block = matrix.place_of(pick(starts.of, blockIdx.z), first_row + row, column).block<Format>();
     Span<Element> span = {};
     if constexpr (Format::quantised) {
         unpack_codes(block, column % Format::block_values, span);

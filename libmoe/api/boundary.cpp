@@ -102,8 +102,9 @@ void log(const moe_listener& listener, moe_log_level level, const std::string& l
 }
 
 Progress progress_for(const moe_listener& listener) {
-    return [listener](std::string_view /*activity*/, uint64_t done_bytes, uint64_t total_bytes) {
-        if (listener.progress != nullptr && listener.progress(listener.context, done_bytes, total_bytes) != 0) {
+    return [listener](std::string_view activity, uint64_t done_bytes, uint64_t total_bytes) {
+        if (activity == "loading" && listener.progress != nullptr &&
+            listener.progress(listener.context, done_bytes, total_bytes) != 0) {
             throw Refusal(MOE_CANCELLED, "the progress callback cancelled the loading");
         }
     };

@@ -133,6 +133,7 @@ Machine ExpertService::with_our_gpu() const {
     Machine machine = machine_;
     machine.gpus.clear();
     add_real_gpus(machine, device_);
+    examine_all_gpus(machine);
     if (machine.gpus.empty()) {
         throw bad_input("there is no GPU {}: {}", device_, machine.why_no_gpu);
     }
@@ -157,6 +158,20 @@ void ExpertService::start() {
                     processor_.kernels.name));
 }
 
+void ExpertService::check_gpu() {
+    ModelShapes shapes;
+    for (const HeldLayer& layer : layers_) {
+        if (layer.experts > 0) {
+            shapes.add_expert_types(layer.layout());
+        }
+    }
+    std::erase_if(shapes.expert_types, [&](WeightType type) { return checked_types_.contains(type); });
+    if (!shapes.expert_types.empty()) {
+        selftest::check_card(opener_of(device_), shapes, {});
+        checked_types_.merge(shapes.expert_types);
+    }
+}
+
 void ExpertService::start_gpu() {
     const gpu::KeptDevice kept(true);
     Machine machine = with_our_gpu();
@@ -177,10 +192,10 @@ void ExpertService::start_gpu() {
     for (const std::string& note : plan.notes) {
         log(listener_, MOE_LOG_WARNING, note);
     }
+    check_gpu();
     auto port = std::make_unique<GpuPort>(processor_, layers_, std::move(plan), device_);
-    if (const std::optional<std::string> refusal = port->start()) {
-        log(listener_, MOE_LOG_WARNING,
-            fmt::format("experts could not be pinned ({}), so long prompts are slower; see ulimit -l", *refusal));
+    if (const std::optional<std::string> warning = port->start()) {
+        log(listener_, MOE_LOG_WARNING, *warning);
     }
     port_ = std::move(port);
 }

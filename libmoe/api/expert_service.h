@@ -1,6 +1,8 @@
 // What stands behind `moe_experts`: layers that come one by one, and the means to run them, rebuilt when they change.
 #pragma once
 
+#include <set>
+
 #include "libmoe/api/gpu_port.h"
 #include "placement/machine.h"
 #include "placement/wishes.h"
@@ -32,6 +34,8 @@ private:
     void require_no_batch() const;
     void keep(const HeldLayer& layer);
     Machine with_our_gpu() const;
+    /// Throws if the GPU computes any type of the experts wrongly.
+    void check_gpu();
     void start_gpu();
     void stop();
     void check_arrays(const moe_batch& batch) const;
@@ -41,6 +45,7 @@ private:
     Wishes wishes_;
     int max_tokens_;
     bool wants_gpu_;
+    std::set<WeightType> checked_types_;
     Machine machine_;  ///< with the card once its rates are measured
     cpu::Processor processor_;
     std::vector<HeldLayer> layers_;

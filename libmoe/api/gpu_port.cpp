@@ -73,7 +73,8 @@ GpuPort::GpuPort(cpu::Processor& processor, std::span<const HeldLayer> layers, P
       host_ids_(gpu_->allocate_pinned(sizeof(int32_t) * route_count(workload_))),
       host_weights_(gpu_->allocate_pinned(sizeof(float) * route_count(workload_))),
       host_routes_(gpu_->allocate_pinned(sizeof(Route) * route_count(workload_))),
-      engine_(processor, workload_, engine_layers(), {.pools = {{gpu_.get(), memory().pool}}}) {}
+      engine_(processor, workload_, engine_layers(),
+              {.pools = {{gpu_.get(), memory().pool}}, .pin_limit_bytes = plan_.pin_limit_bytes}) {}
 
 size_t GpuPort::device_bytes(const Workload& workload) {
     return 2 * round_up(sizeof(float) * value_count(workload), Arena::alignment) +
@@ -161,7 +162,7 @@ void GpuPort::run(int layer, Rows values, RowsOf<const Route> routes) {
     engine_.submit(layer, values, routes, dense_rows(spare_, values.count, values.width));
     const ExpertSums sums = engine_.wait();
     gpu_->zero(values.data, bytes_of(values));
-    gpu_->add_branches(values, {{}, {}, sums}, 1);
+    gpu_->add_branches(values, {.routed = sums});
 
     for (next_layer_ = layer + 1; next_layer_ < std::ssize(layers_) && layers_[next_layer_].experts == 0;) {
         ++next_layer_;

@@ -4,6 +4,8 @@
 #include "libmoe/api/model_handle.h"
 #include "libmoe/api/saved_sequence.h"
 #include "libmoe/model/footprint.h"
+#include "libmoe/model/hardware.h"
+#include "libmoe/model/shapes.h"
 
 using namespace moe;
 using namespace moe::api;
@@ -18,6 +20,22 @@ moe_status with_decoder(moe_model* model, const Body& body) {
     });
 }
 
+/// Checks each card of a plan that is not among the checked ones yet.
+void check_cards(const Description& model, const Plan& plan, Machine& machine,
+                 std::map<int, selftest::ChosenVariants>& checked) {
+    for (size_t place = 0; place < plan.gpus.size(); ++place) {
+        if (Machine::Gpu& card = machine.gpus[place]; plan.gpus[place].in_use() && !checked.contains(card.device)) {
+            selftest::VariantOptions options;
+            if (!plan.is_reproducible) {
+                options.timing = timing_room_of(card);
+                options.timing->spare_bytes = std::min(options.timing->spare_bytes, plan.gpus[place].budget_bytes / 2);
+            }
+            checked[card.device] = selftest::check_card(opener_of(card.device), shapes_of(model, plan.limits), options);
+            card.decode_times = checked[card.device].times;
+        }
+    }
+}
+
 }  // namespace
 
 moe_model::moe_model(const GgufFile& file, const Description& description, const moe_wishes& wishes,
@@ -27,17 +45,25 @@ moe_model::moe_model(const GgufFile& file, const Description& description, const
       architecture(description.architecture),
       trained_context(description.trained_context),
       fingerprint(fingerprint_of(file)),
-      placement(plan_for(outline_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide)),
+      placement(plan_for(
+          outline_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide,
+          [&](const Plan& plan, Machine& machine) { check_cards(description, plan, machine, checked_cards); })),
       processor(placement.plan.nodes) {
-    const auto& [machine, plan, text] = placement;
+    auto& [machine, plan, text] = placement;
+    check_cards(description, plan, machine, checked_cards);  // The measured rates may have brought in another.
     const auto warn = [listener](std::string_view line) { log(listener, MOE_LOG_WARNING, std::string(line)); };
     std::ranges::for_each(machine.warnings, warn);
     std::ranges::for_each(plan.notes, warn);
     std::vector<Backend*> backends(plan.gpus.size());
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan.gpus[place].in_use()) {
-            gpus.push_back(gpu::open_backend(machine.gpus[place].device, workload_of(description, plan.limits)));
-            backends[place] = gpus.back().get();
+            const int device = machine.gpus[place].device;
+            for (const std::string& warning : checked_cards.at(device).warnings()) {
+                warn(fmt::format("CUDA{}: {}", device, warning));
+            }
+            std::unique_ptr<Accelerator> backend = gpu::open_backend(device, workload_of(description, plan.limits));
+            backend->use_variants(checked_cards.at(device).choice);
+            backends[place] = gpus.emplace_back(std::move(backend)).get();
         }
     }
     decoder = std::make_unique<Decoder>(description, plan, processor, backends,

@@ -3,6 +3,7 @@
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/planning.h"
 #include "libmoe/model/decoder.h"
+#include "libmoe/selftest/variants.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe/model.h"
 
@@ -19,6 +20,7 @@ struct moe_model : moe::api::Exclusive {  // NOLINT(readability-identifier-namin
     std::string architecture;
     int trained_context;
     uint64_t fingerprint;
+    std::map<int, moe::selftest::ChosenVariants> checked_cards;  ///< by device
     moe_plan placement;
 
     moe::cpu::Processor processor;

@@ -73,7 +73,8 @@ void measure_card_rates(Machine& machine) {
     }
 }
 
-moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates) {
+moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates,
+                  const PlanReview& review) {
     const bool has_real_gpus = given.cpu_only == 0 && described.topology == nullptr && described.gpus == nullptr;
     const gpu::KeptDevice kept(has_real_gpus);
     Machine machine = described.topology != nullptr ? machine_of_topology(described.topology) : this_machine();
@@ -85,13 +86,20 @@ moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const
         machine.why_no_gpu = "cpu_only is set";
     }
     const Wishes wishes = wishes_of(given, machine);
+    examine_planned_gpus(model, machine, wishes);
     Plan plan = make_plan(model, machine, wishes);
+    if (review) {
+        review(plan, machine);
+    }
     if (described.topology == nullptr && (rates == Rates::always_measured || depends_on_rates(plan, wishes))) {
         machine.rates = measure_cpu_rates(machine);
         if (has_real_gpus) {
             measure_card_rates(machine);
         }
-        plan = wishes.reproducible ? plan : make_plan(model, machine, wishes);
+        if (!wishes.reproducible) {
+            examine_planned_gpus(model, machine, wishes);
+            plan = make_plan(model, machine, wishes);
+        }
     }
     std::string text = write_placement(plan, machine, "Made by libmoe's planner");
     return {std::move(machine), std::move(plan), std::move(text)};

@@ -21,6 +21,10 @@ void measure_card_rates(Machine& machine);
 
 enum class Rates { always_measured, measured_if_they_decide };
 
-moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates);
+/// Sees the first plan, and may tell the machine more before the plan is made again.
+using PlanReview = std::function<void(const Plan&, Machine&)>;
+
+moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates,
+                  const PlanReview& review = {});
 
 }  // namespace moe::api

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "libmoe/core/backend.h"
+#include "libmoe/core/variants.h"
 
 namespace moe {
 
@@ -28,6 +29,8 @@ public:
 
     /// As `Backend::copy`.
     virtual void copy(void* target, const void* source, size_t size_bytes) = 0;
+    /// Spreads `count` pieces that follow each other in pinned memory, so that they start `pitch_bytes` apart.
+    virtual void scatter(void* target, size_t pitch_bytes, const void* source, size_t piece_bytes, size_t count) = 0;
     virtual std::unique_ptr<Event> create_event(Event::Kind kind) = 0;
     /// Holds back what is queued next until the point where the event now is. The host goes on.
     virtual void wait_for(const Event& event) = 0;
@@ -42,6 +45,17 @@ public:
     virtual ~Recording() = default;
 
     virtual void launch() = 0;
+
+    // Any call of a GPU's driver may block until the GPU has drained. So a thread that the recorded work waits for uses
+    // these three instead, which leave the driver to another thread.
+
+    /// Has the work launched, and returns at once.
+    virtual void start() = 0;
+    /// Whether the work is known to be done. It asks for news, which a later call gives. Throws if the work has failed.
+    virtual bool poll() = 0;
+    /// Waits until all the work is queued, so that more may follow. Returns the seconds that the driver took over
+    /// that. Throws if the launch failed.
+    virtual double join() = 0;
 };
 
 /// Whole 32-bit words on their way between pinned memory and a device's.
@@ -52,6 +66,12 @@ struct Parcel {
 };
 
 constexpr size_t max_parcels = 3;
+
+/// The rows have no gaps.
+template <class T>
+Parcel parcel_of(RowsOf<const T> rows, T* target) {
+    return {target, rows.data, sizeof(T) * rows.count * rows.width};
+}
 
 /// A token that is routed to a given expert.
 struct Visitor {
@@ -72,6 +92,16 @@ public:
     virtual Queue& work() = 0;
     /// A second queue, whose copies overlap the work.
     virtual Queue& uploads() = 0;
+
+    /// The names of the ways in which this card can run an operation: the likeliest to be fastest first, and the
+    /// plainest last. A backend opens with the first of each.
+    virtual std::span<const std::string_view> variants(Operation operation) const = 0;
+    virtual void use_variants(const VariantChoice& choice) = 0;
+
+    /// What is left of the device's memory now.
+    virtual size_t free_bytes() = 0;
+    /// Runs one product of a prompt's size, so that the driver takes now what it would take in the first prompt.
+    virtual void warm_up() = 0;
 
     /// Pinned host memory. Copies to and from it are asynchronous, and operations can read it in place.
     virtual Buffer allocate_pinned(size_t size_bytes) = 0;
@@ -94,5 +124,13 @@ public:
     /// Holds back later work until the host has made a word of pinned memory at least `value`.
     virtual void await_flag(const uint32_t* flag, uint32_t value) = 0;
 };
+
+inline VariantChoice plainest_variants(const Accelerator& gpu) {
+    VariantChoice choice;
+    for (const Operation operation : all_operations) {
+        choice[operation] = static_cast<int>(gpu.variants(operation).size()) - 1;
+    }
+    return choice;
+}
 
 }  // namespace moe

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "libmoe/core/operations.h"
+#include "libmoe/core/fused_operations.h"
 
 namespace moe {
 
@@ -82,12 +82,28 @@ public:
 
     // The rest are made of those above. A backend whose every operation has a fixed cost fuses them.
 
-    /// target += scale * addend, and then output = the norm of each whole row of the target.
-    virtual void add_and_normalise(Rows target, ConstRows addend, float scale, const Norm& norm, Rows output);
     /// Projects the values, opened by gates of the same shape. It may overwrite the values.
     virtual void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection);
-    /// target += scale * the sum of the branches. It may overwrite the dense one.
-    virtual void add_branches(Rows target, const Branches& branches, float scale);
+    /// target += the branches. It may overwrite the dense one.
+    virtual void add_branches(Rows target, const Branches& branches);
+    /// The same, and then output = the norm of each whole row of the target.
+    virtual BlockInput add_and_normalise(Rows target, const Branches& branches, const Norm& norm, Rows output);
+    /// As `matmul`.
+    virtual void project(const BlockInput& input, std::span<const Projection> projections);
+
+    // These leave anything in the rows that pass between their steps.
+
+    /// Adds the biases, normalises, rotates, attends, gates and projects.
+    virtual void run_attention_block(const AttentionBlock& block, const BatchView& batch);
+    /// Convolves, applies the delta rule, normalises, gates and projects.
+    virtual void run_delta_block(const DeltaBlock& block, const BatchView& batch);
+    /// Projects, adds the bias, routes, and fills the mailbox.
+    virtual void run_router(const BlockInput& input, const Router& router);
+    /// The dense part is a SwiGLU, and the routed part is as `run_experts`.
+    virtual void run_feed_forward(const BlockInput& input, const FeedForward& block);
 };
+
+/// A null bias adds nothing.
+void add_bias(Backend& backend, Rows rows, const float* bias);
 
 }  // namespace moe

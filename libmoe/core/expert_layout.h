@@ -10,6 +10,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 
 #include "libmoe/core/activation.h"
 #include "libmoe/core/packing.h"
@@ -34,6 +35,8 @@ struct ExpertLayout {
     WeightType down_type = WeightType::f32;
     Activation activation = Activation::silu;
     bool biased = false;
+
+    auto operator<=>(const ExpertLayout&) const = default;
 
     int slices() const { return divide_up(width, slice_units); }
     int units(int slice) const { return std::min(slice_units, width - slice * slice_units); }

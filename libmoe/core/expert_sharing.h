@@ -15,6 +15,11 @@ struct ExpertPool {
     double uploads_a_token = 0;  ///< the cache's budget; with none, it keeps the experts that it starts with
 };
 
+/// The VRAM that every GPU with a context gives up to map pinned memory: 8 bytes for each page of 4 KiB. Estimated.
+constexpr size_t page_table_bytes(size_t pinned_bytes) {
+    return pinned_bytes / 512;
+}
+
 /// Seconds for one expert of a layer, or for one token.
 struct ExpertCosts {
     double cpu_read = 0;

@@ -77,6 +77,20 @@ struct KvCache {
         const TileRow<Format> place = tile_row<Format>(head, blocks(), position, block);
         Format::encode(padded, TileRowWriter<Format>{head + (place.tile - head), place.row});
     }
+
+    /// Stores one column of a head's numbers in the stretch at `head`. The first column of a quantised block stores the
+    /// whole block, and the others nothing.
+    MOE_HOST_DEVICE void store(CacheType type, bool is_key, std::byte* head, int position, int column,
+                               const float* numbers) const {
+        if (type == CacheType::f16) {
+            const size_t index = is_key ? key_index(position, column) : value_index(position, column);
+            reinterpret_cast<uint16_t*>(head)[index] = float_to_half(numbers[column]);
+        } else if (column % cache_block_values == 0) {
+            with_cache_format(type, [&](auto format) {
+                store_block<decltype(format)>(head, position, column / cache_block_values, numbers);
+            });
+        }
+    }
 };
 
 }  // namespace moe

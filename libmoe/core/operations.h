@@ -104,6 +104,10 @@ struct DeltaRule {
     MOE_HOST_DEVICE int key_head(int value_head) const {
         return grouped ? value_head / (value_heads / key_heads) : value_head % key_heads;
     }
+    /// One of those that a key head serves.
+    MOE_HOST_DEVICE int value_head(int key_head, int number) const {
+        return grouped ? key_head * (value_heads / key_heads) + number : number * key_heads + key_head;
+    }
 };
 
 constexpr int max_experts = 1024;
@@ -135,13 +139,6 @@ struct Routing {
 struct ExpertSums {
     ConstRows by_caller;  ///< in the memory of the backend that runs the layer
     ConstRows by_cpu;     ///< in memory that this backend can read
-};
-
-/// What a feed-forward block gives: dense * sigmoid(dense_gates) + routed. Whatever has no data is left out.
-struct Branches {
-    Rows dense;
-    ConstRows dense_gates;  ///< of width 1
-    ExpertSums routed;
 };
 
 /// A layer's routed experts in a backend's own memory.

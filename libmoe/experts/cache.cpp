@@ -176,7 +176,8 @@ void ExpertCache::start_uploads(std::span<const CachePolicy::Swap> swaps) {
     queue.wait_for(*batch_ended_);
     around_.timeline.on_queue(around_.gpu, queue, {"cache", -1, static_cast<int>(swaps.size())}, [&] {
         for (const CachePolicy::Swap& swap : swaps) {
-            uploader_->upload(*around_.layers[swap.incoming.layer].in_ram, swap.incoming.expert, slot(swap.slot));
+            uploader_->upload(*around_.layers[swap.incoming.layer].in_ram, {&swap.incoming.expert, 1}, slot(swap.slot),
+                              0);
         }
     });
     uploads_ended_->record();

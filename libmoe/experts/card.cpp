@@ -41,20 +41,23 @@ void Card::open_batch(const BatchSize& size) {
     cpu_is_expected_ = !scheduler_.batch_streams();
 }
 
-void Card::submit(const ExpertCall& call) {
+Mailbox Card::mailbox(int layer, int tokens) const {
+    return tokens <= max_decode_tokens && visits_host(layer) ? hand_off_.mailbox() : Mailbox();
+}
+
+ResidentExperts Card::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
     if (scheduler_.takes(call)) {
         hand_off_.send(cpu_is_expected_ && stored(call.layer).in_ram ? call.input : ConstRows(), call.routes);
-        return;
+        return {};
     }
-    const bool has_any = cache_.has_any(call.layer);
-    const ResidentExperts experts = has_any ? cache_.for_kernels(call.layer) : ResidentExperts();
-    if (visits_host(call.layer)) {
+    const ResidentExperts experts = cache_.has_any(call.layer) ? cache_.for_kernels(call.layer) : ResidentExperts();
+    if (filled.input != nullptr) {
+        hand_off_.announce();
+    } else if (visits_host(call.layer)) {
         hand_off_.send(call.input, call.routes);
     }
-    if (has_any) {
-        around_.gpu.run_experts(experts, call.input, call.routes, call.output);
-    }
+    return experts;
 }
 
 ExpertSums Card::wait() {
@@ -86,6 +89,7 @@ void Card::replay(const RecordedStep& step) {
         serve(call);
         replay.reply();
     }
+    around_.counts.launch_seconds += replay.finish();
 }
 
 ExpertCall Card::on_host(const ExpertCall& call) const {

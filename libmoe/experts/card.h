@@ -37,7 +37,8 @@ public:
 
     // As those of the engine.
     void open_batch(const BatchSize& size);
-    void submit(const ExpertCall& call);
+    Mailbox mailbox(int layer, int tokens) const;
+    ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
     ExpertSums wait();
     void close_batch() { cache_.close_batch(); }
     RecordedStep record(const std::function<void()>& queue_work);

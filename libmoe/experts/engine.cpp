@@ -1,6 +1,6 @@
 #include "libmoe/experts/engine.h"
 
-#include "libmoe/core/error.h"
+#include "libmoe/experts/pinning.h"
 
 namespace moe {
 
@@ -58,22 +58,24 @@ Card* ExpertEngine::card_of(Backend* backend) {
     return found == cards_.end() ? nullptr : &found->second;
 }
 
-std::optional<std::string> ExpertEngine::finish_loading() {
-    std::optional<std::string> refusal;
-    try {
-        for (StoredLayer& layer : layers_) {
-            if (const Card* card = card_of(layer.setup.caller);
-                options_.pins_experts && layer.in_ram && card && card->uploads_experts()) {
-                layer.in_ram->pin(*layer.setup.caller->accelerator());
-            }
-        }
-    } catch (const Error& error) {
-        refusal = error.what();  // The later layers would fare no better, and a refusal can take long.
+std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress) {
+    std::vector<PinnableLayer> pinnable;
+    std::vector<Accelerator*> gpus;
+    for (const auto& [gpu, card] : cards_) {
+        gpus.push_back(gpu->accelerator());
+        gpus.back()->warm_up();
     }
+    for (const StoredLayer& layer : layers_) {
+        const Card* card = card_of(layer.setup.caller);
+        if (options_.pins_experts && layer.in_ram && card != nullptr && card->uploads_experts()) {
+            pinnable.push_back({layer.in_ram.get(), layer.setup.caller->accelerator()});
+        }
+    }
+    std::optional<std::string> warning = pin_experts(pinnable, gpus, options_.pin_limit_bytes, progress);
     for (auto& [gpu, card] : cards_) {
         card.fill_cache();
     }
-    return refusal;
+    return warning;
 }
 
 void ExpertEngine::open_batch(const BatchSize& size) {
@@ -90,10 +92,20 @@ void ExpertEngine::close_batch() {
 }
 
 void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes, Rows spare_output) {
-    call_ = {layer, input, routes, spare_output};
-    if (Card* card = card_of(layers_[layer].setup.caller)) {
-        card->submit(call_);
+    if (const ResidentExperts experts = hand_off({layer, input, routes, spare_output}, {}); experts.table != nullptr) {
+        layers_[layer].setup.caller->run_experts(experts, input, routes, spare_output);
     }
+}
+
+Mailbox ExpertEngine::mailbox(int layer, int tokens) {
+    const Card* card = card_of(layers_[layer].setup.caller);
+    return card != nullptr ? card->mailbox(layer, tokens) : Mailbox();
+}
+
+ResidentExperts ExpertEngine::hand_off(const ExpertCall& call, const Mailbox& filled) {
+    call_ = call;
+    Card* card = card_of(layers_[call.layer].setup.caller);
+    return card != nullptr ? card->hand_off(call, filled) : ResidentExperts();
 }
 
 ExpertSums ExpertEngine::wait() {

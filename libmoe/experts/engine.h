@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "libmoe/core/progress.h"
 #include "libmoe/experts/card.h"
 
 namespace moe {
@@ -23,9 +24,9 @@ public:
     /// Where to write a slice's packed weights: in the caller's memory for a resident expert, and else in RAM.
     std::byte* slice(int layer, int expert, int slice) const;
 
-    /// Once the weights are written: pins those that may be uploaded, and fills the caches. If pinning is refused, it
-    /// goes on without, and returns the reason.
-    std::optional<std::string> finish_loading();
+    /// Once the weights are written: pins those that may be uploaded, and fills the caches. If some cannot be pinned,
+    /// it goes on without, and returns a warning. The progress is that of pinning.
+    std::optional<std::string> finish_loading(const Progress& progress = {});
 
     /// With a GPU, these two enclose each batch, whose layers come in order. The last batch's work is done before the
     /// first; the second is best called while the GPU still has some.
@@ -35,6 +36,11 @@ public:
     /// Queues the weighted sum of each token's experts. The caller may queue more work, which then overlaps it, but
     /// leaves the three arguments alone until `wait`. They have no gaps between rows.
     void submit(int layer, ConstRows input, RowsOf<const Route> routes, Rows spare_output);
+
+    /// The same for a caller that fuses its work. It fills the mailbox as it routes, and then runs the experts that
+    /// `hand_off` returns into the call's output. Their table is null if there are none.
+    Mailbox mailbox(int layer, int tokens);
+    ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
 
     /// Joins in the CPU's share of the work. The sums are in the spare output or pinned memory, and are ready for any
     /// operation that the caller queues before its next `submit`.

@@ -13,11 +13,6 @@ size_t activation_floats(const Workload& workload) {
     return static_cast<size_t>(workload.tokens) * workload.expert_hidden;
 }
 
-template <class T>
-Parcel parcel_of(RowsOf<const T> rows, T* target) {
-    return {target, rows.data, sizeof(T) * rows.count * rows.width};
-}
-
 }  // namespace
 
 HandOff::HandOff(Accelerator& gpu, const Workload& workload, double patience_seconds)
@@ -45,6 +40,10 @@ std::unique_ptr<Recording> HandOff::record(const std::function<void()>& queue_wo
 void HandOff::send(ConstRows input, RowsOf<const Route> routes) {
     const Parcel parcels[] = {parcel_of(input, input_), parcel_of(routes, routes_)};
     gpu_.ferry(parcels);
+    announce();
+}
+
+void HandOff::announce() {
     if (is_recording_) {
         gpu_.raise_flag(&flags_->request, ++tickets_);
     } else {
@@ -56,20 +55,20 @@ void HandOff::release_gpu() const {
     std::atomic_ref(flags_->reply).store(all_tickets);
 }
 
-/// The watch covers the launch, which might not return until the step has ended; and so never.
-HandOff::Replay::Replay(HandOff& hand_off, Recording& recording) : owner_(hand_off) {
+HandOff::Replay::Replay(HandOff& hand_off, Recording& recording) : owner_(hand_off), recording_(recording) {
     owner_.gpu_.synchronize();
     std::atomic_ref(owner_.flags_->request).store(0);
     std::atomic_ref(owner_.flags_->reply).store(0);
-    owner_.watchdog_.start_watch();
+    recording_.start();
+}
+
+HandOff::Replay::~Replay() {
+    owner_.release_gpu();
     try {
-        recording.launch();
-    } catch (...) {
-        owner_.watchdog_.end_watch();
-        owner_.release_gpu();
-        throw;
+        recording_.join();
+    } catch (const Error&) {
+        return;  // `receive` or `finish` has thrown it already, or an earlier error.
     }
-    end_watch();
 }
 
 void HandOff::Replay::end_watch() const {
@@ -83,7 +82,7 @@ void HandOff::Replay::receive() {
     ++ticket_;
     owner_.watchdog_.start_watch();
     for (cpu::Spinner spinner; request.load() < ticket_ && !owner_.watchdog_.has_barked();) {
-        if (spinner.pause() && owner_.gpu_.work().is_idle() && request.load() < ticket_) {
+        if (spinner.pause() && recording_.poll() && request.load() < ticket_) {
             end_watch();
             throw failure("{}: a decode step ended without calling on the CPU", owner_.gpu_.name());
         }

@@ -15,22 +15,26 @@ namespace moe {
 
 class HandOff {
 public:
-    /// A recorded step under way. However it ends, the GPU is left waiting for nothing.
+    /// A recorded step under way. However it ends, the GPU is left waiting for nothing. While the GPU may wait for
+    /// the caller's thread, that thread must make no call of the driver.
     class Replay {
     public:
         Replay(HandOff& hand_off, Recording& recording);
         Replay(const Replay&) = delete;
         Replay& operator=(const Replay&) = delete;
-        ~Replay() { owner_.release_gpu(); }
+        ~Replay();
 
         /// Throws if the GPU has failed, or makes no progress.
         void receive();
         void reply();
+        /// After the last reply. More work may then be queued. Returns the seconds that the launch took.
+        double finish() { return recording_.join(); }
 
     private:
         void end_watch() const;
 
         HandOff& owner_;
+        Recording& recording_;
         uint32_t ticket_ = 0;
     };
 
@@ -44,6 +48,9 @@ public:
 
     /// Queues the way to the host of whichever has data.
     void send(ConstRows input, RowsOf<const Route> routes);
+    /// The same in two steps: the caller's own work fills the mailbox, and then the host is told.
+    Mailbox mailbox() const { return {input_, routes_}; }
+    void announce();
     /// Outside a recording: waits for the latest `send`. The GPU has then read all earlier results, too.
     void receive() { arrived_->wait(); }
     /// Within one: holds the GPU until the host has answered the latest `send`.

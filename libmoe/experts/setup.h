@@ -28,6 +28,7 @@ struct EngineOptions {
     std::vector<std::pair<Backend*, ExpertPool>> pools = {};
     /// Without pinning, uploads go through a ring of buffers.
     bool pins_experts = true;
+    size_t pin_limit_bytes = SIZE_MAX;
     /// How long a recorded step may make no progress before it fails.
     double patience_seconds = 10;
     /// Sees each layer's routes. Layers that are wholly in VRAM then visit the host too.
@@ -49,7 +50,9 @@ struct ExpertCounts {
     int64_t decode_hits = 0;
     int64_t cache_uploads = 0;
     int64_t evictions = 0;
-    int64_t streamed = 0;  ///< uploads for prompts
+    int64_t streamed = 0;         ///< uploads for prompts
+    double queueing_seconds = 0;  ///< that the host took to queue those
+    double launch_seconds = 0;    ///< that the driver took to launch the graphs of decode steps
 
     /// Nothing if there were no visits.
     std::optional<double> hit_rate_since(const ExpertCounts& earlier) const {

@@ -1,5 +1,7 @@
 #include "libmoe/experts/staging.h"
 
+#include "libmoe/core/stopwatch.h"
+
 namespace moe {
 
 Staging::Staging(const Surroundings& around, Uploader& uploader, std::span<std::byte> memory)
@@ -22,14 +24,14 @@ std::span<const int> Staging::send(int layer, std::span<const int> experts, int 
         Wave& next = waves_[sent_ % waves_.size()];
         const size_t count = std::min({experts.size(), static_cast<size_t>(wave_size), wave_bytes_ / stride_bytes});
         next.experts.assign(experts.data(), experts.data() + count);
+        std::ranges::sort(next.experts);  // Neighbours share their copies.
         next.stride_bytes = stride_bytes;
+        const Stopwatch stopwatch;
         queue.wait_for(*next.drained);
-        around_.timeline.on_queue(around_.gpu, queue, {"experts", layer, static_cast<int>(count)}, [&] {
-            for (size_t place = 0; place < count; ++place) {
-                uploader_.upload(source, experts[place], next.memory + place * stride_bytes);
-            }
-        });
+        around_.timeline.on_queue(around_.gpu, queue, {"experts", layer, static_cast<int>(count)},
+                                  [&] { uploader_.upload(source, next.experts, next.memory, stride_bytes); });
         next.filled->record();
+        around_.counts.queueing_seconds += stopwatch.seconds();
         ++sent_;
         around_.counts.streamed += static_cast<int64_t>(count);
         experts = experts.subspan(count);

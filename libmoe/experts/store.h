@@ -1,6 +1,8 @@
 // Where the weights of one layer's routed experts lie.
 #pragma once
 
+#include <numeric>
+
 #include "cpu/experts.h"
 #include "libmoe/core/accelerator.h"
 #include "libmoe/core/arena.h"
@@ -15,6 +17,9 @@ public:
 
     /// Where to write a slice's packed weights.
     std::byte* slice(int expert, int slice) const { return slices_[expert * layout_.slices() + slice]; }
+    /// An index into the workers' nodes.
+    int node_of(int expert, int slice) const { return slice_nodes_[expert * layout_.slices() + slice]; }
+    size_t size_bytes() const { return std::reduce(node_bytes_.begin(), node_bytes_.end()); }
     cpu::SlicedExperts view() const { return {layout_, slices_, slice_nodes_}; }
     const ExpertLayout& layout() const { return layout_; }
 

@@ -4,5 +4,5 @@ moe_library(moe_model
         architectures/glm4.cpp architectures/gpt_oss.cpp architectures/granite.cpp architectures/llama.cpp
         architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp
         attention_mixer.cpp delta_mixer.cpp layer.cpp footprint.cpp loader.cpp network.cpp network_setup.cpp
-        decoder.cpp forecast.cpp rates.cpp
-    PUBLIC moe_experts moe_placement)
+        decoder.cpp forecast.cpp rates.cpp shapes.cpp
+    PUBLIC moe_selftest moe_placement)

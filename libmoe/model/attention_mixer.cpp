@@ -58,21 +58,19 @@ public:
         const bool gated = gate_.rows > 0;
 
         const Projection projections[] = {{query_, queries}, {key_, keys}, {value_, values}, {gate_, gates}};
-        backend.matmul(step.input, std::span(projections, gated ? 4 : 3));
-        add_bias(backend, queries, query_bias_);
-        add_bias(backend, keys, key_bias_);
-        add_bias(backend, values, value_bias_);
-        if (query_norm_.weights != nullptr) {
-            backend.normalise(queries, query_norm_, queries);
-            backend.normalise(keys, key_norm_, keys);
-        }
-        backend.rotate(rotated, rotation_, step.batch);
-        backend.attend({queries, keys, values, cache_, scale_, heads, window_, sinks_}, step.batch);
-        if (gated) {
-            backend.gated_matmul(heads, gates, Activation::sigmoid, {output_, step.output});
-        } else {
-            project(backend, heads, output_, step.output);
-        }
+        backend.project(step.input, std::span(projections, gated ? 4 : 3));
+        backend.run_attention_block({.queries_and_keys = rotated,
+                                     .values = values,
+                                     .query_bias = query_bias_,
+                                     .key_bias = key_bias_,
+                                     .value_bias = value_bias_,
+                                     .query_norm = query_norm_,
+                                     .key_norm = key_norm_,
+                                     .rotation = rotation_,
+                                     .attention = {queries, keys, values, cache_, scale_, heads, window_, sinks_},
+                                     .gates = gated ? gates : Rows(),
+                                     .output = {output_, step.output}},
+                                    step.batch);
         add_bias(backend, step.output, output_bias_);
     }
 

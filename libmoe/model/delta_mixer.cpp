@@ -67,22 +67,16 @@ public:
         projections[count++] = {gate_, gates};
         projections[count++] = {alpha_, alphas};
         projections[count++] = {beta_, betas};
-        backend.matmul(step.input, {projections.data(), count});
+        backend.project(step.input, {projections.data(), count});
 
-        Convolution convolution = convolution_;
-        convolution.input = mixed;
-        convolution.output = convolved;
-        backend.convolve(convolution, step.batch);
-
-        DeltaRule rule = rule_;
-        rule.mixed = convolved;
-        rule.alpha = alphas;
-        rule.beta = betas;
-        rule.output = heads;
-        backend.delta_rule(rule, step.batch);
-
-        backend.normalise(heads, norm_, heads);
-        backend.gated_matmul(heads, gates, Activation::silu, {output_, step.output});
+        DeltaBlock block = {convolution_, rule_, norm_, gates, {output_, step.output}};
+        block.convolution.input = mixed;
+        block.convolution.output = convolved;
+        block.rule.mixed = convolved;
+        block.rule.alpha = alphas;
+        block.rule.beta = betas;
+        block.rule.output = heads;
+        backend.run_delta_block(block, step.batch);
     }
 
     std::vector<std::span<std::byte>> state(int sequence, int /*length*/) const override {

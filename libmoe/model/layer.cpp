@@ -1,6 +1,14 @@
 #include "libmoe/model/layer.h"
 
 namespace moe {
+namespace {
+
+Step start_block(Activations& activations, const Norm& norm) {
+    return {*activations.backend, activations.batch, activations.settle_and_normalise(norm), activations.branch,
+            Scratch(activations.scratch, activations.residual.count)};
+}
+
+}  // namespace
 
 Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMemory& memory)
     : index_(index), hidden_(model.hidden), branch_scale_(model.branch_scale) {
@@ -31,46 +39,33 @@ int Layer::scratch_floats() const {
     return std::max(mixer_->scratch_floats(), routed + dense);
 }
 
-void Layer::mix(const Activations& activations) const {
-    const auto& [backend, batch, residual, normalised, branch, scratch] = activations;
-    backend->normalise(residual, mixer_norm_, normalised);
-    mixer_->run({*backend, batch, normalised, branch, {scratch, residual.count}});
-    backend->add_and_normalise(residual, branch, branch_scale_, feed_forward_norm_, normalised);
+void Layer::mix(Activations& activations) const {
+    mixer_->run(start_block(activations, mixer_norm_));
+    activations.pending = {.dense = activations.branch, .scale = branch_scale_};
 }
 
-void Layer::feed_forward(const Activations& activations, ExpertEngine& engine) const {
-    const auto& [backend, batch, residual, normalised, branch, scratch] = activations;
-    Step step = {*backend, batch, normalised, branch, {scratch, residual.count}};
-    // A GPU runs the shared expert while the CPU runs the routed ones.
+void Layer::feed_forward(Activations& activations, ExpertEngine& engine) const {
+    Step step = start_block(activations, feed_forward_norm_);
+    const Rows dense_gates = step.scratch.take(output_gate_.rows);
+    FeedForward block = {
+        {gate_, step.scratch.take(gate_.rows)}, {up_, step.scratch.take(up_.rows)}, {down_, step.output}};
     if (experts_used_ > 0) {
-        submit_experts(step, engine);
+        submit_experts(step, dense_gates, engine, block);
     }
-    Branches branches = down_.rows > 0 ? run_dense(step) : Branches();
-    if (experts_used_ > 0) {
-        branches.routed = engine.wait();
-    }
-    backend->add_branches(residual, branches, branch_scale_);
+    step.backend.run_feed_forward(step.input, block);  // on a GPU, while the CPU runs its experts
+    activations.pending = {down_.rows > 0 ? step.output : Rows(), output_gate_.rows > 0 ? dense_gates : Rows(),
+                           experts_used_ > 0 ? engine.wait() : ExpertSums(), branch_scale_};
 }
 
-void Layer::submit_experts(Step& step, ExpertEngine& engine) const {
+void Layer::submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& block) const {
     const Rows logits = step.scratch.take(router_.rows);
     const RowsOf<Route> routes = step.scratch.take_dense<Route>(experts_used_);
-    project(step.backend, step.input, router_, logits);
-    add_bias(step.backend, logits, router_bias_);
-    step.backend.route(logits, routing_, routes);
-    engine.submit(index_, step.input, routes, step.scratch.take_dense<float>(hidden_));
-}
-
-Branches Layer::run_dense(Step step) const {
-    const Rows gates = step.scratch.take(gate_.rows);
-    const Rows units = step.scratch.take(up_.rows);
-    const Rows output_gates = step.scratch.take(output_gate_.rows);
-    const bool gated = output_gate_.rows > 0;
-
-    const Projection projections[] = {{gate_, gates}, {up_, units}, {output_gate_, output_gates}};
-    step.backend.matmul(step.input, std::span(projections, gated ? 3 : 2));
-    step.backend.gated_matmul(units, gates, Activation::silu, {down_, step.output});
-    return {step.output, gated ? output_gates : Rows(), {}};
+    const Mailbox mailbox = engine.mailbox(index_, routes.count);
+    step.backend.run_router(step.input,
+                            {{router_, logits}, router_bias_, routing_, routes, {output_gate_, dense_gates}, mailbox});
+    block.routes = routes;
+    block.routed_output = step.scratch.take_dense<float>(hidden_);
+    block.experts = engine.hand_off({index_, step.input.rows, routes, block.routed_output}, mailbox);
 }
 
 }  // namespace moe

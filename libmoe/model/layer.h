@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "libmoe/experts/engine.h"
 #include "libmoe/model/mixers.h"
 
@@ -13,9 +15,17 @@ struct Activations {
     Rows normalised;
     Rows branch;
     float* scratch = nullptr;
+    /// What the latest block gave. It joins the residual along with the next norm.
+    Branches pending = {};
 
+    /// It drops whatever is pending.
     Activations first_rows(int count) const {
         return {backend, batch, residual.rows(0, count), normalised.rows(0, count), branch.rows(0, count), scratch};
+    }
+
+    void settle() { backend->add_branches(residual, std::exchange(pending, {})); }
+    BlockInput settle_and_normalise(const Norm& norm) {
+        return backend->add_and_normalise(residual, std::exchange(pending, {}), norm, normalised);
     }
 };
 
@@ -28,13 +38,12 @@ public:
     int scratch_floats() const;
     const Mixer& mixer() const { return *mixer_; }
 
-    /// Leaves the input of `feed_forward` in the normalised rows.
-    void mix(const Activations& activations) const;
-    void feed_forward(const Activations& activations, ExpertEngine& engine) const;
+    void mix(Activations& activations) const;
+    void feed_forward(Activations& activations, ExpertEngine& engine) const;
 
 private:
-    void submit_experts(Step& step, ExpertEngine& engine) const;
-    Branches run_dense(Step step) const;
+    /// Routes the tokens, starts the CPU on its experts, and adds the others to the block.
+    void submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& block) const;
 
     int index_;
     int hidden_;

@@ -124,28 +124,36 @@ void Network::queue_stage(const Stage& stage, Pass& pass) {
     pass.rows = activations.residual.count;
     if (pass.rows > 0 && &stage == &stages_.back()) {
         timeline.on_backend(stage.backend(), {"logits"}, [&] { queue_logits(stage, activations, pass.logits); });
-    } else if (pass.rows > 0 && gpu != nullptr) {
+        return;
+    }
+    if (pass.rows > 0) {
+        activations.settle();
+    }
+    if (pass.rows > 0 && gpu != nullptr) {
         const Parcel residual = {hosts.activations.residual.data, activations.residual.data,
                                  size_bytes(activations.residual)};
         gpu->ferry({&residual, 1});
     }
 }
 
-Activations Network::keep_wanted(const Activations& activations, std::span<const BatchToken> batch) {
+Activations Network::keep_wanted(Activations activations, std::span<const BatchToken> batch) {
     const auto count = static_cast<int>(std::ranges::count(batch, true, &BatchToken::wants_logits));
+    if (count == std::ssize(batch)) {
+        return activations;
+    }
     const Activations wanted = activations.first_rows(count);
-    if (count == 0 || count == std::ssize(batch)) {
+    if (count == 0) {
         return wanted;
     }
+    activations.settle();
     // A copy may not overlap itself, so the rows gather in the free `branch` and then come back.
-    for (const Rows rows : {activations.residual, activations.normalised}) {
-        for (int row = 0, kept = 0; row < rows.count; ++row) {
-            if (batch[row].wants_logits) {
-                activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
-            }
+    const Rows rows = activations.residual;
+    for (int row = 0, kept = 0; row < rows.count; ++row) {
+        if (batch[row].wants_logits) {
+            activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
         }
-        activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
     }
+    activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
     return wanted;
 }
 
@@ -153,19 +161,20 @@ bool Network::logits_are_ferried(int rows) const {
     return rows > 0 && rows <= pinned_logits_.count && !stages_.back().backend().is_host();
 }
 
-void Network::queue_logits(const Stage& stage, const Activations& activations, float* logits) {
+void Network::queue_logits(const Stage& stage, Activations& activations, float* logits) {
     Backend& backend = stage.backend();
     const int count = activations.residual.count;
     const int vocabulary = head_->weights.rows;
-    backend.normalise(activations.residual, head_->norm, activations.normalised);
+    const BlockInput input = activations.settle_and_normalise(head_->norm);
     if (backend.is_host()) {
-        project(backend, activations.normalised, head_->weights, dense_rows(logits, count, vocabulary));
+        backend.project(input, {{{head_->weights, dense_rows(logits, count, vocabulary)}}});
         return;
     }
     const Rows buffer = stage.device->workspace.logits;
     for (int first = 0; first < count; first += buffer.count) {
         const Rows rows = buffer.rows(0, std::min(buffer.count, count - first));
-        project(backend, activations.normalised.rows(first, rows.count), head_->weights, rows);
+        backend.project(rows.count == count ? input : BlockInput{input.rows.rows(first, rows.count)},
+                        {{{head_->weights, rows}}});
         if (logits_are_ferried(count)) {
             const Parcel parcel = {pinned_logits_.data, rows.data, size_bytes(rows)};
             backend.accelerator()->ferry({&parcel, 1});

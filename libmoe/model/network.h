@@ -80,8 +80,8 @@ private:
     void run_pass(Pass pass, bool by_graphs);
     void embed(std::span<const BatchToken> batch);
     void queue_stage(const Stage& stage, Pass& pass);
-    static Activations keep_wanted(const Activations& activations, std::span<const BatchToken> batch);
-    void queue_logits(const Stage& stage, const Activations& activations, float* logits);
+    static Activations keep_wanted(Activations activations, std::span<const BatchToken> batch);
+    void queue_logits(const Stage& stage, Activations& activations, float* logits);
     bool logits_are_ferried(int rows) const;
     void count_time(Backend& backend);
 

@@ -59,6 +59,7 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         options_.engine.pools.emplace_back(gpus[place], plan.gpus[place].pool);
     }
+    options_.engine.pin_limit_bytes = plan.pin_limit_bytes;
     if (options_.record_routes) {
         recorder_.emplace(layers.size());
         options_.engine.watch_routes = [this](int layer, RowsOf<const Route> routes) { recorder_->add(layer, routes); };
@@ -90,11 +91,9 @@ void Network::load() {
 
 void Network::start() {
     loader_.reset();
-    if (const std::optional<std::string> refusal = engine_->finish_loading(); refusal && options_.warn) {
-        options_.warn(fmt::format(
-            "experts could not be pinned ({}), so uploads pass through a ring of buffers and long prompts are slower. "
-            "Free some RAM, or raise the limit on locked memory with ulimit -l or Docker's --ulimit memlock=-1",
-            *refusal));
+    if (const std::optional<std::string> warning = engine_->finish_loading(options_.progress);
+        warning && options_.warn) {
+        options_.warn(*warning);
     }
     if (options_.graphs && pinned_) {
         try {

@@ -15,12 +15,14 @@ namespace {
 constexpr WeightType type = WeightType::q4_k;
 constexpr int columns = rate_workload.matrix_columns;
 constexpr double seconds_a_rate = 0.1;
+/// So that one slow sample decides nothing. The rates are kept for good.
+constexpr size_t least_samples = 3;
 
 /// Leaves `prepare` out of the time.
 template <class Prepare, class Run>
 double median_seconds(const Prepare& prepare, const Run& run) {
     std::vector<double> times;
-    for (const Stopwatch all; all.seconds() < seconds_a_rate;) {
+    for (const Stopwatch all; times.size() < least_samples || all.seconds() < seconds_a_rate;) {
         prepare();
         const Stopwatch one;
         run();
@@ -57,10 +59,16 @@ public:
         return median_seconds(evict, [&] { multiply(); });
     }
 
-    double seconds_once() const {
-        const Stopwatch stopwatch;
-        multiply();
-        return stopwatch.seconds();
+    /// Whether even the quickest of some runs takes so long.
+    bool takes_longer_than(double seconds) const {
+        for (size_t sample = 0; sample < least_samples; ++sample) {
+            const Stopwatch stopwatch;
+            multiply();
+            if (stopwatch.seconds() <= seconds) {
+                return false;
+            }
+        }
+        return true;
     }
 
 private:
@@ -95,7 +103,7 @@ double gpu_rate(Backend& gpu, size_t most_bytes, int most_tokens) {
     int tokens = std::min(most_tokens, 16);
     for (size_t size_bytes = 16 * kibibyte;; size_bytes *= 2, tokens = std::min(2 * tokens, most_tokens)) {
         const Trial trial(gpu, size_bytes, tokens);
-        if (2 * size_bytes > most_bytes || trial.seconds_once() > long_enough_seconds) {
+        if (2 * size_bytes > most_bytes || trial.takes_longer_than(long_enough_seconds)) {
             return (tokens == 1 ? trial.bytes() : trial.multiplies()) / trial.seconds();
         }
     }

@@ -36,21 +36,9 @@ private:
 struct Step {
     Backend& backend;
     BatchView batch;
-    ConstRows input;  ///< normalised
+    BlockInput input;
     Rows output;
     Scratch scratch;
 };
-
-/// A null bias adds nothing.
-inline void add_bias(Backend& backend, Rows rows, const float* bias) {
-    if (bias != nullptr) {
-        backend.add(rows, {bias, rows.count, rows.width, 0}, 1);
-    }
-}
-
-inline void project(Backend& backend, ConstRows input, const Matrix& weights, Rows output) {
-    const Projection projection = {weights, output};
-    backend.matmul(input, {&projection, 1});
-}
 
 }  // namespace moe

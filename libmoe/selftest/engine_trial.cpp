@@ -79,7 +79,7 @@ void EngineTrial::queue_layers(ExpertEngine& engine, Backend& backend, Operands&
     for (int layer = 0; layer < layers; ++layer) {
         engine.submit(layer, dense_rows(operands.inputs[layer], tokens, hidden),
                       dense_rows(operands.routes[layer], tokens, used), dense_rows(operands.spare, tokens, hidden));
-        backend.add_branches(dense_rows(operands.sums[layer], tokens, hidden), {{}, {}, engine.wait()}, 1);
+        backend.add_branches(dense_rows(operands.sums[layer], tokens, hidden), {.routed = engine.wait()});
     }
 }
 

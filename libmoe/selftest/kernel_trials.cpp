@@ -12,10 +12,6 @@ constexpr int query_heads = 4;
 constexpr int cache_heads = 2;
 constexpr int experts = 2;
 
-constexpr double float_tolerance = 1e-4;
-constexpr double half_tolerance = 3e-3;
-constexpr double rounded_tolerance = 0.03;
-
 /// Tokens of one sequence.
 class Batch {
 public:
@@ -52,8 +48,7 @@ std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, Weight
     const bool biased = type == WeightType::mxfp4;
     const ExpertLayout layout = {
         sizes.hidden, width, type, type, type, biased ? Activation::clamped_silu : Activation::silu, biased};
-    const std::vector<const std::byte*> table = {samples.copy_of(samples.packed_expert(layout)),
-                                                 samples.copy_of(samples.packed_expert(layout))};
+    const std::vector<const std::byte*> table = {samples.expert(layout), samples.expert(layout)};
     const Rows input = samples.rows(tokens, sizes.hidden);
     const Rows output = dense_rows(samples.zeros<float>(tokens * sizes.hidden), tokens, sizes.hidden);
     std::vector<Route> routes;
@@ -74,7 +69,7 @@ std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, Weight
 }
 
 /// A prompt, and then one token at the end of the context, which sees the zeros between them too.
-std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes types, int window = 0) {
+std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes types, int window) {
     KvCache cache = {nullptr, nullptr, cache_heads, sizes.head_width, sizes.context, types};
     cache.keys = samples.zeros<std::byte>(cache.head_offset(types.keys, 1, 0));
     cache.values = samples.zeros<std::byte>(cache.head_offset(types.values, 1, 0));
@@ -119,8 +114,8 @@ std::vector<float> small_operations(Samples& samples, const TrialSizes& sizes, i
     backend.rotate(rows, {sizes.head_width, sizes.head_width / 4, false, weights}, Batch(samples, 5, tokens));
     backend.gate(rows, fresh(), Activation::sigmoid);
     backend.add(rows, fresh(), 0.5F);
-    backend.add_and_normalise(rows, fresh(), 0.5F, {weights, sizes.hidden, 1e-6F}, normalised);
-    backend.add_branches(rows, {normalised, samples.rows(tokens, 1), {fresh(), fresh()}}, 0.5F);
+    backend.add_and_normalise(rows, {fresh()}, {weights, sizes.hidden, 1e-6F}, normalised);
+    backend.add_branches(rows, {normalised, samples.rows(tokens, 1), {fresh(), fresh()}, 0.5F});
     return samples.read(rows);
 }
 
@@ -130,9 +125,7 @@ std::vector<float> route(Samples& samples, int tokens) {
     std::vector<float> results;
     for (const Routing& routing : {Routing(), {Routing::Kind::sigmoid, true, 2, samples.rows(1, 256).data}}) {
         samples.backend().route(samples.rows(tokens, 256), routing, routes);
-        for (const Route& each : samples.read(routes)) {
-            results.push_back(static_cast<float>(each.expert + 1) * each.weight);
-        }
+        std::ranges::copy(samples.read_routes(routes), std::back_inserter(results));
     }
     return results;
 }
@@ -144,40 +137,56 @@ Workload TrialSizes::workload() const {
             experts,       experts, hidden,  expert_width, cache_heads};
 }
 
-std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes) {
+std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes, const ModelShapes& model) {
     std::vector<KernelTrial> trials;
-    const auto add = [&](std::string_view name, int tokens, double tolerance, auto run) {
-        trials.push_back({fmt::format("{}, {} token{}", name, tokens, tokens == 1 ? "" : "s"), tolerance, run});
-    };
     for (const int tokens : {1, 3, sizes.prompt_tokens}) {
-        for_each_format([&]<class Format>(Format) {
-            const bool is_exact = Format::type == WeightType::f32 || tokens <= max_decode_tokens;
-            const double tolerance = Format::quantised ? rounded_tolerance
-                                     : is_exact        ? float_tolerance
-                                                       : half_tolerance;
-            add(fmt::format("{} matrix", Format::name), tokens, tolerance,
-                [=](Samples& samples) { return multiply(samples, sizes, Format::type, tokens); });
-            if (tokens != 3) {
-                add(fmt::format("{} experts", Format::name), tokens, 2 * tolerance,
-                    [=](Samples& samples) { return run_experts(samples, sizes, Format::type, tokens); });
-            }
-        });
-        add("convolution and delta rule", tokens, float_tolerance,
-            [=](Samples& samples) { return recur(samples, sizes, tokens); });
-        add("norms, rotation, gates and sums", tokens, float_tolerance,
-            [=](Samples& samples) { return small_operations(samples, sizes, tokens); });
-        add("routing", tokens, float_tolerance, [=](Samples& samples) { return route(samples, tokens); });
+        const auto add = [&](std::string_view name, double tolerance, auto run) {
+            trials.push_back({fmt::format("{}, {} token{}", name, tokens, tokens == 1 ? "" : "s"), tolerance, run});
+        };
+        const auto tolerance_of = [&](WeightType type) {
+            const bool is_exact = type == WeightType::f32 || tokens <= max_decode_tokens;
+            return info_of(type).quantised ? rounded_tolerance : is_exact ? float_tolerance : half_tolerance;
+        };
+        for (const WeightType type : model.matrix_types) {
+            add(fmt::format("{} matrix", info_of(type).name), tolerance_of(type),
+                [=](Samples& samples) { return multiply(samples, sizes, type, tokens); });
+        }
+        for (const WeightType type : tokens == 3 ? std::set<WeightType>() : model.expert_types) {
+            add(fmt::format("{} experts", info_of(type).name), 2 * tolerance_of(type),
+                [=](Samples& samples) { return run_experts(samples, sizes, type, tokens); });
+        }
+        if (!model.delta.empty()) {
+            add("convolution and delta rule", float_tolerance,
+                [=](Samples& samples) { return recur(samples, sizes, tokens); });
+        }
+        if (model.layers > 0) {
+            add("norms, rotation, gates and sums", float_tolerance,
+                [=](Samples& samples) { return small_operations(samples, sizes, tokens); });
+            add("routing", float_tolerance, [=](Samples& samples) { return route(samples, tokens); });
+        }
     }
-    for (const CacheType type : {CacheType::f16, CacheType::q8_0, CacheType::q5_1, CacheType::q4_0}) {
-        // The two may round a value that lies on a boundary to different codes.
-        trials.push_back({fmt::format("attention, {} cache", name_of(type)),
-                          type == CacheType::f16 ? half_tolerance : 3 * half_tolerance, [=](Samples& samples) {
-                              return attend(samples, sizes, {type, type});
-                          }});
+    for (const auto& [shape, layers] : model.attention) {
+        const CacheTypes types = {shape.keys, shape.values};
+        const int window = shape.window > 0 ? sizes.prompt_tokens / 2 : 0;
+        trials.push_back({fmt::format("attention, {} keys and {} values{}", name_of(types.keys), name_of(types.values),
+                                      window > 0 ? ", window and sinks" : ""),
+                          cache_tolerance(types),
+                          [=](Samples& samples) { return attend(samples, sizes, types, window); }});
     }
-    trials.push_back({"attention, window and sinks", half_tolerance,
-                      [=](Samples& samples) { return attend(samples, sizes, {}, sizes.prompt_tokens / 2); }});
     return trials;
+}
+
+ModelShapes shapes_of_everything() {
+    ModelShapes shapes = {.layers = 1, .attention = {{{.window = 1}, 1}}, .delta = {{{}, 1}}};
+    for_each_format([&]<class Format>(Format) { shapes.matrix_types.insert(Format::type); });
+    shapes.expert_types = shapes.matrix_types;
+    constexpr CacheType cache_types[] = {CacheType::f16, CacheType::q8_0, CacheType::q5_1, CacheType::q4_0};
+    for (const CacheType keys : cache_types) {
+        for (const CacheType values : cache_types) {
+            ++shapes.attention[{.keys = keys, .values = values}];
+        }
+    }
+    return shapes;
 }
 
 }  // namespace moe::selftest

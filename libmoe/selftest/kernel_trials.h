@@ -1,6 +1,7 @@
 // Every operation of a backend, on random operands.
 #pragma once
 
+#include "libmoe/core/shapes.h"
 #include "libmoe/selftest/samples.h"
 
 namespace moe::selftest {
@@ -21,6 +22,10 @@ struct TrialSizes {
     Workload workload() const;
 };
 
-std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes);
+/// Those of the types and the kinds of layers that a model has. Its sizes do not count.
+std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes, const ModelShapes& model);
+
+/// A model that has every type and every kind of layer, for the above.
+ModelShapes shapes_of_everything();
 
 }  // namespace moe::selftest

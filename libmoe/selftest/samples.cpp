@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "libmoe/core/error.h"
+
 namespace moe::selftest {
 
 double relative_error(std::span<const float> actual, std::span<const float> expected) {
@@ -64,6 +66,61 @@ std::vector<std::byte> Samples::packed_expert(const ExpertLayout& layout) {
         std::ranges::copy(std::as_bytes(std::span(biases)), bytes.data() + layout.slice_offset(index) + offset);
     }
     return bytes;
+}
+
+std::byte* Samples::allocate(size_t size_bytes) {
+    allocated_bytes_ += size_bytes;
+    if (blank_ && allocated_bytes_ > blank_->most_bytes) {
+        throw failure("{} has no room for the samples", backend_.name());
+    }
+    return buffers_.emplace_back(backend_.allocate(size_bytes)).get();
+}
+
+Rows Samples::rows(int count, int width, float mean) {
+    const size_t size = static_cast<size_t>(count) * width;
+    return dense_rows(blank_ ? zeros<float>(size) : copy_of(floats(size, mean)), count, width);
+}
+
+Rows Samples::spoilt_rows(int count, int width) {
+    return dense_rows(copy_of(std::vector<float>(static_cast<size_t>(count) * width, NAN)), count, width);
+}
+
+Matrix Samples::matrix(WeightType type, int rows, int columns) {
+    return {type, rows, columns,
+            blank_ ? allocate(packed_bytes(type, rows, columns)) : copy_of(packed_matrix(type, rows, columns))};
+}
+
+const std::byte* Samples::expert(const ExpertLayout& layout) {
+    return blank_ ? allocate(layout.expert_bytes()) : copy_of(packed_expert(layout));
+}
+
+KvCache Samples::cache(KvCache shape, int sequences) {
+    const auto fill = [&](CacheType type, bool is_keys) {
+        const size_t size_bytes = shape.head_offset(type, sequences, 0);
+        if (blank_) {
+            return allocate(size_bytes);
+        }
+        std::vector<std::byte> bytes(size_bytes);
+        for (int index = 0; index < sequences * shape.heads * shape.capacity; ++index) {
+            const auto [head, position] = std::div(index, shape.capacity);
+            const std::vector<float> numbers = floats(shape.head_width);
+            for (int column = 0; column < shape.head_width; ++column) {
+                shape.store(type, is_keys, &bytes[shape.head_offset(type, 0, head)], position, column, numbers.data());
+            }
+        }
+        return copy_of(bytes);
+    };
+    shape.keys = fill(shape.types.keys, true);
+    shape.values = fill(shape.types.values, false);
+    return shape;
+}
+
+std::vector<float> Samples::read_routes(RowsOf<Route> routes) const {
+    std::vector<float> numbers;
+    for (const Route& route : read(routes)) {
+        numbers.push_back(static_cast<float>(route.expert + 1) * route.weight);
+    }
+    return numbers;
 }
 
 }  // namespace moe::selftest

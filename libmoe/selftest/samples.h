@@ -1,12 +1,23 @@
 // Random operands, the same on any backend, and the measure by which two backends' results are compared.
 #pragma once
 
+#include <optional>
 #include <random>
 #include <vector>
 
 #include "libmoe/core/backend.h"
 
 namespace moe::selftest {
+
+// Between a GPU and the CPU, which round the inputs of their products differently.
+constexpr double float_tolerance = 1e-4;
+constexpr double half_tolerance = 3e-3;
+constexpr double rounded_tolerance = 0.03;
+
+/// The two may round a value that lies on a boundary to different codes.
+inline double cache_tolerance(CacheTypes types) {
+    return types == CacheTypes() ? half_tolerance : 3 * half_tolerance;
+}
 
 /// |actual - expected| / |expected|, in the Euclidean norm. Infinite if anything is not a number.
 double relative_error(std::span<const float> actual, std::span<const float> expected);
@@ -16,6 +27,14 @@ class Samples {
 public:
     explicit Samples(Backend& backend, uint32_t seed = 1) : backend_(backend), random_(seed) {}
 
+    /// Samples that are only to be timed. They are all zeros, which are quick to make and take as long as any others.
+    struct Blank {
+        size_t most_bytes;  ///< beyond which it throws
+    };
+    Samples(Backend& backend, Blank blank) : backend_(backend), blank_(blank) {}
+
+    bool is_blank() const { return blank_.has_value(); }
+    size_t allocated_bytes() const { return allocated_bytes_; }
     Backend& backend() const { return backend_; }
     std::mt19937& random() { return random_; }
 
@@ -27,7 +46,7 @@ public:
     // In the backend's memory.
     template <class T>
     T* zeros(size_t count) {
-        return reinterpret_cast<T*>(buffers_.emplace_back(backend_.allocate(count * sizeof(T))).get());
+        return reinterpret_cast<T*>(allocate(count * sizeof(T)));
     }
     template <class T>
     T* copy_of(const std::vector<T>& values) {
@@ -36,12 +55,13 @@ public:
         backend_.synchronize();
         return target;
     }
-    Rows rows(int count, int width, float mean = 0) {
-        return dense_rows(copy_of(floats(static_cast<size_t>(count) * width, mean)), count, width);
-    }
-    Matrix matrix(WeightType type, int rows, int columns) {
-        return {type, rows, columns, copy_of(packed_matrix(type, rows, columns))};
-    }
+    Rows rows(int count, int width, float mean = 0);
+    /// NaNs, which show wherever an operation fails to write.
+    Rows spoilt_rows(int count, int width);
+    Matrix matrix(WeightType type, int rows, int columns);
+    const std::byte* expert(const ExpertLayout& layout);
+    /// Gives a cache its memory, with every position of some sequences filled.
+    KvCache cache(KvCache shape, int sequences);
 
     /// The rows have no gaps.
     template <class T>
@@ -51,13 +71,18 @@ public:
         backend_.synchronize();
         return values;
     }
+    /// One number for each route, which differs if its expert or its weight does.
+    std::vector<float> read_routes(RowsOf<Route> routes) const;
 
 private:
+    std::byte* allocate(size_t size_bytes);
     std::vector<std::byte> sound_block(WeightType type);
 
     Backend& backend_;
     std::mt19937 random_;
+    std::optional<Blank> blank_;
     std::vector<Buffer> buffers_;
+    size_t allocated_bytes_ = 0;
 };
 
 }  // namespace moe::selftest

@@ -10,9 +10,24 @@ namespace {
 
 using Verdict = Finding::Verdict;
 
-Finding judge(const std::string& name, double error, double tolerance) {
-    return {name, error <= tolerance ? Verdict::passed : Verdict::failed,
-            fmt::format("error {:.1e} of {:.0e} allowed", error, tolerance)};
+constexpr TrialSizes small_sizes = {256, 256, 32, 9, 272};
+constexpr TrialSizes real_sizes = {3072, 512, 256, 40, 4096};
+
+void run_trials(Accelerator& gpu, const TrialSizes& sizes, const ModelShapes& model, const Reporter& report) {
+    cpu::Processor processor({CpuNode()});
+    const std::unique_ptr<Backend> cpu = cpu::open_backend(processor, sizes.workload());
+    // Each has a seed of its own, so that a kernel that does nothing cannot pass on what the last left in the scratch.
+    for (uint32_t seed = 0; const KernelTrial& trial : list_kernel_trials(sizes, model)) {
+        Finding finding;
+        try {
+            Samples on_gpu(gpu, ++seed);
+            Samples on_cpu(*cpu, seed);
+            finding = judge(trial.name, relative_error(trial.run(on_gpu), trial.run(on_cpu)), trial.tolerance);
+        } catch (const Error& error) {
+            finding = {trial.name, Verdict::failed, error.what()};
+        }
+        report(finding);
+    }
 }
 
 Finding try_engine(const std::string& name, const Opener& open, bool pins, bool by_graph) {
@@ -38,23 +53,24 @@ Finding try_engine(const std::string& name, const Opener& open, bool pins, bool 
 
 }  // namespace
 
+Finding judge(const std::string& name, double error, double tolerance) {
+    return {name, error <= tolerance ? Verdict::passed : Verdict::failed,
+            fmt::format("error {:.1e} of {:.0e} allowed", error, tolerance)};
+}
+
 void check_kernels(const Opener& open, Size size, const Reporter& report) {
-    const TrialSizes sizes =
-        size == Size::small ? TrialSizes{256, 256, 32, 9, 272} : TrialSizes{3072, 512, 256, 40, 4096};
+    const TrialSizes& sizes = size == Size::small ? small_sizes : real_sizes;
     const std::unique_ptr<Accelerator> gpu = open(sizes.workload());
-    cpu::Processor processor({CpuNode()});
-    const std::unique_ptr<Backend> cpu = cpu::open_backend(processor, sizes.workload());
-    for (const KernelTrial& trial : list_kernel_trials(sizes)) {
-        Finding finding;
-        try {
-            Samples on_gpu(*gpu);
-            Samples on_cpu(*cpu);
-            finding = judge(trial.name, relative_error(trial.run(on_gpu), trial.run(on_cpu)), trial.tolerance);
-        } catch (const Error& error) {
-            finding = {trial.name, Verdict::failed, error.what()};
-        }
+    run_trials(*gpu, sizes, shapes_of_everything(), report);
+    gpu->use_variants(plainest_variants(*gpu));
+    run_trials(*gpu, sizes, shapes_of_everything(), [&](Finding finding) {
+        finding.name += ", by the plainest kernels";
         report(finding);
-    }
+    });
+}
+
+void check_kernels(const Opener& open, const ModelShapes& model, const Reporter& report) {
+    run_trials(*open(small_sizes.workload()), small_sizes, model, report);
 }
 
 void check_engine(const Opener& open, const Reporter& report) {

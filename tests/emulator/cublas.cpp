@@ -23,6 +23,7 @@ namespace {
 constexpr size_t workspace_alignment = 256;
 /// How much of its workspace each product spoils.
 constexpr size_t spoilt_bytes = 4096;
+constexpr double product_seconds = 2e-6;
 constexpr int dot_lanes = 16;
 
 /// A column-major matrix.
@@ -103,7 +104,12 @@ void enqueue_product(Machine& machine, const cublasContext& handle, const Produc
     require(handle.card == &machine.current_card(), cudaErrorInvalidDevice, "the handle belongs to another device");
     Queue& queue = machine.queue(handle.stream);
     machine.admit(Call::launch);
+    machine.load(*handle.card, &workspace_alignment, cublas_code_bytes);
+    if (machine.setup.is_hollow) {
+        return;
+    }
     const auto run = [&machine, handle, first, count] {
+        handle.card->clock_seconds += product_seconds;
         std::fill_n(handle.workspace.begin(), std::min(handle.workspace.size(), spoilt_bytes), std::byte{poison_byte});
         for (int index = 0; index < count; ++index) {
             const Product product = {first.a.number(index), first.b.number(index), first.c.number(index), first.alpha,

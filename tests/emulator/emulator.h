@@ -2,7 +2,8 @@
 //
 //   MOE_EMULATED_GPUS=256MiB,256MiB   the memory of each card; empty for none; one of 256 MiB when unset
 //   MOE_EMULATED_SEED=7               decides every order that CUDA leaves open
-//   MOE_EMULATED_FAULTS=no-flags      any of no-registration, no-flags, lost-flags and broken-kernel
+//   MOE_EMULATED_FAULTS=no-flags      any of no-registration, no-flags, lost-flags, broken-kernel, wrong-variant and
+//                                     crashing-variant
 #pragma once
 
 #include <cstddef>
@@ -21,6 +22,7 @@ namespace moe::emulator {
 constexpr size_t context_bytes = 8 * mebibyte;
 constexpr size_t cublas_handle_bytes = 2 * mebibyte;
 constexpr size_t kernel_code_bytes = 16 * kibibyte;  ///< at each kernel's first launch
+constexpr size_t cublas_code_bytes = mebibyte;       ///< at its first product
 constexpr int l2_cache_bytes = 64 * kibibyte;
 
 /// What becomes of a stream's writes to flags, and of its waits for them.
@@ -43,6 +45,14 @@ struct Setup {
     bool has_kernel_code = true;
 
     bool can_register = true;
+    /// Beyond it, registration is refused, and then so is device memory until something is unregistered, as in WSL2.
+    size_t registration_quota_bytes = SIZE_MAX;
+    /// Registered memory takes one part in so many from every card that has a context, for its page tables.
+    size_t page_table_ratio = 512;
+    /// A call that would put more into a stream, a graph's launch included, blocks until there is room.
+    size_t queue_depth = 1024;
+    /// Whether a kernel's first use waits for its card to drain, and holds the lock that every call needs meanwhile.
+    bool loading_drains = false;
     Flags flags = Flags::work;
     bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
     int broken_kernel = -1;            ///< does nothing; kernels are numbered by their first launches
@@ -86,6 +96,7 @@ struct Counts {
     int kernels = 0;   ///< different ones
     int waits = 0;     ///< of the host for a stream or an event
     int events = 0;
+    int contexts = 0;
     int waits_for_uploads = 0;  ///< of the host, for unfinished work of a stream that has never run a kernel
     int live = 0;               ///< allocations not yet returned
     std::set<int> events_that_streams_await;

@@ -34,7 +34,11 @@ void plant(const std::string& fault, Setup& setup) {
     } else if (fault == "no-flags" || fault == "lost-flags") {
         setup.flags = fault == "no-flags" ? Flags::missing : Flags::writes_are_lost;
     } else if (fault == "broken-kernel") {
-        setup.broken_kernel = 2;
+        setup.idle_kernel = "unpack_kernel";
+    } else if (fault == "wrong-variant") {
+        setup.idle_kernel = "router_kernel";
+    } else if (fault == "crashing-variant") {
+        setup.crashing_kernel = "router_kernel";
     } else {
         throw bad_input("MOE_EMULATED_FAULTS holds '{}'; see tests/emulator/emulator.h", fault);
     }

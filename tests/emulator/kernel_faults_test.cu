@@ -232,11 +232,12 @@ TEST_CASE("within a graph, a load of the host's memory is stale unless it bypass
     for (const bool afresh : {true, false}) {
         reset({});
         gpu::Stream stream(0);
+        gpu::Launcher launcher(stream);
         const gpu::StreamFlags flags(stream);
         auto* flag = pinned<uint32_t>(1);
         int* source = pinned<int>(1);
         int* target = pinned<int>(1);
-        const auto graph = gpu::capture(stream, [&] {
+        const auto graph = gpu::capture(launcher, [&] {
             launch(stream.select(), read_host, 1, 1, 0, source, afresh, target);
             flags.await(flag, 1);
             launch(stream.select(), read_host, 1, 1, 0, source, afresh, target);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <condition_variable>
 #include <cstring>
 #include <new>
 #include <thread>
@@ -12,7 +13,8 @@ namespace {
 /// One task in this many runs as soon as it is queued, and after one in this many the queues change places.
 constexpr unsigned eager_odds = 64;
 constexpr unsigned reorder_odds = 8;
-constexpr int patience_milliseconds = 20000;
+constexpr std::chrono::microseconds nap{100};
+constexpr std::chrono::seconds patience{15};
 constexpr std::align_val_t pinned_alignment{256};
 
 std::mutex machine_mutex;
@@ -75,7 +77,9 @@ void Machine::select(int index) {
     Card& chosen = card(index);
     if (!chosen.has_context) {
         chosen.memory.charge(context_bytes);
+        map_registered(chosen, registered_bytes_);
         chosen.has_context = true;
+        ++counts.contexts;
     }
     current_index = index;
 }
@@ -104,8 +108,43 @@ void Machine::admit(Call call) {
 
 void Machine::load(Card& card, const void* code, size_t size_bytes) {
     if (!card.loaded_kernels.contains(code)) {
+        for (const auto& queue : std::vector(queues_)) {
+            run_until(setup.loading_drains && queue->card == &card ? queue->end() : Mark());
+        }
         card.memory.charge(size_bytes);
         card.loaded_kernels.insert(code);
+    }
+}
+
+void Machine::map_registered(Card& card, size_t size_bytes) const {
+    const size_t needed_bytes = size_bytes / setup.page_table_ratio;
+    card.memory.charge(needed_bytes - std::min(needed_bytes, card.page_table_bytes));
+    card.memory.refund(card.page_table_bytes - std::min(needed_bytes, card.page_table_bytes));
+    card.page_table_bytes = needed_bytes;
+}
+
+void Machine::register_memory(std::byte* start, size_t size_bytes) {
+    require(setup.can_register, cudaErrorOperatingSystem, "the system refuses to lock pages");
+    const auto next = registered_.lower_bound(start);
+    require(size_bytes > 0, cudaErrorInvalidValue, "the range is empty");
+    require(!registered_.hold(start, 1) && (next == registered_.end() || next->first >= start + size_bytes),
+            cudaErrorHostMemoryAlreadyRegistered, "part of the range is registered already");
+    is_past_quota_ = registered_bytes_ + size_bytes > setup.registration_quota_bytes;
+    require(!is_past_quota_, cudaErrorMemoryAllocation, "out of memory");
+    for (Card& card : cards_) {
+        map_registered(card, card.has_context ? registered_bytes_ + size_bytes : 0);
+    }
+    registered_[start] = size_bytes;
+    registered_bytes_ += size_bytes;
+}
+
+void Machine::unregister_memory(std::byte* start) {
+    const auto range = registered_.extract(start);
+    require(!range.empty(), cudaErrorHostMemoryNotRegistered, "the range is not registered");
+    registered_bytes_ -= range.mapped();
+    is_past_quota_ = false;
+    for (Card& card : cards_) {
+        map_registered(card, card.has_context ? registered_bytes_ : 0);
     }
 }
 
@@ -161,6 +200,9 @@ void Machine::enqueue(Queue& queue, Task task) {
         return;
     }
     queue.tasks.push_back(std::move(task));
+    if (queue.tasks.size() > setup.queue_depth) {
+        run_until({queue.shared_from_this(), queue.end().position - setup.queue_depth});
+    }
     if (random() % eager_odds == 0) {
         run_tasks([&] { return queue.tasks.empty(); });
     }
@@ -198,11 +240,33 @@ bool Machine::run_tasks(const std::function<bool()>& is_enough) {
 
 void Machine::run_until(const Mark& mark) {
     for (int naps = 0; !run_tasks([&] { return mark.passed(); }); ++naps) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        if (naps == patience_milliseconds) {
+        std::this_thread::sleep_for(nap);
+        if (naps == patience / nap) {
             mark.queue->card->fault = Fault(cudaErrorLaunchTimeout, "a real card would hang here, waiting for a flag");
         }
     }
+}
+
+void Machine::run_in_background(const Mark& mark) {
+    static std::condition_variable_any has_work;
+    static const std::jthread thread([](const std::stop_token& stop) {
+        std::unique_lock lock(machine_mutex);
+        while (has_work.wait(lock, stop, [] { return the_machine->advance_background(); }) && !stop.stop_requested()) {
+            lock.unlock();
+            std::this_thread::sleep_for(nap);
+            lock.lock();
+        }
+    });
+    background_.push_back(mark);
+    has_work.notify_one();
+}
+
+bool Machine::advance_background() {
+    for (const Mark& mark : background_) {
+        run_tasks([&] { return mark.passed(); });
+    }
+    std::erase_if(background_, std::mem_fn(&Mark::passed));
+    return !background_.empty();
 }
 
 void Machine::run_awhile() {

@@ -23,6 +23,7 @@ struct Card {
 
     DeviceMemory memory;
     bool has_context = false;
+    size_t page_table_bytes = 0;
     double clock_seconds = 0;
     /// While a graph runs: what its kernels have read of the host's memory, and may read again though it is stale.
     std::optional<std::map<const std::byte*, Line>> host_lines;
@@ -44,6 +45,7 @@ struct Task {
     Mark after;
     std::function<void()> run;
     std::function<bool()> may_start = {};  ///< for a wait that only the host can end
+    bool raises_flag = false;
 };
 
 struct Queue : std::enable_shared_from_this<Queue> {
@@ -82,7 +84,10 @@ public:
     void free_pinned(void* start);
     const Allocations& pinned() const { return pinned_; }
     /// Copies can reach registered memory. Kernels would need another address for it.
-    Allocations& registered() { return registered_; }
+    const Allocations& registered() const { return registered_; }
+    void register_memory(std::byte* start, size_t size_bytes);
+    void unregister_memory(std::byte* start);
+    bool is_past_quota() const { return is_past_quota_; }
     /// The card whose addresses include this one; null for the host's.
     Card* owner_of(const void* address);
     /// Whether work on a card can reach the range: in that card's memory, or pinned.
@@ -97,6 +102,10 @@ public:
     /// Runs tasks, from queues in an order drawn by the seed, until the mark is passed and no further. If they are held
     /// by a flag, it gives other threads some seconds to raise it, and then spoils the card.
     void run_until(const Mark& mark);
+    /// Has the machine's own thread run a queue up to a mark, as far as flags let it, while the host makes no call.
+    void run_in_background(const Mark& mark);
+    /// One turn of that thread. Returns whether there is more to do.
+    bool advance_background();
     /// Lets time pass while the host polls: the queues run a little, or as far as they can.
     void run_awhile();
     /// Spoils any capture under way, and throws if there is one.
@@ -109,6 +118,8 @@ public:
     Counts counts;
 
 private:
+    /// Makes a card pay for the page tables of so much registered memory.
+    void map_registered(Card& card, size_t size_bytes) const;
     /// Returns whether `is_enough` came to hold before all queues were empty or held.
     bool run_tasks(const std::function<bool()>& is_enough);
 
@@ -116,6 +127,9 @@ private:
     std::vector<std::shared_ptr<Queue>> queues_;
     Allocations pinned_;
     Allocations registered_;
+    size_t registered_bytes_ = 0;
+    bool is_past_quota_ = false;
+    std::vector<Mark> background_;
     std::map<Call, int> countdowns_;
 };
 

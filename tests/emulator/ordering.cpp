@@ -1,6 +1,7 @@
 // Stands in for the calls that order work: waits, events, flags and graphs.
 #include <cuda.h>
 
+#include <algorithm>
 #include <atomic>
 #include <string_view>
 #include <utility>
@@ -69,7 +70,8 @@ CUresult queue_for_flag(CUstream stream, CUdeviceptr address, unsigned options, 
 
 CUresult write_flag(CUstream stream, CUdeviceptr address, uint32_t value, unsigned options) {
     return queue_for_flag(stream, address, options, [=](const Flags& flags, std::atomic_ref<uint32_t> flag) {
-        return Task{{}, [&flags, flag, value] { flag.store(flags == Flags::writes_are_lost ? flag.load() : value); }};
+        return Task{
+            {}, [&flags, flag, value] { flag.store(flags == Flags::writes_are_lost ? flag.load() : value); }, {}, true};
     });
 }
 
@@ -223,7 +225,18 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
         require(queue.card == instance->card, cudaErrorInvalidResourceHandle, "the graph belongs to another device");
         machine.admit(Call::launch);
         queue.tasks.push_back({{}, [card = queue.card] { card->host_lines.emplace(); }});
-        queue.tasks.insert(queue.tasks.end(), instance->tasks.begin(), instance->tasks.end());
+        Mark last_flag;
+        std::vector<Task> tasks = instance->tasks;
+        if (machine.setup.flags == Flags::waits_do_not_hold) {  // The card is then done before the host hears of it.
+            std::ranges::stable_partition(tasks, std::logical_not(), &Task::raises_flag);
+        }
+        for (const Task& task : tasks) {
+            queue.tasks.push_back(task);
+            last_flag = task.raises_flag ? queue.end() : last_flag;
+        }
+        if (!last_flag.passed()) {
+            machine.run_in_background(last_flag);
+        }
         machine.enqueue(queue, {{}, [card = queue.card] { card->host_lines.reset(); }});
         if (machine.setup.graph_launch_blocks) {
             machine.run_until(queue.end());

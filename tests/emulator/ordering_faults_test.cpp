@@ -1,4 +1,8 @@
 // Faults planted in the use of graphs, flags and registered memory, and their mended forms.
+#include <atomic>
+#include <future>
+
+#include "gpu/gpu.h"
 #include "gpu/graphs.h"
 #include "libmoe/core/error.h"
 #include "tests/emulator/planted.h"
@@ -9,9 +13,10 @@ namespace {
 TEST_CASE("a graph runs nothing until it is launched, and then reads memory afresh") {
     reset({});
     gpu::Stream stream(0);
+    gpu::Launcher launcher(stream);
     int* source = pinned<int>(1);
     int* target = on_device<int>(1);
-    const auto graph = gpu::capture(stream, [&] { stream.copy(target, source, sizeof(int)); });
+    const auto graph = gpu::capture(launcher, [&] { stream.copy(target, source, sizeof(int)); });
     CHECK(read_back(stream.select(), target, 1)[0] == -1);
     for (const int value : {3, 4}) {
         *source = value;
@@ -23,6 +28,7 @@ TEST_CASE("a graph runs nothing until it is launched, and then reads memory afre
 TEST_CASE("waiting, allocating or a pageable copy spoils a capture, even if the error is ignored") {
     reset({});
     gpu::Stream stream(0);
+    gpu::Launcher launcher(stream);
     int* target = on_device<int>(1);
     int pageable = 0;
     void* memory = nullptr;
@@ -32,7 +38,7 @@ TEST_CASE("waiting, allocating or a pageable copy spoils a capture, even if the 
         [&] { cudaMemcpyAsync(target, &pageable, 4, cudaMemcpyDefault, stream.select()); },
     };
     for (const auto& fault : faults) {
-        CHECK_THROWS_WITH_AS(gpu::capture(stream, fault), doctest::Contains("cudaStreamEndCapture"), Error);
+        CHECK_THROWS_WITH_AS(gpu::capture(launcher, fault), doctest::Contains("cudaStreamEndCapture"), Error);
         CHECK(read_back(stream.select(), target, 1)[0] == -1);
     }
 }
@@ -69,6 +75,42 @@ TEST_CASE("a copy may not cross the end of a registered range, nor outlive it") 
     CHECK(cudaMemcpyAsync(device, host, 8, cudaMemcpyDefault, stream) == cudaSuccess);
     REQUIRE(cudaHostUnregister(host) == cudaSuccess);
     CHECK(cudaStreamSynchronize(stream) == cudaErrorIllegalAddress);
+}
+
+TEST_CASE("registered memory costs every card with a context, and has a quota") {
+    reset({.gpu_bytes = {16 * mebibyte, 16 * mebibyte}, .registration_quota_bytes = 3 * mebibyte});
+    std::vector<std::byte> host(4 * mebibyte);
+    const size_t before = gpu::free_bytes(0);
+    REQUIRE(cudaHostRegister(host.data(), 2 * mebibyte, 0) == cudaSuccess);
+    CHECK(gpu::free_bytes(1) == before - 4 * kibibyte);
+    CHECK(gpu::free_bytes(0) == before - 4 * kibibyte);
+
+    void* memory = nullptr;
+    CHECK(cudaHostRegister(&host[2 * mebibyte], 2 * mebibyte, 0) == cudaErrorMemoryAllocation);
+    CHECK(cudaMalloc(&memory, 1) == cudaErrorMemoryAllocation);
+    REQUIRE(cudaHostUnregister(host.data()) == cudaSuccess);
+    CHECK(gpu::free_bytes(0) == before);
+    CHECK(cudaMalloc(&memory, 1) == cudaSuccess);
+}
+
+TEST_CASE("a launch blocks while its stream is full") {
+    for (const size_t depth : {4, 64}) {
+        reset({.seed = 1, .queue_depth = depth});
+        gpu::Stream stream(0);
+        gpu::Launcher launcher(stream);
+        const gpu::StreamFlags calls(stream);
+        auto* flag = pinned<uint32_t>(1);
+        *flag = 0;
+        const auto graph = gpu::capture(launcher, [&] {
+            for (int wait = 0; wait < 8; ++wait) {
+                calls.await(flag, 1);
+            }
+        });
+        auto launched = std::async(std::launch::async, [&] { graph->launch(); });
+        const std::chrono::milliseconds patience(depth == 4 ? 50 : 10000);
+        CHECK((launched.wait_for(patience) == std::future_status::timeout) == (depth == 4));
+        std::atomic_ref(*flag).store(1);
+    }
 }
 
 }  // namespace

@@ -21,9 +21,13 @@ bool is_pageable(Machine& machine, const Card& card, const void* start, size_t s
     return true;
 }
 
-void copy(Machine& machine, Queue& queue, void* target, const void* source, size_t size_bytes) {
-    const auto pageable_sides = [&machine, &card = *queue.card, target, source, size_bytes] {
-        return static_cast<int>(is_pageable(machine, card, target, size_bytes)) +
+/// The source's rows have no gaps.
+void copy(Machine& machine, Queue& queue, void* target, size_t target_pitch, const void* source, size_t row_bytes,
+          size_t rows) {
+    const size_t size_bytes = rows * row_bytes;
+    const size_t target_bytes = (rows - 1) * target_pitch + row_bytes;
+    const auto pageable_sides = [&machine, &card = *queue.card, target, target_bytes, source, size_bytes] {
+        return static_cast<int>(is_pageable(machine, card, target, target_bytes)) +
                static_cast<int>(is_pageable(machine, card, source, size_bytes));
     };
     const int pageable = pageable_sides();
@@ -37,7 +41,10 @@ void copy(Machine& machine, Queue& queue, void* target, const void* source, size
                                 card->clock_seconds += static_cast<double>(size_bytes) / copy_bytes_a_second;
                                 require(pageable_sides() == pageable, cudaErrorIllegalAddress,
                                         "memory was freed while a copy was queued");
-                                std::memcpy(target, source, size_bytes);
+                                for (size_t row = 0; row < rows; ++row) {
+                                    std::memcpy(static_cast<std::byte*>(target) + row * target_pitch,
+                                                static_cast<const std::byte*>(source) + row * row_bytes, row_bytes);
+                                }
                             }});
     // A copy within the host is synchronous. One between pageable memory and a device "might be".
     const bool within_host = machine.owner_of(target) == nullptr && machine.owner_of(source) == nullptr;
@@ -117,7 +124,10 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
 }
 
 cudaError_t cudaMalloc(void** start, size_t size_bytes) {
-    return acquire([&](Machine& machine) { *start = machine.current_card().memory.allocate(size_bytes); });
+    return acquire([&](Machine& machine) {
+        require(!machine.is_past_quota(), cudaErrorMemoryAllocation, "out of memory");
+        *start = machine.current_card().memory.allocate(size_bytes);
+    });
 }
 
 /// Does not wait for queued work: the real one only "may".
@@ -138,30 +148,29 @@ cudaError_t cudaFreeHost(void* start) {
 }
 
 cudaError_t cudaHostRegister(void* start, size_t size_bytes, unsigned /*flags*/) {
-    return acquire([&](Machine& machine) {
-        require(machine.setup.can_register, cudaErrorOperatingSystem, "the system refuses to lock pages");
-        auto* first = static_cast<std::byte*>(start);
-        const auto next = machine.registered().lower_bound(first);
-        require(size_bytes > 0, cudaErrorInvalidValue, "the range is empty");
-        require(!machine.registered().hold(first, 1) &&
-                    (next == machine.registered().end() || next->first >= first + size_bytes),
-                cudaErrorHostMemoryAlreadyRegistered, "part of the range is registered already");
-        machine.registered()[first] = size_bytes;
-    });
+    return acquire([&](Machine& machine) { machine.register_memory(static_cast<std::byte*>(start), size_bytes); });
 }
 
 cudaError_t cudaHostUnregister(void* start) {
-    return release([&](Machine& machine) {
-        require(machine.registered().erase(static_cast<std::byte*>(start)) == 1, cudaErrorHostMemoryNotRegistered,
-                "the range is not registered");
-    });
+    return release([&](Machine& machine) { machine.unregister_memory(static_cast<std::byte*>(start)); });
 }
 
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size_bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     return call([&](Machine& machine) {
         require(kind == cudaMemcpyDefault, cudaErrorNotSupported, "only cudaMemcpyDefault is emulated");
-        copy(machine, queue_of_current_card(machine, stream), target, source, size_bytes);
+        copy(machine, queue_of_current_card(machine, stream), target, size_bytes, source, size_bytes, 1);
+    });
+}
+
+cudaError_t cudaMemcpy2DAsync(void* target, size_t target_pitch, const void* source, size_t source_pitch,
+                              size_t row_bytes, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) {
+    return call([&](Machine& machine) {
+        require(kind == cudaMemcpyDefault && source_pitch == row_bytes && rows > 0, cudaErrorNotSupported,
+                "only cudaMemcpyDefault from rows with no gaps is emulated");
+        require(target_pitch >= row_bytes && target_pitch <= INT32_MAX, cudaErrorInvalidPitchValue,
+                "the pitch is less than a row, or beyond a card's limit");
+        copy(machine, queue_of_current_card(machine, stream), target, target_pitch, source, row_bytes, rows);
     });
 }
 

@@ -45,10 +45,10 @@ struct ExpertCall {
 };
 
 size_t free_bytes() {
-    return gpu::find_devices().devices.at(0).free_bytes;
+    return gpu::free_bytes(0);
 }
 
-TEST_CASE("find_devices lists each card, with its context in place") {
+TEST_CASE("find_devices lists each card, and makes no context") {
     emulator::reset({.gpu_bytes = {64 * mebibyte, 32 * mebibyte}, .compute_capability = 89});
     const gpu::Survey survey = gpu::find_devices();
     REQUIRE(survey.devices.size() == 2);
@@ -57,10 +57,12 @@ TEST_CASE("find_devices lists each card, with its context in place") {
     CHECK(survey.devices[1].name == "Emulated GPU");
     CHECK(survey.devices[1].compute_capability == 89);
     CHECK(survey.devices[1].total_bytes == 32 * mebibyte);
-    CHECK(survey.devices[1].free_bytes == 32 * mebibyte - emulator::context_bytes);
+    CHECK(emulator::counts().contexts == 0);
+    CHECK(gpu::free_bytes(1) == 32 * mebibyte - emulator::context_bytes);
+    CHECK(emulator::counts().contexts == 1);
 }
 
-TEST_CASE("find_devices says why there are none, and leaves out a card that cannot be used") {
+TEST_CASE("find_devices says why there are none, and a card that cannot be used says why") {
     const auto why_none = [](const emulator::Setup& setup) {
         emulator::reset(setup);
         const gpu::Survey survey = gpu::find_devices();
@@ -70,12 +72,8 @@ TEST_CASE("find_devices says why there are none, and leaves out a card that cann
     CHECK(why_none({.driver_version = 0}) == "no NVIDIA driver is installed");
     CHECK(why_none({.driver_version = 11040}) == Contains("the NVIDIA driver runs CUDA 11.4 and this build needs"));
     CHECK(why_none({.gpu_bytes = {}}) == "the NVIDIA driver shows no GPU");
-    CHECK(why_none({.gpu_bytes = {mebibyte}}) == "CUDA0: cudaSetDevice failed: out of memory");
-
-    emulator::reset({.gpu_bytes = {mebibyte, 64 * mebibyte}});
-    const gpu::Survey survey = gpu::find_devices();
-    REQUIRE(survey.devices.size() == 1);
-    CHECK(survey.devices[0].index == 1);
+    emulator::reset({.gpu_bytes = {mebibyte}});
+    CHECK_THROWS_WITH_AS(gpu::free_bytes(0), "CUDA0: cudaSetDevice failed: out of memory", Error);
 }
 
 TEST_CASE("open_backend names the cure") {

@@ -144,9 +144,11 @@ TEST_CASE("the fused operations give what their parts do") {
             const Rows a = arrays[0].rows(256), b = arrays[1].rows(256), c = arrays[2].rows(256),
                        d = arrays[3].rows(256);
             const Norm norm = {d.data, 256, 1e-5F};
-            fused ? gpu.add_and_normalise(a, b, 0.5F, norm, c) : gpu.Backend::add_and_normalise(a, b, 0.5F, norm, c);
-            for (const Branches& branches : {Branches{b, d.columns(3, 1), {c, d}}, {c, {}, {}}, {{}, {}, {{}, d}}}) {
-                fused ? gpu.add_branches(a, branches, 0.7F) : gpu.Backend::add_branches(a, branches, 0.7F);
+            fused ? gpu.add_and_normalise(a, {b, {}, {}, 0.5F}, norm, c)
+                  : gpu.Backend::add_and_normalise(a, {b, {}, {}, 0.5F}, norm, c);
+            for (const Branches& branches :
+                 {Branches{b, d.columns(3, 1), {c, d}, 0.7F}, {c, {}, {}, 0.7F}, {{}, {}, {{}, d}, 0.7F}}) {
+                fused ? gpu.add_branches(a, branches) : gpu.Backend::add_branches(a, branches);
             }
             std::vector<std::vector<float>> all = {arrays[0].read()};
             for (const auto& [type, kind] : {std::pair{WeightType::q4_k, Activation::silu},

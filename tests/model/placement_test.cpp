@@ -68,7 +68,7 @@ TEST_CASE("random placements give the same logits, and take the VRAM that they p
         if (round > 0) {
             wishes = random_wishes(random);
             for (const gpu::Device& device : gpu::find_devices().devices) {
-                machine.gpus.push_back({device.index, device.free_bytes});
+                machine.gpus.push_back({device.index, gpu::free_bytes(device.index)});
             }
         }
         Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, wishes);

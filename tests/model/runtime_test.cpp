@@ -2,6 +2,8 @@
 #include <doctest/doctest.h>
 
 #include <cstdlib>
+#include <thread>
+#include <utility>
 
 #include "gpu/gpu.h"
 #include "libmoe/core/error.h"
@@ -42,6 +44,8 @@ struct Arrangement {
     bool graphs = true;
     bool frozen = false;
     double patience_seconds = 10;
+    size_t pin_limit_bytes = SIZE_MAX;
+    std::function<void(int, RowsOf<const Route>)> watch_routes = {};
 };
 
 /// Each GPU caches a third of its experts, and a prompt streams about half of the others.
@@ -49,7 +53,7 @@ class Model {
 public:
     Model(emulator::Setup setup, const Arrangement& arrangement)
         : arrangement_(arrangement), processor_({{0, {}, 1}, {0, {}, 1}}) {
-        setup.gpu_bytes.assign(arrangement.gpus, 24 * mebibyte);
+        setup.gpu_bytes.assign(arrangement.gpus, 32 * mebibyte);
         emulator::reset(setup);
     }
 
@@ -61,6 +65,8 @@ public:
         plan.limits = {context, 1, prompt_tokens};
         plan.layers.resize(model.layers.size());
         plan.sizes = sizes_of(model, plan.limits, processor_.workers.nodes());
+        plan.pin_limit_bytes = arrangement_.pin_limit_bytes;
+        layer_expert_bytes = plan.sizes.layers[0].experts * plan.sizes.layers[0].expert_bytes;
         plan.expert_costs.assign(plan.layers.size(), {.cpu_read = 2, .upload = 1, .token_lead = 1.5 / prompt_tokens});
         for (int layer = 0; layer < 4 && count > 0; ++layer) {
             plan.output = plan.layers[layer].dense = layer * count / 4;
@@ -79,7 +85,8 @@ public:
         decoder_.emplace(model, plan, processor_, backends,
                          RunOptions{.warn = warn,
                                     .graphs = arrangement_.graphs,
-                                    .engine = {.patience_seconds = arrangement_.patience_seconds}});
+                                    .engine = {.patience_seconds = arrangement_.patience_seconds,
+                                               .watch_routes = arrangement_.watch_routes}});
         logits_.resize(static_cast<size_t>(context) * model.vocabulary);
         batch_.reserve(context);
         return *this;
@@ -108,6 +115,7 @@ public:
     double worst_error();
 
     std::string warnings;
+    size_t layer_expert_bytes = 0;
 
 private:
     Arrangement arrangement_;
@@ -211,7 +219,6 @@ TEST_CASE_FIXTURE(WithReference, "where graphs do not work, the trial at load fa
         {{.flags = Flags::missing}, "the driver lacks cuStreamWriteValue32"},
         {{.flags = Flags::writes_are_lost}, "the watchdog has ended it"},
         {{.flags = Flags::waits_do_not_hold}, "other results than events"},
-        {{.graph_launch_blocks = true}, "the watchdog has ended it"},
     };
     for (const auto& [setup, reason] : faults) {
         Model model(setup, {.patience_seconds = 1});
@@ -219,6 +226,65 @@ TEST_CASE_FIXTURE(WithReference, "where graphs do not work, the trial at load fa
         CHECK_FALSE(model->uses_graphs());
         CHECK(doctest::String(model.warnings.c_str()) == Contains(reason));
     }
+}
+
+TEST_CASE_FIXTURE(WithReference, "graphs work where their launch blocks, in a short queue or until they end") {
+    for (const emulator::Setup& setup : {emulator::Setup{.queue_depth = 6}, {.graph_launch_blocks = true}}) {
+        Model model(setup, {});
+        CHECK(model.load().worst_error() < tolerance);
+        CHECK(model.warnings == "");
+        CHECK(model->uses_graphs());
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "a decode step ends while another thread holds the driver to load a kernel") {
+    std::unique_ptr<Accelerator> other;
+    Buffer memory;
+    std::jthread loader;
+    bool is_armed = false;
+    // The CPU's first experts of a step are slow enough for the other thread to take the lock.
+    const auto load_a_kernel = [&](int /*layer*/, RowsOf<const Route> /*routes*/) {
+        if (std::exchange(is_armed, false)) {
+            const Rows values = dense_rows(reinterpret_cast<float*>(memory.get()), 1, 32);
+            const Projection unused_type = {{WeightType::q5_0, 1, 32, memory.get()}, values};
+            loader = std::jthread([&other, values, unused_type] {
+                other->matmul({values.data, 2, 32, 0}, {&unused_type, 1});
+            });
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        }
+    };
+    Model model({.loading_drains = true}, {.watch_routes = load_a_kernel});
+    model.load();
+    other = gpu::open_backend(0, {.tokens = 2, .matrix_columns = 32});
+    memory = other->allocate(1024);
+    model.read(1);
+    is_armed = true;
+    model.read(1);
+    CHECK_FALSE(is_armed);
+    CHECK(model->uses_graphs());
+    loader.join();
+}
+
+TEST_CASE_FIXTURE(WithReference, "pinning stops early and says why, and the card stays usable") {
+    const size_t layer_bytes = Model({}, {}).load().layer_expert_bytes;
+    const std::tuple<emulator::Setup, size_t, const char*> limits[] = {
+        {{.registration_quota_bytes = 3 * layer_bytes}, SIZE_MAX, "The driver refused"},
+        {{.registration_quota_bytes = 3 * layer_bytes}, 2 * layer_bytes, "WSL2"}};
+    for (const auto& [setup, limit_bytes, reason] : limits) {
+        Model model(setup, {.pin_limit_bytes = limit_bytes});
+        CHECK(model.load().worst_error() < tolerance);
+        CHECK(doctest::String(model.warnings.c_str()) == Contains(reason));
+        CHECK(model->uses_graphs());
+        CHECK_NOTHROW(gpu::open_backend(0, {}));
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "the first prompt takes no VRAM for cuBLAS") {
+    Model model({}, {});
+    model.load();
+    const size_t before = gpu::free_bytes(0);
+    model.read(prompt_tokens);
+    CHECK(before - gpu::free_bytes(0) < emulator::cublas_code_bytes);
 }
 
 TEST_CASE_FIXTURE(WithReference, "the watchdog fails the sequence, and decoding goes on by events") {

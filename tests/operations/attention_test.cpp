@@ -88,10 +88,10 @@ public:
             const Arithmetic arithmetic = arithmetic_for(WeightType::f16, counts[batch.slots()[token].sequence]);
             for (int head = 0; head < shape_.query_heads; ++head) {
                 const int start = token * query_width + head * shape_.width;
-                const auto expected = reference(past, &queries[start], head, arithmetic.through_half_precision);
+                const auto expected = reference(past, &queries[start], head, arithmetic.attends_in_halves);
                 INFO("width ", shape_.width, ", position ", batch.slots()[token].position, ", head ", head);
                 REQUIRE(relative_error(std::span(output).subspan(start, shape_.width), expected) <
-                        arithmetic.tolerance());
+                        arithmetic.attention_tolerance());
             }
         }
     }

@@ -25,8 +25,10 @@ struct Rounding {
 struct Arithmetic {
     Rounding rounding = {};
     bool through_half_precision = false;
+    bool attends_in_halves = false;
 
     double tolerance() const { return through_half_precision ? 1e-3 : 1e-4; }
+    double attention_tolerance() const { return attends_in_halves ? 1e-3 : 1e-4; }
 };
 
 /// The arithmetic for weights of this type, in a call with this many tokens.

@@ -5,7 +5,7 @@ import os
 import statistics
 from pathlib import Path
 
-from harness import ROOT, ProgramTest, main, run
+from harness import MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, run
 
 REPOSITORY = "ibm-granite/granite-3.1-1b-a400m-instruct"
 CACHE = Path(os.environ.get("MOE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe")).expanduser()
@@ -43,6 +43,20 @@ class RealModel(ProgramTest):
 class Quick(RealModel):
     def test_scripts_run_answers_its_question(self):
         self.assertRegex(self.succeed(program=ROOT / "scripts/run", MOE_CACHE=str(CACHE)).stdout, "(?i)scatter")
+
+
+class Emulated(RealModel):
+    def test_nvccs_code_gives_the_cpus_logits_with_experts_in_ram_and_a_cache(self):
+        """As a prompt, and token by token. --reproducible takes the fused kernels whatever their times."""
+        model = next((CACHE / REPOSITORY).rglob("*.gguf"))
+        self.use_tokens(self.succeed("tokenize", "-m", model, "-p", CHAT[CHAT.index("Sunlight") :]).stdout.split()[:12])
+        for batch in 12, 1:
+            flags = ("-c", 64, "-ub", batch)
+            placement = ("--cpu-moe", "--expert-cache", "400MiB", "--reproducible")
+            actual = self.logits(model, *flags, *placement, program=MOE_RUN_EMULATED, MOE_EMULATED_GPUS="1GiB")
+            self.assertIn("CUDA graphs", self.notes)
+            self.assertNotIn("warning: CUDA", self.notes)
+            self.assert_close(actual, self.logits(model, *flags), QUANTISED_TOLERANCE, f"batches of {batch}")
 
 
 class Full(RealModel):

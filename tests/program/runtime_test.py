@@ -163,7 +163,7 @@ class Emulated(WithModel):
         flags = (*self.answer, "--temp", 0, "--expert-cache", "1MiB")
         result = self.emulate(*flags, MOE_EMULATED_FAULTS="no-registration,no-flags")
         self.assertEqual(result.stdout, self.succeed(*flags).stdout)
-        self.assertRegex(result.stderr, "warning: experts could not be pinned .*cudaHostRegister.* ulimit -l")
+        self.assertRegex(result.stderr, "warning: .* of experts could not be pinned.*cudaHostRegister.* free RAM")
         self.assertIn("warning: decoding goes by events", result.stderr)
         self.assertIn("% cache hits", result.stderr)
 
@@ -172,15 +172,52 @@ class Emulated(WithModel):
         self.assertEqual((result.returncode, result.stdout), (1, ""))
         self.assertIn("CUDA0 fails its self-test", result.stderr)
 
-    def test_a_card_is_checked_once(self):
-        for _ in range(2):
+    def test_a_wrong_variant_gives_a_warning_and_the_same_answer(self):
+        result = self.emulate(*self.answer, "--temp", 0, MOE_EMULATED_FAULTS="wrong-variant")
+        self.assertEqual(result.stdout, self.succeed(*self.answer, "--temp", 0).stdout)
+        self.assertEqual(result.stderr.count('warning: CUDA0: the kernel "router, fused" fails its check'), 1)
+
+    def test_a_variant_that_crashed_is_skipped_at_the_next_start(self):
+        first, *later = (self.emulate(*self.answer, MOE_EMULATED_FAULTS="crashing-variant") for _ in range(3))
+        self.assertEqual((first.returncode, first.stdout), (1, ""))
+        self.assertIn("The next start skips", first.stderr)
+        for result in later:
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertIn("its last trial never finished", result.stderr)
+
+    def test_a_card_is_checked_once_for_each_shape_of_model_and_a_damaged_record_costs_nothing_else(self):
+        record = self.folder / "cache/kernels.json"
+        self.assertEqual(self.emulate(*self.answer).returncode, 0)
+        written = record.stat().st_mtime_ns
+        self.assertEqual(self.emulate(*self.answer).returncode, 0)
+        self.assertEqual(record.stat().st_mtime_ns, written)
+        self.assertEqual(self.emulate(*self.answer, "-ctk", "q8_0").returncode, 0)
+        ((card, known),) = json.loads(record.read_text()).items()
+        self.assertEqual(len(known["models"]), 2)
+        wrong_places = {key: [[9] * 7, times] for key, (_, times) in known["models"].items()}
+        for damage in "{", "[]", {card: 3}, {card: {**known, "models": 1}}, {card: {**known, "models": wrong_places}}:
+            record.write_text(damage if isinstance(damage, str) else json.dumps(damage))
             self.assertEqual(self.emulate(*self.answer).returncode, 0)
-            self.assertEqual(len((self.folder / "cache/checked-cards.txt").read_text().splitlines()), 1)
+
+    def test_the_plan_takes_its_decoding_speed_from_the_timed_kernels(self):
+        def predicted():
+            plan = json.loads(self.emulate("plan", "-m", self.model, "--json").stdout)
+            return plan["predicted"]["decode_tokens_per_second"]
+
+        before = predicted()
+        record = self.folder / "cache/kernels.json"
+        cards = json.loads(record.read_text())
+        for card in cards.values():
+            for _, times in card["models"].values():
+                times[0] = 10
+        record.write_text(json.dumps(cards))
+        self.assertLess(predicted(), min(before, 1 / 39))  # four layers of ten seconds
 
     def test_selftest_reports_what_passes_what_is_missing_and_what_fails(self):
         result = self.emulate("selftest", "--quick", MOE_EMULATED_GPUS="64MiB,64MiB")
         self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertRegex(result.stdout, r"CUDA0: Emulated GPU.*\nCUDA1: Emulated GPU.*\n\d{3} checks, 0 failed")
+        self.assertRegex(result.stdout, r"(?s)CUDA0: Emulated GPU.*CUDA1: Emulated GPU.*\n\d{3} checks, 0 failed")
+        self.assertRegex(result.stdout, r"router +fused +kept .*\n +router +in parts +right")
         result = self.emulate("selftest", "--quick", MOE_EMULATED_FAULTS="no-flags,broken-kernel")
         self.assertEqual(result.returncode, 1)
         self.assertRegex(result.stdout, r"FAILED +F32 matrix(.|\n)*unavailable +hand-off by flags")
@@ -191,6 +228,7 @@ class Full(WithModel):
     def test_selftest_at_real_sizes(self):
         result = self.succeed("selftest", program=MOE_RUN_EMULATED, MOE_EMULATED_GPUS="512MiB")
         self.assertRegex(result.stdout, r"measured: reads .* link .*\n\d+ checks, 0 failed")
+        self.assertRegex(result.stdout, r"attention +tensor cores +\w+ +[\d.]+ +\d+ +32 heads of 256")
 
 
 if __name__ == "__main__":

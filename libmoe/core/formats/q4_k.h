@@ -22,22 +22,29 @@ struct SixBitScales {
 
     template <class Block>
     static MOE_HOST_DEVICE float scale(const Block& block, int group) {
-        return factor(block, group, 0);
+        return block_factor(block, 0) * level(block, group, 0);
     }
 
     template <class Block>
     static MOE_HOST_DEVICE float minimum(const Block& block, int group) {
-        return factor(block, group, 1);
+        return block_factor(block, 1) * level(block, group, 1);
     }
 
-private:
-    /// D * s[group] when `which` is 0, and M * m[group] when it is 1.
+    // Each takes `which`: 0 for the scales, and 1 for the minimums.
+
+    /// D or M.
     template <class Block>
-    static MOE_HOST_DEVICE float factor(const Block& block, int group, int which) {
+    static MOE_HOST_DEVICE float block_factor(const Block& block, int which) {
+        return half_to_float(static_cast<uint16_t>(block.word(0) >> (16 * which)));
+    }
+
+    /// s[group] or m[group].
+    template <class Block>
+    static MOE_HOST_DEVICE float level(const Block& block, int group, int which) {
         const int shift = group % 4 * 8;
         const uint32_t own = block.word(1 + which) >> shift;
-        const uint32_t level = group < 4 ? own & 63U : (own >> 2 & 48U) | (block.word(3) >> (shift + 4 * which) & 15U);
-        return half_to_float(static_cast<uint16_t>(block.word(0) >> (16 * which))) * static_cast<float>(level);
+        return static_cast<float>(group < 4 ? own & 63U
+                                            : (own >> 2 & 48U) | (block.word(3) >> (shift + 4 * which) & 15U));
     }
 };
 

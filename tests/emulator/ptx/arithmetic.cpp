@@ -206,6 +206,8 @@ void add_floats(Table& table) {
     table.add("div.rn.f32", [](float a, float b) { return a / b; });
     table.add("rcp.rn.f32", [](float a) { return 1 / a; });
     table.add("sqrt.rn.f32", [](float a) { return std::sqrt(a); });
+    table.add("div.approx.f32", [](float a, float b) { return a * flush_subnormal(1 / b); });
+    table.add("rsqrt.approx.f32", [](float a) { return 1 / std::sqrt(a); });
     table.add("ex2.approx.f32", [](float a) { return std::exp2(a); });
     table.add("ex2.approx.ftz.f32", [](float a) { return flush_subnormal(std::exp2(a)); });
     table.add("neg.f32", [](float a) { return -a; });

@@ -1,0 +1,57 @@
+// Lists the kernels that one token of a model launches on a 3090 Ti, with its experts in RAM and a cache in VRAM.
+// The card is emulated and computes nothing, so the model's file may be hollow. bench/kernels.py reads the list.
+#include <fmt/format.h>
+
+#include "gpu/gpu.h"
+#include "libmoe/model/network.h"
+#include "placement/planner.h"
+#include "tests/emulator/emulator.h"
+
+using namespace moe;
+
+namespace {
+
+void list_launches(const char* path) {
+    Machine machine = machine_of_topology("pack:1 [numa(memory=512GB)] core:1 pu:1");
+    machine.gpus.push_back(card_named("3090ti"));
+    const GgufFile file(path);
+    const Description model = describe(file);
+    const Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, {});
+
+    const auto print = [](const emulator::KernelLaunch& launch) {
+        fmt::print("{} {} {} {}\n", launch.name, launch.blocks, launch.threads, launch.shared_bytes);
+    };
+    bool is_listing = false;
+    emulator::reset(
+        {.gpu_bytes = {24 * gibibyte},
+         .multiprocessors = 84,
+         .is_hollow = true,
+         .watch_launches = [&](const emulator::KernelLaunch& launch) { is_listing ? print(launch) : void(); }});
+    const std::unique_ptr<Backend> gpu = gpu::open_backend(0, workload_of(model, plan.limits));
+    cpu::Processor processor({CpuNode()});
+    RunOptions options = {.graphs = false};
+    options.engine.cpu_experts = [](const cpu::SlicedExperts&, ConstRows, RowsOf<const Route>, Rows) {};
+    Network network(model, plan, processor, std::array{gpu.get()}, options);
+    network.start();
+
+    std::vector<float> logits(model.vocabulary);
+    float* next = logits.data();
+    is_listing = true;
+    network.run(std::array{BatchToken{.wants_logits = true}}, next);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    if (argc != 2) {
+        fmt::print(stderr, "usage: bench-launches MODEL.gguf\n");
+        return 2;
+    }
+    try {
+        list_launches(argv[1]);
+    } catch (const std::exception& error) {
+        fmt::print(stderr, "{}\n", error.what());
+        return 1;
+    }
+    return 0;
+}

@@ -1,0 +1,88 @@
+#include "libmoe/model/shapes.h"
+
+namespace moe {
+namespace {
+
+void add_types(ModelShapes& shapes, const std::vector<MatrixSource>& matrices) {
+    for (const MatrixSource& matrix : matrices) {
+        if (matrix) {
+            shapes.matrix_types.insert(matrix.type);
+        }
+    }
+}
+
+void add_products(ModelShapes& shapes, const std::vector<MatrixSource>& matrices, int layers = 1) {
+    std::vector<MatrixShape> products;
+    for (const MatrixSource& matrix : matrices) {
+        if (matrix) {
+            products.push_back({matrix.type, matrix.rows});
+        }
+    }
+    shapes.products[products] += layers;
+    add_types(shapes, matrices);
+}
+
+void add_mixer(ModelShapes& shapes, const AttentionDescription& mixer, const Limits& limits) {
+    add_products(shapes, {mixer.query, mixer.key, mixer.value, mixer.gate});
+    ++shapes
+          .attention[{.query_heads = mixer.heads,
+                      .cache_heads = mixer.cache_heads,
+                      .head_width = mixer.head_width,
+                      .output = mixer.output.type,
+                      .keys = limits.cache_types.keys,
+                      .values = limits.cache_types.values,
+                      .rotated_pairs = mixer.rope.pairs,
+                      .adjacent = mixer.rope.adjacent,
+                      .normalised = mixer.query_norm != nullptr,
+                      .norm_spans_heads = mixer.query_norm != nullptr && mixer.query_norm->shape[0] != mixer.head_width,
+                      .gated = static_cast<bool>(mixer.gate),
+                      .biased = mixer.query_bias != nullptr,
+                      .has_sinks = mixer.sinks != nullptr,
+                      .window = mixer.window}];
+}
+
+void add_mixer(ModelShapes& shapes, const DeltaDescription& mixer, const Limits& /*limits*/) {
+    std::vector<MatrixSource> matrices = mixer.mixed;
+    matrices.insert(matrices.end(), {mixer.gate, mixer.alpha, mixer.beta});
+    add_products(shapes, matrices);
+    ++shapes
+          .delta[{mixer.key_heads, mixer.value_heads, mixer.head_width, mixer.taps, mixer.grouped, mixer.output.type}];
+}
+
+void add_feed_forward(ModelShapes& shapes, const LayerDescription& layer) {
+    FeedForwardShape block;
+    if (const auto& dense = layer.dense) {
+        block.dense = {shapes.hidden, dense->down.columns, dense->gate.type, dense->up.type, dense->down.type};
+        add_types(shapes, {dense->gate, dense->up, dense->down, dense->output_gate});
+    }
+    if (const auto& routed = layer.routed) {
+        block.routed = routed->layout();
+        block.experts_used = routed->experts_used;
+        shapes.add_expert_types(block.routed);
+        add_types(shapes, {routed->router});
+        if (routed->router.type == WeightType::f32) {
+            ++shapes.routers[{routed->experts, routed->experts_used, routed->routing.kind,
+                              routed->router_bias != nullptr, layer.dense && layer.dense->output_gate}];
+        }
+    }
+    ++shapes.feed_forward[block];
+}
+
+}  // namespace
+
+ModelShapes shapes_of(const Description& model, const Limits& limits) {
+    ModelShapes shapes = {model.hidden, static_cast<int>(model.layers.size()), limits.context};
+    for (const LayerDescription& layer : model.layers) {
+        std::visit(
+            [&](const auto& mixer) {
+                add_mixer(shapes, mixer, limits);
+                add_types(shapes, {mixer.output});
+            },
+            layer.mixer);
+        add_feed_forward(shapes, layer);
+    }
+    add_products(shapes, {model.output}, 0);
+    return shapes;
+}
+
+}  // namespace moe

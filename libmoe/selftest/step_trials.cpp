@@ -1,0 +1,351 @@
+#include "libmoe/selftest/step_trials.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace moe::selftest {
+namespace {
+
+// What a check cuts sizes to. Each leaves a ragged edge.
+constexpr int checked_rows = 83;
+constexpr int checked_units = 768;
+constexpr int checked_positions = 300;
+
+// The contexts at which attention is timed: alone, and within its block.
+constexpr int long_context = 8192;
+constexpr int short_context = 64;
+
+constexpr float epsilon = 1e-6F;
+
+double tolerance_of(WeightType type) {
+    return info_of(type).quantised ? rounded_tolerance : float_tolerance;
+}
+
+/// Its tokens are the latest of as many sequences.
+class Step {
+public:
+    Step(Samples& samples, int tokens, int position) {
+        std::vector<TokenSlot> slots;
+        for (int token = 0; token < tokens; ++token) {
+            slots.push_back({token, position >> (2 * token)});
+            runs_.push_back({token, token, slots.back().position, 1});
+        }
+        slots_ = samples.copy_of(slots);
+    }
+
+    operator BatchView() const { return {slots_, runs_}; }
+
+private:
+    std::vector<Run> runs_;
+    const TokenSlot* slots_;
+};
+
+/// Makes the operands of one trial, and keeps count of their bytes and outputs.
+class Builder {
+public:
+    Builder(Samples& samples, int hidden, int tokens) : samples_(samples), hidden_(hidden), tokens_(tokens) {}
+
+    PreparedStep products(const std::vector<MatrixShape>& matrices) {
+        std::vector<Projection> projections;
+        projections.reserve(matrices.size());
+        for (const auto& [type, rows] : matrices) {
+            projections.push_back(projection(type, rows, hidden_));
+        }
+        return finish([projections, input = rows(hidden_)](Backend& backend) { backend.matmul(input, projections); });
+    }
+
+    /// A small product follows, which shows whether the rounded form is right.
+    PreparedStep norm() {
+        const Rows residual = watched(rows(hidden_), float_tolerance);
+        const Rows output = spoilt(hidden_, float_tolerance);
+        const Branches branches = {rows(hidden_), rows(1), {rows(hidden_), rows(hidden_)}, 0.5F};
+        const Norm weights = norm_of(hidden_);
+        std::vector<Projection> probe;
+        if (!samples_.is_blank() && hidden_ % info_of(WeightType::q5_1).block_values == 0) {
+            probe.push_back(projection(WeightType::q5_1, checked_rows, hidden_));
+        }
+        return finish([=](Backend& backend) {
+            const BlockInput input = backend.add_and_normalise(residual, branches, weights, output);
+            if (!probe.empty()) {
+                backend.project(input, probe);
+            }
+        });
+    }
+
+    PreparedStep attention(const AttentionShape& shape, int context) {
+        const int positions = samples_.is_blank() ? context : checked_positions;
+        Attention operands = attention_block(shape, positions).attention;
+        operands.output = spoilt(operands.output.width, attention_tolerance(shape));
+        return finish([operands, step = Step(samples_, tokens_, positions - 1)](Backend& backend) {
+            backend.attend(operands, step);
+        });
+    }
+
+    PreparedStep attention_in_block(const AttentionShape& shape) {
+        const int positions = samples_.is_blank() ? short_context : checked_positions;
+        AttentionBlock block = attention_block(shape, positions);
+        block.output =
+            projection(shape.output, hidden_, shape.query_heads * shape.head_width, attention_tolerance(shape));
+        return finish([block, step = Step(samples_, tokens_, positions - 1)](Backend& backend) {
+            backend.run_attention_block(block, step);
+        });
+    }
+
+    PreparedStep delta(const DeltaShape& shape) {
+        const auto [key_heads, heads, width, taps, grouped, output] = shape;
+        const int channels = (2 * key_heads + heads) * width;
+        const Rows history = watched(rows((taps - 1) * channels), float_tolerance);
+        const Rows state = watched(rows(heads * width * width), float_tolerance);
+        const Rows input = rows(channels);
+        const Rows convolved = rows(channels);
+        const DeltaBlock block = {{input, vector(taps * channels), taps, history.data, convolved},
+                                  {convolved, rows(heads), rows(heads), vector(heads, -1), vector(heads), key_heads,
+                                   heads, width, grouped, epsilon, state.data, input.columns(0, heads * width)},
+                                  norm_of(width),
+                                  rows(heads * width),
+                                  projection(output, hidden_, heads * width)};
+        step_.bytes += 2.0 * sizeof(float) * state.width;
+        return finish(
+            [block, step = Step(samples_, tokens_, 5)](Backend& backend) { backend.run_delta_block(block, step); });
+    }
+
+    PreparedStep router(const RouterShape& shape) {
+        const bool is_sigmoid = shape.kind == Routing::Kind::sigmoid;
+        const RowsOf<Route> routes =
+            dense_rows(samples_.zeros<Route>(tokens_ * shape.experts_used), tokens_, shape.experts_used);
+        const Router operands = {{matrix(WeightType::f32, shape.experts, hidden_), rows(shape.experts)},
+                                 shape.biased ? vector(shape.experts) : nullptr,
+                                 {shape.kind, true, 2, is_sigmoid ? vector(shape.experts) : nullptr},
+                                 routes,
+                                 shape.has_dense_gate ? projection(WeightType::f32, 1, hidden_) : Projection()};
+        step_.outputs.push_back(
+            {[&samples = samples_, routes] { return samples.read_routes(routes); }, float_tolerance});
+        return finish([operands, input = rows(hidden_)](Backend& backend) { backend.run_router({input}, operands); });
+    }
+
+    PreparedStep feed_forward(FeedForwardShape shape) {
+        FeedForward block;
+        if (const ExpertLayout dense = cut(shape.dense); dense.width > 0) {
+            block.gate = {matrix(dense.gate_type, dense.width, hidden_), rows(dense.width)};
+            block.up = {matrix(dense.up_type, dense.width, hidden_), rows(dense.width)};
+            block.down = {matrix(dense.down_type, hidden_, dense.width), spoilt(hidden_, tolerance_of_all(dense))};
+        }
+        std::vector<const std::byte*> table(shape.experts_used);
+        if (const ExpertLayout routed = cut(shape.routed); routed.width > 0) {
+            // A check has two experts, which the others repeat, and one that is elsewhere.
+            for (int rank = 0; rank < shape.experts_used; ++rank) {
+                table[rank] = samples_.is_blank() || rank < 2 ? samples_.expert(routed) : table[rank % 2];
+                step_.bytes += static_cast<double>(routed.expert_bytes());
+            }
+            table.back() = samples_.is_blank() || table.size() == 1 ? table.back() : nullptr;
+            std::vector<Route> routes;
+            for (const float weight : samples_.floats(tokens_ * table.size(), 2)) {
+                routes.push_back(
+                    {static_cast<int>((routes.size() + routes.size() / table.size()) % table.size()), weight});
+            }
+            block.experts = {routed, samples_.copy_of(table), {}};
+            block.routes = dense_rows(samples_.copy_of(routes), tokens_, shape.experts_used);
+            block.routed_output = spoilt(hidden_, tolerance_of_all(routed));
+        }
+        return finish([block, table, input = rows(hidden_)](Backend& backend) {
+            FeedForward operands = block;
+            operands.experts.host_table = table;
+            backend.run_feed_forward({input}, operands);
+        });
+    }
+
+private:
+    static double tolerance_of_all(const ExpertLayout& layout) {
+        return 2 *
+               std::max({tolerance_of(layout.gate_type), tolerance_of(layout.up_type), tolerance_of(layout.down_type)});
+    }
+    static double attention_tolerance(const AttentionShape& shape) {
+        return cache_tolerance({shape.keys, shape.values});
+    }
+
+    ExpertLayout cut(ExpertLayout layout) const {
+        layout.width = samples_.is_blank() ? layout.width : std::min(layout.width, checked_units);
+        return layout;
+    }
+
+    Rows rows(int width) { return samples_.rows(tokens_, width); }
+    const float* vector(int width, float mean = 0) { return samples_.rows(1, width, mean).data; }
+    Norm norm_of(int width) { return {vector(width, 1.5F), width, epsilon}; }
+
+    Rows watched(Rows output, double tolerance) {
+        step_.outputs.push_back({[&samples = samples_, output] { return samples.read(output); }, tolerance});
+        return output;
+    }
+    Rows spoilt(int width, double tolerance) { return watched(samples_.spoilt_rows(tokens_, width), tolerance); }
+
+    Matrix matrix(WeightType type, int row_count, int columns) {
+        step_.bytes += static_cast<double>(packed_bytes(type, row_count, columns));
+        return samples_.matrix(type, row_count, columns);
+    }
+
+    Projection projection(WeightType type, int row_count, int columns, double least_tolerance = 0) {
+        row_count = samples_.is_blank() ? row_count : std::min(row_count, checked_rows);
+        return {matrix(type, row_count, columns), spoilt(row_count, std::max(tolerance_of(type), least_tolerance))};
+    }
+
+    /// All but the output.
+    AttentionBlock attention_block(const AttentionShape& shape, int positions) {
+        const int width = shape.head_width;
+        const int queries = shape.query_heads * width;
+        const int keys = shape.cache_heads * width;
+        const KvCache cache = samples_.cache(
+            {nullptr, nullptr, shape.cache_heads, width, round_up(positions, tile_rows), {shape.keys, shape.values}},
+            tokens_);
+        const int read = shape.window > 0 ? std::min(shape.window, positions) : positions;
+        step_.bytes += static_cast<double>(read) * cache.heads *
+                       static_cast<double>(cache.position_bytes(shape.keys) + cache.position_bytes(shape.values));
+        AttentionBlock block;
+        block.queries_and_keys = rows(queries + keys);
+        block.values = rows(keys);
+        if (shape.biased) {
+            block.query_bias = vector(queries);
+            block.key_bias = vector(keys);
+            block.value_bias = vector(keys);
+        }
+        if (shape.normalised) {
+            block.query_norm = norm_of(shape.norm_spans_heads ? queries : width);
+            block.key_norm = norm_of(shape.norm_spans_heads ? keys : width);
+        }
+        block.rotation = {width, shape.rotated_pairs, shape.adjacent, vector(width)};
+        block.attention = {block.queries_and_keys.columns(0, queries),
+                           block.queries_and_keys.columns(queries, keys),
+                           block.values,
+                           cache,
+                           2 / std::sqrt(static_cast<float>(width)),
+                           rows(queries),
+                           shape.window,
+                           shape.has_sinks ? vector(shape.query_heads) : nullptr};
+        block.gates = shape.gated ? rows(queries) : Rows();
+        return block;
+    }
+
+    PreparedStep finish(std::function<void(Backend&)> queue) {
+        step_.queue = [&backend = samples_.backend(), queue = std::move(queue)] { queue(backend); };
+        return std::move(step_);
+    }
+
+    Samples& samples_;
+    int hidden_;
+    int tokens_;
+    PreparedStep step_;
+};
+
+std::string describe(const std::vector<MatrixShape>& matrices) {
+    std::string text;
+    for (const auto& [type, rows] : matrices) {
+        text += fmt::format("{}{} {}", text.empty() ? "" : ", ", rows, info_of(type).name);
+    }
+    return text;
+}
+
+std::string describe(const AttentionShape& shape) {
+    return fmt::format("{} heads of {} on {}, {} and {}", shape.query_heads, shape.head_width, shape.cache_heads,
+                       name_of(shape.keys), name_of(shape.values));
+}
+
+std::string describe(const ExpertLayout& layout) {
+    return layout.width == 0 ? "none"
+                             : fmt::format("{} {} {} {}", layout.width, info_of(layout.gate_type).name,
+                                           info_of(layout.up_type).name, info_of(layout.down_type).name);
+}
+
+}  // namespace
+
+std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
+    std::vector<StepTrial> trials;
+    const auto add = [&](Operation operation, std::string shape, int calls, auto build, auto... arguments) {
+        trials.push_back(
+            {operation, std::move(shape), calls, [=, hidden = shapes.hidden](Samples& samples, int tokens) {
+                 return (Builder(samples, hidden, tokens).*build)(arguments...);
+             }});
+    };
+    for (const auto& [matrices, layers] : shapes.products) {
+        add(Operation::products, describe(matrices), layers, &Builder::products, matrices);
+    }
+    if (shapes.layers > 0) {
+        add(Operation::norm, fmt::format("{} wide", shapes.hidden), 2 * shapes.layers, &Builder::norm);
+    }
+    for (const auto& [shape, layers] : shapes.attention) {
+        const int context = std::min(shapes.context, long_context);
+        const std::string window = shape.window > 0 ? fmt::format(", window {}", shape.window) : "";
+        add(Operation::attention, fmt::format("{}, at {}{}", describe(shape), context, window),
+            shape.window > 0 ? 0 : layers, &Builder::attention, shape, context);
+        add(Operation::attention_block,
+            fmt::format("{}, into {}{}", describe(shape), info_of(shape.output).name, window), layers,
+            &Builder::attention_in_block, shape);
+    }
+    for (const auto& [shape, layers] : shapes.delta) {
+        add(Operation::delta_block,
+            fmt::format("{} heads of {}, into {}", shape.value_heads, shape.head_width, info_of(shape.output).name),
+            layers, &Builder::delta, shape);
+    }
+    for (const auto& [shape, layers] : shapes.routers) {
+        add(Operation::router, fmt::format("{} of {}", shape.experts_used, shape.experts), layers, &Builder::router,
+            shape);
+    }
+    for (const auto& [shape, layers] : shapes.feed_forward) {
+        add(Operation::feed_forward,
+            fmt::format("{} of {}; dense {}", shape.experts_used, describe(shape.routed), describe(shape.dense)),
+            layers, &Builder::feed_forward, shape);
+    }
+    return trials;
+}
+
+Workload step_trial_workload(const ModelShapes& shapes) {
+    Workload workload = {step_trial_tokens, step_trial_tokens, long_context, shapes.hidden};
+    const auto widen = [](int& largest, int value) { largest = std::max(largest, value); };
+    for (const auto& [shape, layers] : shapes.attention) {
+        widen(workload.query_heads, shape.query_heads);
+        widen(workload.cache_heads, shape.cache_heads);
+        widen(workload.head_width, shape.head_width);
+        widen(workload.matrix_columns, shape.query_heads * shape.head_width);
+    }
+    for (const auto& [shape, layers] : shapes.delta) {
+        widen(workload.matrix_columns, shape.value_heads * shape.head_width);
+    }
+    for (const auto& [shape, layers] : shapes.routers) {
+        widen(workload.experts, shape.experts);
+    }
+    for (const auto& [shape, layers] : shapes.feed_forward) {
+        workload.expert_hidden = shapes.hidden;
+        widen(workload.matrix_columns, shape.dense.width);
+        widen(workload.experts, shape.experts_used);
+        widen(workload.experts_used, shape.experts_used);
+        widen(workload.expert_width, shape.routed.width);
+    }
+    workload.context = round_up(std::clamp(shapes.context, checked_positions, long_context), tile_rows);
+    return workload;
+}
+
+ModelShapes sample_shapes(bool small) {
+    using enum WeightType;
+    const int part = small ? 8 : 1;
+    const int hidden = small ? 256 : 3072;
+    const int head_width = small ? 128 : 256;
+    const ExpertLayout expert = {hidden, small ? 256 : 1024, q4_k, q4_k, q6_k};
+    return {.hidden = hidden,
+            .layers = 48,
+            .context = long_context / (part * part),
+            .products = {{{{q6_k, 12288 / part}, {q4_k, 8192 / part}, {q4_k, 64}, {q4_k, 64}}, 48}},
+            .attention = {{{.query_heads = 32 / part,
+                            .cache_heads = 2,
+                            .head_width = head_width,
+                            .output = q4_k,
+                            .rotated_pairs = 32,
+                            .normalised = true,
+                            .gated = true},
+                           12}},
+            .delta = {{{16 / part, 64 / part, head_width / 2, 4, false, q4_k}, 36}},
+            .routers = {{{256 / part, 8, Routing::Kind::softmax, false, true}, 48}},
+            .feed_forward = {{{expert, small ? 3 : 8, expert}, 48}},
+            .matrix_types = {f32, q4_k, q6_k},
+            .expert_types = {q4_k, q6_k}};
+}
+
+}  // namespace moe::selftest

@@ -1,0 +1,39 @@
+// The operations of a decode step that have variants, in a model's own shapes and types.
+#pragma once
+
+#include "libmoe/core/shapes.h"
+#include "libmoe/core/variants.h"
+#include "libmoe/selftest/samples.h"
+
+namespace moe::selftest {
+
+/// An operation with its operands in place.
+struct PreparedStep {
+    struct Output {
+        std::function<std::vector<float>()> read;
+        double tolerance;  ///< between a GPU and the CPU
+    };
+
+    std::function<void()> queue;
+    std::vector<Output> outputs;
+    double bytes = 0;  ///< of the weights and state that it passes over
+};
+
+struct StepTrial {
+    Operation operation;
+    std::string shape;
+    int calls;  ///< for each token
+    /// With blank samples it has the model's sizes, to be timed. With random ones, large sizes are cut to ragged ones.
+    std::function<PreparedStep(Samples&, int tokens)> prepare;
+};
+
+/// The most tokens that a trial takes, each of a sequence of its own.
+constexpr int step_trial_tokens = 3;
+
+std::vector<StepTrial> list_step_trials(const ModelShapes& shapes);
+Workload step_trial_workload(const ModelShapes& shapes);
+
+/// Those of Qwen3.5-122B-A10B in Q4_K_M; or, if `small`, a model with the same parts that takes a few MiB.
+ModelShapes sample_shapes(bool small);
+
+}  // namespace moe::selftest

@@ -1,0 +1,281 @@
+#include "libmoe/selftest/variants.h"
+
+#include <algorithm>
+
+#include "cpu/backend.h"
+#include "libmoe/core/error.h"
+#include "libmoe/core/stopwatch.h"
+#include "libmoe/selftest/step_trials.h"
+
+namespace moe::selftest {
+namespace {
+
+using Verdict = Finding::Verdict;
+
+/// A later variant replaces an earlier one only if it is so much faster.
+constexpr double worthwhile_gain = 1.03;
+constexpr size_t most_copies = 32;
+constexpr int timed_rounds = 3;
+
+/// Of the output that is furthest from the CPU's, measured by its own tolerance.
+struct Deviation {
+    double error = 0;
+    double tolerance = 1;
+    std::string shape;
+
+    void add(double other_error, double other_tolerance, const std::string& other_shape) {
+        if (other_error / other_tolerance >= error / tolerance) {
+            *this = {other_error, other_tolerance, other_shape};
+        }
+    }
+};
+
+class Chooser {
+public:
+    Chooser(const Opener& open, const ModelShapes& shapes, const VariantOptions& options)
+        : options_(options),
+          layers_(shapes.layers),
+          trials_(list_step_trials(shapes)),
+          gpu_(open(step_trial_workload(shapes))),
+          processor_({CpuNode()}),
+          cpu_(cpu::open_backend(processor_, step_trial_workload(shapes))) {
+        chosen_.choice = plainest_variants(*gpu_);
+    }
+
+    ChosenVariants run() && {
+        for (const Operation operation : all_operations) {
+            check(operation);
+        }
+        if (options_.timing) {
+            time_all(*options_.timing);
+        }
+        announce("");
+        return std::move(chosen_);
+    }
+
+private:
+    void announce(const std::string& name) const {
+        if (options_.announce) {
+            options_.announce(name);
+        }
+    }
+
+    std::span<VariantResult> results_of(Operation operation) {
+        const auto found = std::ranges::equal_range(chosen_.results, operation, {}, &VariantResult::operation);
+        return {found.begin(), found.end()};
+    }
+
+    void use(Operation operation, int place) {
+        VariantChoice choice = chosen_.choice;
+        choice[operation] = place;
+        gpu_->use_variants(choice);
+    }
+
+    void keep(Operation operation, int place) {
+        chosen_.choice[operation] = place;
+        for (int index = 0; VariantResult & result : results_of(operation)) {
+            result.is_chosen = index++ == place;
+        }
+    }
+
+    void check(Operation operation) {
+        if (std::ranges::count(trials_, operation, &StepTrial::operation) == 0) {
+            return;
+        }
+        const std::span<const std::string_view> variants = gpu_->variants(operation);
+        for (int place = 0; place < std::ssize(variants); ++place) {
+            const std::string name = fmt::format("{}, {}", name_of(operation), variants[place]);
+            const bool is_skipped = options_.skipped.contains(name) && place + 1 < std::ssize(variants);
+            use(operation, place);
+            chosen_.results.push_back({operation, variants[place],
+                                       is_skipped ? Finding{name, Verdict::failed, "its last trial never finished"}
+                                                  : compare(operation, name)});
+        }
+        const std::span<VariantResult> results = results_of(operation);
+        const auto right = std::ranges::find_if(results, is_right);
+        if (right != results.end()) {
+            keep(operation, static_cast<int>(right - results.begin()));
+        }
+    }
+
+    static bool is_right(const VariantResult& result) { return result.finding.verdict == Verdict::passed; }
+
+    Finding compare(Operation operation, const std::string& name) {
+        announce(name);
+        Deviation worst;
+        try {
+            for (const StepTrial& trial : trials_) {
+                if (trial.operation == operation) {
+                    compare(trial, 1, worst);
+                    compare(trial, step_trial_tokens, worst);
+                }
+            }
+        } catch (const Error& error) {
+            require_context(name, error);
+            return {name, Verdict::failed, error.what()};
+        }
+        Finding finding = judge(name, worst.error, worst.tolerance);
+        finding.detail += finding.verdict == Verdict::passed ? "" : ", for " + worst.shape;
+        return finding;
+    }
+
+    void compare(const StepTrial& trial, int tokens, Deviation& worst) {
+        Samples on_gpu(*gpu_, ++seed_);
+        Samples on_cpu(*cpu_, seed_);
+        const PreparedStep actual = trial.prepare(on_gpu, tokens);
+        const PreparedStep expected = trial.prepare(on_cpu, tokens);
+        actual.queue();
+        expected.queue();
+        for (size_t index = 0; const PreparedStep::Output& output : expected.outputs) {
+            worst.add(relative_error(actual.outputs[index++].read(), output.read()), output.tolerance, trial.shape);
+        }
+    }
+
+    void require_context(const std::string& name, const Error& error) const {
+        try {
+            gpu_->synchronize();
+        } catch (const Error&) {
+            throw failure("the trial of the kernel \"{}\" left {} unusable until the program starts again: {}", name,
+                          gpu_->name(), error.what());
+        }
+    }
+
+    /// Each operation is timed in its commonest shape, which then stands for all its calls.
+    void time_all(const TimingRoom& room) {
+        const Stopwatch stopwatch;
+        DecodeTimes times;
+        bool is_complete = true;
+        for (const Operation operation : all_operations) {
+            const StepTrial* commonest = nullptr;
+            double calls = 0;
+            for (const StepTrial& trial : trials_) {
+                if (trial.operation == operation && trial.calls > 0) {
+                    commonest = commonest == nullptr || trial.calls > commonest->calls ? &trial : commonest;
+                    calls += trial.calls;
+                }
+            }
+            if (commonest == nullptr) {
+                continue;
+            }
+            const VariantResult* best = stopwatch.seconds() < room.seconds ? time(*commonest, room) : nullptr;
+            if (best == nullptr) {
+                is_complete = false;
+            } else if (operation == Operation::attention) {
+                times.cache_read = best->bytes / best->seconds;
+            } else {
+                times.layer_seconds += calls * best->seconds / layers_;
+                times.layer_bytes += calls * best->bytes / layers_;
+            }
+        }
+        chosen_.times = is_complete && layers_ > 0 ? std::optional(times) : std::nullopt;
+    }
+
+    /// Keeps the fastest variant, and returns it. Null if there is no room, or no graph can be made.
+    const VariantResult* time(const StepTrial& trial, const TimingRoom& room) {
+        const std::span<VariantResult> results = results_of(trial.operation);
+        VariantResult* best = nullptr;
+        std::string name;
+        try {
+            Samples samples(*gpu_, Samples::Blank{room.spare_bytes});
+            std::vector<PreparedStep> copies = {trial.prepare(samples, 1)};
+            const size_t each_bytes = samples.allocated_bytes();
+            const size_t wanted = std::clamp<size_t>(divide_up(2 * room.l2_cache_bytes, each_bytes), 2, most_copies);
+            while (copies.size() < std::min(wanted, room.spare_bytes / each_bytes)) {
+                copies.push_back(trial.prepare(samples, 1));
+            }
+            for (VariantResult& result : results) {
+                if (is_right(result)) {
+                    announce(name = result.finding.name);
+                    use(trial.operation, static_cast<int>(&result - results.data()));
+                    result.seconds = seconds_of_each(copies);
+                    result.bytes = copies.front().bytes;
+                    result.shape = trial.shape;
+                    best = best == nullptr || worthwhile_gain * result.seconds < best->seconds ? &result : best;
+                }
+            }
+        } catch (const Error& error) {
+            require_context(name, error);
+            return nullptr;
+        }
+        if (best != nullptr) {
+            keep(trial.operation, static_cast<int>(best - results.data()));
+        }
+        return best;
+    }
+
+    /// In a graph, as a decode step runs them. The first replay is not timed.
+    double seconds_of_each(const std::vector<PreparedStep>& copies) const {
+        const std::unique_ptr<Recording> graph =
+            gpu_->record([&] { std::ranges::for_each(copies, [](const PreparedStep& copy) { copy.queue(); }); });
+        std::vector<std::unique_ptr<Event>> marks;
+        for (int round = 0; round <= timed_rounds; ++round) {
+            graph->launch();
+            marks.emplace_back(gpu_->work().create_event(Event::Kind::timed))->record();
+        }
+        gpu_->synchronize();
+        double least = INFINITY;
+        for (int round = 1; round <= timed_rounds; ++round) {
+            least = std::min(least, marks[round]->seconds_since(*marks[round - 1]));
+        }
+        return std::max(least, 1e-9) / static_cast<double>(copies.size());
+    }
+
+    const VariantOptions& options_;
+    int layers_;
+    std::vector<StepTrial> trials_;
+    std::unique_ptr<Accelerator> gpu_;
+    cpu::Processor processor_;
+    std::unique_ptr<Backend> cpu_;
+    uint32_t seed_ = 0;  ///< new for each comparison, so that nothing right is left in the scratch
+    ChosenVariants chosen_;
+};
+
+}  // namespace
+
+std::vector<std::string> ChosenVariants::warnings() const {
+    std::vector<std::string> lines;
+    for (const VariantResult& result : results) {
+        if (result.finding.verdict == Verdict::failed) {
+            lines.push_back(fmt::format("the kernel \"{}\" fails its check ({}), so a plainer one runs in its place",
+                                        result.finding.name, result.finding.detail));
+        }
+    }
+    return lines;
+}
+
+ChosenVariants choose_variants(const Opener& open, const ModelShapes& shapes, const VariantOptions& options) {
+    return Chooser(open, shapes, options).run();
+}
+
+ChosenVariants check_card(const Opener& open, const ModelShapes& shapes, const VariantOptions& options) {
+    std::string card;
+    ChosenVariants chosen;
+    const Opener open_with_choice = [&](const Workload& workload) {
+        std::unique_ptr<Accelerator> gpu = open(workload);
+        gpu->use_variants(chosen.choice);
+        card = gpu->name();
+        return gpu;
+    };
+    const auto refuse_failure = [&](const Finding& finding) {
+        if (finding.verdict == Verdict::failed) {
+            throw failure(
+                "{} fails its self-test, in \"{}\": {}. Please report a bug with the output of moe-run selftest", card,
+                finding.name, finding.detail);
+        }
+    };
+    if (shapes.layers > 0) {
+        chosen = choose_variants(open_with_choice, shapes, options);
+    }
+    for (const VariantResult& result : chosen.results) {
+        const auto serves = [&](const VariantResult& other) {
+            return other.operation == result.operation && other.is_chosen;
+        };
+        if (std::ranges::none_of(chosen.results, serves)) {
+            refuse_failure(result.finding);
+        }
+    }
+    check_kernels(open_with_choice, shapes, refuse_failure);
+    return chosen;
+}
+
+}  // namespace moe::selftest
