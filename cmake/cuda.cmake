@@ -12,20 +12,6 @@ function(moe_check_nvcc usable nvcc)
     endif()
 endfunction()
 
-# Every family of cards that the compiler knows, and the PTX of the newest for those to come. sm_89 runs sm_86's code.
-function(moe_default_architectures result)
-    set(nvcc ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX})
-    list(GET nvcc 0 nvcc)
-    execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE codes COMMAND_ERROR_IS_FATAL ANY)
-    string(REGEX MATCHALL "[0-9]+" architectures "${codes}")
-    list(FILTER architectures INCLUDE REGEX "^(60|61|70|75|80|86|90|100|120)$")
-    list(REMOVE_DUPLICATES architectures)
-    list(SORT architectures COMPARE NATURAL)
-    list(POP_BACK architectures newest)
-    list(TRANSFORM architectures APPEND -real)
-    set(${result} ${architectures} ${newest} PARENT_SCOPE)
-endfunction()
-
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     find_program(MOE_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
         PATH_SUFFIXES bin VALIDATOR moe_check_nvcc)
@@ -36,6 +22,7 @@ endif()
 
 if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+        include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
         moe_default_architectures(architectures)
         set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The cards to build for")
     endif()

@@ -46,6 +46,10 @@ MOE_DEVICE uint32_t word_of(__half2 pair) {
     return *reinterpret_cast<const uint32_t*>(&pair);
 }
 
+MOE_DEVICE uint32_t pack_halves(float first, float second) {
+    return word_of(__floats2half2_rn(first, second));
+}
+
 MOE_DEVICE __half2 pair_in(uint32_t word) {
     return *reinterpret_cast<const __half2*>(&word);
 }

@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(max_threads, 1)
     const int row = grid_row();
     const float gate = branches.dense_gates.data == nullptr ? INFINITY : *branches.dense_gates[row];
     float squares = 0;
+#pragma unroll 1
     for (int first = threadIdx.x; first < norm.width; first += batch * blockDim.x) {
         float residual[batch], dense[batch], by_caller[batch], by_cpu[batch], weights[batch];
 #pragma unroll

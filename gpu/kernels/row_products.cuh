@@ -38,6 +38,19 @@ private:
     uint16_t half_;
 };
 
+/// A block of weights, and the input from that block's first column on.
+template <class Format>
+struct Cursor {
+    TileRow<Format> block;
+    VectorInput input;
+
+    MOE_DEVICE void advance(int blocks) {
+        block.tile += blocks * tile_bytes<Format>;
+        input.floats.data += blocks * Format::block_values;
+        input.rounded.data += blocks * (Format::block_values / rounding_block);
+    }
+};
+
 /// A thread's running sums: one row of weights with `Tokens` neighbouring rows of input.
 template <int Tokens>
 struct RowSums {
@@ -49,16 +62,21 @@ struct RowSums {
                                int column) {
         // Small blocks go in batches of a fixed size, whose loads are all in flight together. A loop that the compiler
         // unrolls would keep an exit, and so a wait, after each block.
-        constexpr int batch = Format::block_values == 1 ? 16 / Tokens : Format::block_values <= 32 ? 4 / Tokens : 1;
+        constexpr int part = Tokens == 1 ? 1 : 2;
+        constexpr int batch = Format::block_values == 1 ? 16 / part : Format::block_values <= 32 ? 4 / part : 1;
         __builtin_assume(__isGlobal(head.tile));
-        int index = first;
+        Cursor<Format> cursor = {head, input};
+        cursor.input.floats.data += column;
+        cursor.input.rounded.data += column / rounding_block;
+        cursor.advance(first);
+        int left = end - first;
 #pragma unroll 1
-        for (; index + (batch - 1) * step < end; index += batch * step) {
-            add_batch<batch>(head, index, step, input, token, column);
+        for (; left > (batch - 1) * step; left -= batch * step) {
+            add_batch<batch>(cursor, step, token);
         }
 #pragma unroll 1
-        for (; batch > 1 && index < end; index += step) {
-            add_batch<1>(head, index, step, input, token, column);
+        for (; batch > 1 && left > 0; left -= step) {
+            add_batch<1>(cursor, step, token);
         }
     }
 
@@ -94,35 +112,34 @@ private:
     }
 
     template <int Batch, class Format>
-    MOE_DEVICE void add_batch(TileRow<Format> head, int first, int step, const VectorInput& input, int token,
-                              int column) {
+    MOE_DEVICE void add_batch(Cursor<Format>& cursor, int step, int token) {
         LoadedBlock<Format> blocks[Batch];
+        VectorInput inputs[Batch];
 #pragma unroll
         for (int number = 0; number < Batch; ++number) {
-            blocks[number] = LoadedBlock<Format>({head.tile + (first + number * step) * tile_bytes<Format>, head.row});
+            blocks[number] = LoadedBlock<Format>(cursor.block);
+            inputs[number] = cursor.input;
+            cursor.advance(step);
         }
 #pragma unroll
         for (int number = 0; number < Batch; ++number) {
-            const int index = first + number * step;
             if constexpr (Format::quantised) {
-                add_quantised(blocks[number], input.rounded, token,
-                              column / rounding_block + index * (Format::block_values / rounding_block));
+                add_quantised(blocks[number], inputs[number].rounded, token);
             } else {
-                add_float(Format::value(blocks[number]), input.floats, token, column + index);
+                add_float(Format::value(blocks[number]), inputs[number].floats, token);
             }
         }
     }
 
-    MOE_DEVICE void add_float(float weight, ConstRows input, int first_token, int column) {
+    MOE_DEVICE void add_float(float weight, ConstRows input, int first_token) {
 #pragma unroll
         for (int token = 0; token < Tokens; ++token) {
-            of_token[token] += weight * input_row(input, first_token + token)[column];
+            of_token[token] += weight * *input_row(input, first_token + token);
         }
     }
 
     template <class Format>
-    MOE_DEVICE void add_quantised(const LoadedBlock<Format>& block, RowsOf<RoundedBlock> input, int first_token,
-                                  int first_block) {
+    MOE_DEVICE void add_quantised(const LoadedBlock<Format>& block, RowsOf<RoundedBlock> input, int first_token) {
         static_assert(Format::group_values == rounding_block || 2 * Format::group_values == rounding_block);
         constexpr int quads = Format::group_values / 4;
         constexpr int groups_in_rounded = rounding_block / Format::group_values;
@@ -134,8 +151,7 @@ private:
         for (int group = 0; group < Format::block_values / Format::group_values; ++group) {
 #pragma unroll
             for (int token = 0; token < Tokens; ++token) {
-                const RoundedBlock rounded =
-                    (input_row(input, first_token + token) + first_block)[group / groups_in_rounded];
+                const RoundedBlock rounded = input_row(input, first_token + token)[group / groups_in_rounded];
                 int dot = 0;
 #pragma unroll
                 for (int quad = 0; quad < quads; ++quad) {

@@ -15,10 +15,6 @@ namespace {
 
 constexpr int max_warps = max_head_width / cache_tile_size;
 
-MOE_DEVICE uint32_t pack_halves(float first, float second) {
-    return word_of(__floats2half2_rn(first, second));
-}
-
 /// One lane's view of its block's work. It has two queries, g and g + 8, and 16 positions of a tile, from 16t on.
 template <class Keys, class Values>
 class TensorBlock {
@@ -230,8 +226,9 @@ void with_any_cache_format(CacheType type, const Visit& visit) {
 
 bool has_tensor_attention(const Stream& stream) {
     stream.select();
+    void (*kernel)(SplitAttention) = tensor_attention_kernel<F16, F16>;
     cudaFuncAttributes attributes{};
-    stream.check(cudaFuncGetAttributes(&attributes, tensor_attention_kernel<F16, F16>), "cudaFuncGetAttributes");
+    stream.check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)), "cudaFuncGetAttributes");
     return attributes.ptxVersion >= tensor_core_architecture;
 }
 

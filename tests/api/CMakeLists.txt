@@ -23,6 +23,11 @@ endif()
 moe_test(api_model SOURCES model_test.cpp LINK moe::moe)
 add_dependencies(test_api_model tiny_model)
 
+if(TARGET moe_gpu_emulated)
+    moe_test(api_card SOURCES card_check_test.cpp LINK moe_api_model moe_api_experts moe_gpu_emulated)
+    add_dependencies(test_api_card tiny_model)
+endif()
+
 add_executable(frozen_client frozen_client.c)
 target_link_libraries(frozen_client PRIVATE moe::moe m)
 moe_configure(frozen_client)

@@ -120,6 +120,17 @@ TEST_CASE("batches of any size, in any order of layers, are right in either memo
     }
 }
 
+TEST_CASE("a card that gets the experts' type wrong is refused before it computes any") {
+    Guest guest;
+    guest.engine.reset();
+    emulator::reset({.idle_kernel = "narrow_kernel"});
+    auto options = sized<moe_experts_options>();
+    options.vram_bytes = budget_bytes;
+    Experts engine(options);
+    engine.add(layer_of(guest.layers[0], 0));
+    check_refusal(moe_experts_start(engine.get()), "CUDA0 fails its self-test", MOE_FAILED);
+}
+
 TEST_CASE("wrong memory, wrong ids and a capture are refused, and the host's device is kept") {
     Guest guest;
     Host host;

@@ -56,7 +56,8 @@ struct Setup {
     Flags flags = Flags::work;
     bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
     int broken_kernel = -1;            ///< does nothing; kernels are numbered by their first launches
-    int ignored_event = -1;            ///< nothing waits for it; events are numbered as they are created
+    int stalled_wait = -1;   ///< takes 0.15 s longer, as on a busy machine; the host's waits are numbered from 0
+    int ignored_event = -1;  ///< nothing waits for it; events are numbered as they are created
 
     // Each of these is a part of a name, and applies to all kernels that have it.
     std::string idle_kernel = {};  ///< does nothing

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "tests/emulator/calls.h"
@@ -39,7 +40,9 @@ void throw_any_fault(const Mark& mark) {
 
 void wait_for(Machine& machine, const Mark& mark) {
     machine.forbid_in_capture();
-    ++machine.counts.waits;
+    if (machine.counts.waits++ == machine.setup.stalled_wait) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(150));
+    }
     machine.counts.waits_for_uploads += !mark.passed() && !mark.queue->has_run_kernels ? 1 : 0;
     machine.run_until(mark);
     throw_any_fault(mark);

@@ -1,7 +1,7 @@
 // What the emulator's own tests share.
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include <cuda_runtime.h>
 #include <doctest/doctest.h>
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -51,7 +51,6 @@ std::vector<T> read_back(cudaStream_t stream, const T* start, size_t count) {
     return values;
 }
 
-#ifdef __CUDACC__
 template <class... Parameters>
 cudaError_t launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
                    std::type_identity_t<Parameters>... arguments) {
@@ -66,7 +65,6 @@ cudaError_t run(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, d
     const cudaError_t status = launch(stream, kernel, grid, block, shared_bytes, arguments...);
     return status != cudaSuccess ? status : cudaStreamSynchronize(stream);
 }
-#endif
 
 /// Runs `body` in a silent child process, and returns whether a signal or a sanitizer ended it.
 template <class Body>

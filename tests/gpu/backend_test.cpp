@@ -147,6 +147,14 @@ TEST_CASE("scratch_bytes is what a backend takes, and operations take no more") 
     }
 }
 
+TEST_CASE("cuBLAS gets 32 MiB of workspace from Hopper on") {
+    for (const int capability : {89, 90, 120}) {
+        emulator::reset({.compute_capability = capability});
+        gpu::open_backend(0, workload);
+        CHECK(emulator::peak_bytes(0) - gpu::scratch_bytes(workload) == (capability == 89 ? 0 : 32 * mebibyte));
+    }
+}
+
 TEST_CASE("scratch stays bounded for a large model, whatever the context") {
     Workload large = {.tokens = 8192,
                       .sequences = 4,

@@ -8,7 +8,7 @@ moe_test(decoder SOURCES decoder_test.cpp
     LINK moe_model $<IF:$<TARGET_EXISTS:moe_gpu_emulated>,moe_gpu_emulated,moe_gpu> LABELS kernels)
 add_dependencies(test_decoder tiny_model)
 if(TARGET moe_gpu_emulated)
-    target_sources(test_decoder PRIVATE placement_test.cpp)
+    target_sources(test_decoder PRIVATE placement_test.cpp rates_test.cpp)
     moe_test(runtime SOURCES runtime_test.cpp LINK moe_model moe_gpu_emulated LABELS kernels threads)
     add_dependencies(test_runtime tiny_model)
     add_test(NAME runtime.full COMMAND test_runtime --no-skip --test-suite=full)

@@ -96,6 +96,16 @@ TEST_CASE("a node's file cache counts as free, and a card may have no node") {
     CHECK(!system.files().node_of_device("0000:03:00.0"));
 }
 
+TEST_CASE("only WSL2 limits pinning, to two fifths of its RAM") {
+    const auto limit_for = [](const std::string& release) {
+        return FakeSystem({{"proc/sys/kernel/osrelease", release}, {"proc/meminfo", "MemTotal: 1000 kB\n"}})
+            .files()
+            .pin_limit_bytes();
+    };
+    CHECK(limit_for("6.6.87.2-microsoft-standard-WSL2\n") == 400 * 1024);
+    CHECK(limit_for("6.1.0-37-amd64\n") == SIZE_MAX);
+}
+
 TEST_CASE("hidden sockets and huge pages that are off get a warning") {
     const FakeSystem guest({{"proc/cpuinfo", "flags : avx2 hypervisor\n"},
                             {"sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never\n"}});

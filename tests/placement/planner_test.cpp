@@ -45,6 +45,25 @@ TEST_CASE("dense weights fill the GPU before any experts do") {
     CHECK(plan_for({450}).ram.contents.experts == 0);
 }
 
+TEST_CASE("each card in use keeps room for the page tables of all pinned experts") {
+    constexpr size_t expert_bytes = 5120;
+    const ModelOutline model = {
+        4096, [](const Limits&, std::span<const CpuNode>) {
+            return ModelSizes{std::vector<ModelSizes::Layer>(4, {10, 0, 10, 2, expert_bytes}), 5, 7, 7, 1, 2, 2};
+        }};
+    Wishes wishes;
+    wishes.gpu_reserve_bytes = 0;
+    const auto plan_with = [&](const std::vector<size_t>& vram) {
+        return make_plan(model, machine_with({{2, 100 * expert_bytes}}, vram), wishes);
+    };
+    for (const Plan::Memory& gpu : plan_with({8 * expert_bytes, 8 * expert_bytes}).gpus) {
+        CHECK(gpu.page_table_bytes == 40 * expert_bytes / 512);
+        CHECK(gpu.contents.work == 3 + gpu.page_table_bytes);
+        CHECK(gpu.contents.total() == gpu.budget_bytes);
+    }
+    CHECK(plan_with({50 * expert_bytes}).gpus[0].page_table_bytes == 0);
+}
+
 TEST_CASE("spare VRAM is a cache, which lends room for a layer to the staging") {
     const auto pool_for = [](size_t vram_bytes, const Wishes& wishes) {
         const ExpertPool pool = plan_for({vram_bytes}, wishes).gpus[0].pool;

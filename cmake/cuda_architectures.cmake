@@ -1,0 +1,13 @@
+# Every family of cards that the compiler knows, and the PTX of the newest for those to come. sm_89 runs sm_86's code.
+function(moe_default_architectures result)
+    set(nvcc ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX})
+    list(GET nvcc 0 nvcc)
+    execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE codes COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX MATCHALL "[0-9]+" architectures "${codes}")
+    list(FILTER architectures INCLUDE REGEX "^(60|61|70|75|80|86|90|100|120)$")
+    list(REMOVE_DUPLICATES architectures)
+    list(SORT architectures COMPARE NATURAL)
+    list(POP_BACK architectures newest)
+    list(TRANSFORM architectures APPEND -real)
+    set(${result} ${architectures} ${newest} PARENT_SCOPE)
+endfunction()
