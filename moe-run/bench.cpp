@@ -111,6 +111,8 @@ void print_csv(const Json& full, bool first) {
 
 /// Every placement is planned before any is loaded. One that cannot fit is left out, unless it is the only one.
 std::vector<std::optional<Plan>> plan_all(std::vector<Problem>& problems, int tokens) {
+    // All see the same free VRAM, since solving one has the driver take some.
+    std::ranges::for_each(problems, &Problem::examine_gpus);
     std::vector<std::optional<Plan>> plans;
     for (Problem& problem : problems) {
         try {

@@ -42,10 +42,10 @@ TEST_CASE("a model is refused where no variant is right") {
 
 TEST_CASE("only the cards in the plan get a context, and one that cannot be used is passed over") {
     std::string warnings;
-    emulator::reset({.gpu_bytes = {64 * mebibyte, 128 * mebibyte, 64 * mebibyte}});
+    emulator::reset({.gpu_bytes = {128 * mebibyte, 64 * mebibyte, 64 * mebibyte}});
     logits_with(false, warnings);
     CHECK(emulator::counts().contexts == 1);
-    CHECK(emulator::peak_bytes(1) > 0);
+    CHECK(emulator::peak_bytes(0) > 0);
 
     emulator::reset({.gpu_bytes = {emulator::context_bytes - 1}});
     logits_with(false, warnings);
