@@ -28,6 +28,7 @@ class Tensor:
     type: Type
     shape: tuple[int, ...]
     mean: float = 0  # of F32 values
+    gain: float = 1  # of Q4_K values
 
     @property
     def size(self) -> int:
@@ -99,9 +100,10 @@ def metadata(layers: int) -> dict[str, bytes]:
 
 
 def random_block(tensor: Tensor) -> bytes:
-    """Its values are centred on the mean, and spread by about 0.02."""
+    """Its values are centred on the mean, and spread by about 0.02 times the gain."""
     if tensor.type == Q4_K:  # All its scales and minimums are 32.
-        return struct.pack("<2e", 1.4e-4, 7.5 * 1.4e-4) + b"\xa0" * 8 + bytes(4) + random.randbytes(128)
+        step = 1.4e-4 * tensor.gain
+        return struct.pack("<2e", step, 7.5 * step) + b"\xa0" * 8 + bytes(4) + random.randbytes(128)
     if tensor.type == Q6_K:
         return random.randbytes(208) + struct.pack("<e", 1.5e-5)
     return struct.pack("<f", random.gauss(tensor.mean, 0.02))
@@ -109,7 +111,8 @@ def random_block(tensor: Tensor) -> bytes:
 
 def write_model(path: Path, layers: int, hollow: bool) -> None:
     tensors = [
-        Tensor("token_embd.weight", Q4_K, (HIDDEN, VOCABULARY)),
+        # As in a trained model, the residual outweighs what one layer adds. Otherwise the layers amplify any rounding.
+        Tensor("token_embd.weight", Q4_K, (HIDDEN, VOCABULARY), gain=100),
         Tensor("output_norm.weight", F32, (HIDDEN,), mean=1),
         Tensor("output.weight", Q6_K, (HIDDEN, VOCABULARY)),
         *(tensor for layer in range(layers) for tensor in layer_tensors(layer, layers)),

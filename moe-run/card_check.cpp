@@ -116,17 +116,24 @@ CheckedCard check_or_recall(const Machine::Gpu& card, const ModelShapes& shapes,
     if (const std::optional<CheckedCard> known = record.find(key)) {
         return *known;
     }
-    const selftest::VariantOptions options = {times ? std::optional(timing_room_of(card)) : std::nullopt,
-                                              [&](const std::string& trial) { record.save(trial); }, record.skipped};
+    bool is_in_trial = false;
+    const auto announce = [&](const std::string& trial) {
+        record.save(trial);
+        is_in_trial = !trial.empty();
+    };
     selftest::ChosenVariants chosen;
     try {
-        chosen = selftest::check_card(opener_of(card.device), shapes, options);
+        chosen = selftest::check_card(
+            opener_of(card.device), shapes,
+            {times ? std::optional(timing_room_of(card)) : std::nullopt, announce, record.skipped});
     } catch (const Error& error) {
-        throw failure("{}. The next start skips a kernel that has crashed, and -ngl 0 runs on the CPU", error.what());
+        throw failure("{}. {}", error.what(),
+                      is_in_trial ? "The next start skips that kernel, if there is another"
+                                  : "With -ngl 0 the model runs on the CPU");
     }
     const CheckedCard checked = {chosen.choice, chosen.times};
     for (const std::string& warning : chosen.warnings()) {
-        note(fmt::format("warning: CUDA{}: {}", card.device, warning));
+        note(fmt::format("warning: CUDA{}: {}. moe-run selftest tries it again", card.device, warning));
     }
     // A failure may have a passing cause, such as a full card, so it is not kept.
     if (chosen.warnings().empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "libmoe/core/error.h"
 
@@ -25,7 +26,7 @@ std::vector<float> Samples::floats(size_t count, float mean) {
 }
 
 /// Draws random bits until they make weights of a usual size, so it knows nothing of any format.
-std::vector<std::byte> Samples::sound_block(WeightType type) {
+Samples::Block Samples::sound_block(WeightType type) {
     const WeightTypeInfo info = info_of(type);
     std::vector<std::byte> block(info.block_bytes);
     std::vector<std::byte> tile(packed_bytes(type, 1, info.block_values));
@@ -38,15 +39,21 @@ std::vector<std::byte> Samples::sound_block(WeightType type) {
         pack(type, block.data(), block.size(), 1, info.block_values, tile.data());
         unpack_row({type, 1, info.block_values, tile.data()}, 0, values.data());
     } while (!all_below(0.25F) || all_below(0.02F));
-    return block;
+    return {block, std::abs(std::reduce(values.begin(), values.end()))};
 }
 
 std::vector<std::byte> Samples::packed_matrix(WeightType type, int rows, int columns) {
-    std::vector<std::vector<std::byte>> blocks(info_of(type).quantised ? 8 : 32);
+    std::vector<Block> blocks(32);
     std::ranges::generate(blocks, [&] { return sound_block(type); });
+    // Weights that lean to one sign make every result follow the sum of the input. Where that is small by chance,
+    // rounding would look like a fault.
+    if (info_of(type).quantised) {
+        std::ranges::sort(blocks, {}, &Block::lean);
+        blocks.resize(8);
+    }
     std::vector<std::byte> file_rows(rows * row_bytes(type, columns));
     for (auto next = file_rows.begin(); next != file_rows.end();) {
-        next = std::ranges::copy(blocks[random_() % blocks.size()], next).out;
+        next = std::ranges::copy(blocks[random_() % blocks.size()].bytes, next).out;
     }
     std::vector<std::byte> tiles(packed_bytes(type, rows, columns));
     pack(type, file_rows.data(), row_bytes(type, columns), rows, columns, tiles.data());

@@ -75,8 +75,13 @@ public:
     std::vector<float> read_routes(RowsOf<Route> routes) const;
 
 private:
+    struct Block {
+        std::vector<std::byte> bytes;
+        float lean;  ///< the size of its values' sum
+    };
+
     std::byte* allocate(size_t size_bytes);
-    std::vector<std::byte> sound_block(WeightType type);
+    Block sound_block(WeightType type);
 
     Backend& backend_;
     std::mt19937 random_;

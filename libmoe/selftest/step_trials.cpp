@@ -9,6 +9,8 @@ namespace {
 
 // What a check cuts sizes to. Each leaves a ragged edge.
 constexpr int checked_rows = 83;
+/// Fewer results could all be small by chance, and their rounding would then look like a fault.
+constexpr int least_checked_rows = 19;
 constexpr int checked_units = 768;
 constexpr int checked_positions = 300;
 
@@ -118,7 +120,7 @@ public:
                                  shape.biased ? vector(shape.experts) : nullptr,
                                  {shape.kind, true, 2, is_sigmoid ? vector(shape.experts) : nullptr},
                                  routes,
-                                 shape.has_dense_gate ? projection(WeightType::f32, 1, hidden_) : Projection()};
+                                 shape.has_dense_gate ? dense_gate() : Projection()};
         step_.outputs.push_back(
             {[&samples = samples_, routes] { return samples.read_routes(routes); }, float_tolerance});
         return finish([operands, input = rows(hidden_)](Backend& backend) { backend.run_router({input}, operands); });
@@ -185,8 +187,20 @@ private:
     }
 
     Projection projection(WeightType type, int row_count, int columns, double least_tolerance = 0) {
-        row_count = samples_.is_blank() ? row_count : std::min(row_count, checked_rows);
+        row_count = samples_.is_blank() ? row_count : std::clamp(row_count, least_checked_rows, checked_rows);
         return {matrix(type, row_count, columns), spoilt(row_count, std::max(tolerance_of(type), least_tolerance))};
+    }
+
+    /// It is judged by its sigmoid, since the one value itself may be near zero.
+    Projection dense_gate() {
+        const Rows logits = samples_.spoilt_rows(tokens_, 1);
+        const auto openings = [&samples = samples_, logits] {
+            std::vector<float> values = samples.read(logits);
+            std::ranges::transform(values, values.begin(), [](float logit) { return 1 / (1 + std::exp(-logit)); });
+            return values;
+        };
+        step_.outputs.push_back({openings, float_tolerance});
+        return {matrix(WeightType::f32, 1, hidden_), logits};
     }
 
     /// All but the output.

@@ -37,7 +37,7 @@ class Packages(ProgramTest):
         os.chdir(self.folder)
 
     def shell(self, *words, **variables):
-        return self.succeed(*words[1:], program=words[0], **variables).stdout
+        return self.succeed(*words[1:], program=words[0], CUDAARCHS="86", **variables).stdout
 
     def build(self, source, *options):
         self.shell("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *options)
