@@ -43,13 +43,13 @@ Samples::Block Samples::sound_block(WeightType type) {
 }
 
 std::vector<std::byte> Samples::packed_matrix(WeightType type, int rows, int columns) {
-    std::vector<Block> blocks(32);
+    std::vector<Block> blocks(48);
     std::ranges::generate(blocks, [&] { return sound_block(type); });
     // Weights that lean to one sign make every result follow the sum of the input. Where that is small by chance,
     // rounding would look like a fault.
     if (info_of(type).quantised) {
         std::ranges::sort(blocks, {}, &Block::lean);
-        blocks.resize(8);
+        blocks.resize(24);
     }
     std::vector<std::byte> file_rows(rows * row_bytes(type, columns));
     for (auto next = file_rows.begin(); next != file_rows.end();) {

@@ -16,11 +16,13 @@ constexpr TrialSizes real_sizes = {3072, 512, 256, 40, 4096};
 void run_trials(Accelerator& gpu, const TrialSizes& sizes, const ModelShapes& model, const Reporter& report) {
     cpu::Processor processor({CpuNode()});
     const std::unique_ptr<Backend> cpu = cpu::open_backend(processor, sizes.workload());
-    // Each has a seed of its own, so that a kernel that does nothing cannot pass on what the last left in the scratch.
-    for (uint32_t seed = 0; const KernelTrial& trial : list_kernel_trials(sizes, model)) {
+    for (const KernelTrial& trial : list_kernel_trials(sizes, model)) {
+        // A trial has the same operands for every model, so the tests have seen its error. They differ from the last
+        // trial's, so a kernel that does nothing cannot pass on what that left in the scratch.
+        const auto seed = static_cast<uint32_t>(std::hash<std::string>()(trial.name));
         Finding finding;
         try {
-            Samples on_gpu(gpu, ++seed);
+            Samples on_gpu(gpu, seed);
             Samples on_cpu(*cpu, seed);
             finding = judge(trial.name, relative_error(trial.run(on_gpu), trial.run(on_cpu)), trial.tolerance);
         } catch (const Error& error) {

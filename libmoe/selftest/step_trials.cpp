@@ -20,8 +20,11 @@ constexpr int short_context = 64;
 
 constexpr float epsilon = 1e-6F;
 
+/// The CPU and a GPU round a product's input in different blocks. They then differ by about 0.015, and by several times
+/// that for some of the operands that a model's shapes may lead to. Variants are also compared with each other, more
+/// finely.
 double tolerance_of(WeightType type) {
-    return info_of(type).quantised ? rounded_tolerance : float_tolerance;
+    return info_of(type).quantised ? 0.1 : float_tolerance;
 }
 
 /// Its tokens are the latest of as many sequences.
@@ -54,7 +57,7 @@ public:
         for (const auto& [type, rows] : matrices) {
             projections.push_back(projection(type, rows, hidden_));
         }
-        return finish([projections, input = rows(hidden_)](Backend& backend) { backend.matmul(input, projections); });
+        return finish([projections, input = block_input()](Backend& backend) { backend.project(input, projections); });
     }
 
     /// A small product follows, which shows whether the rounded form is right.
@@ -120,10 +123,11 @@ public:
                                  shape.biased ? vector(shape.experts) : nullptr,
                                  {shape.kind, true, 2, is_sigmoid ? vector(shape.experts) : nullptr},
                                  routes,
-                                 shape.has_dense_gate ? dense_gate() : Projection()};
+                                 shape.has_dense_gate ? dense_gate() : Projection(),
+                                 mailbox(shape.experts_used)};
         step_.outputs.push_back(
             {[&samples = samples_, routes] { return samples.read_routes(routes); }, float_tolerance});
-        return finish([operands, input = rows(hidden_)](Backend& backend) { backend.run_router({input}, operands); });
+        return finish([operands, input = block_input()](Backend& backend) { backend.run_router(input, operands); });
     }
 
     PreparedStep feed_forward(FeedForwardShape shape) {
@@ -150,10 +154,10 @@ public:
             block.routes = dense_rows(samples_.copy_of(routes), tokens_, shape.experts_used);
             block.routed_output = spoilt(hidden_, tolerance_of_all(routed));
         }
-        return finish([block, table, input = rows(hidden_)](Backend& backend) {
+        return finish([block, table, input = block_input()](Backend& backend) {
             FeedForward operands = block;
             operands.experts.host_table = table;
-            backend.run_feed_forward({input}, operands);
+            backend.run_feed_forward(input, operands);
         });
     }
 
@@ -172,6 +176,13 @@ private:
     }
 
     Rows rows(int width) { return samples_.rows(tokens_, width); }
+    /// In a model it comes rounded from the norm, so a timing leaves the rounding out.
+    BlockInput block_input() { return {rows(hidden_), samples_.is_blank()}; }
+    /// Only a timing has one, in the card's own memory.
+    Mailbox mailbox(int experts_used) {
+        return samples_.is_blank() ? Mailbox{rows(hidden_).data, samples_.zeros<Route>(tokens_ * experts_used)}
+                                   : Mailbox();
+    }
     const float* vector(int width, float mean = 0) { return samples_.rows(1, width, mean).data; }
     Norm norm_of(int width) { return {vector(width, 1.5F), width, epsilon}; }
 

@@ -17,18 +17,37 @@ constexpr double worthwhile_gain = 1.03;
 constexpr size_t most_copies = 32;
 constexpr int timed_rounds = 3;
 
-/// Of the output that is furthest from the CPU's, measured by its own tolerance.
-struct Deviation {
-    double error = 0;
-    double tolerance = 1;
-    std::string shape;
+/// Between two variants on one card. They round alike, but the last bit of a float can tip a code.
+constexpr double variant_tolerance = 0.01;
 
-    void add(double other_error, double other_tolerance, const std::string& other_shape) {
-        if (other_error / other_tolerance >= error / tolerance) {
-            *this = {other_error, other_tolerance, other_shape};
+struct Output {
+    std::vector<float> values;
+    double tolerance;  ///< of the CPU's
+    std::string_view shape;
+};
+
+using Outputs = std::vector<Output>;
+
+/// Judges by the output that is furthest from either reference, measured by its own tolerance.
+Finding compare(const std::string& name, const Outputs& actual, const Outputs& on_cpu,
+                const std::optional<Outputs>& plain) {
+    Finding finding;
+    double worst = -1;
+    const auto measure = [&](const Output& output, const Output& expected, double tolerance) {
+        if (const double error = relative_error(output.values, expected.values); error / tolerance > worst) {
+            worst = error / tolerance;
+            finding = judge(name, error, tolerance);
+            finding.detail += finding.verdict == Verdict::passed ? "" : fmt::format(", for {}", output.shape);
+        }
+    };
+    for (size_t index = 0; index < actual.size(); ++index) {
+        measure(actual[index], on_cpu[index], actual[index].tolerance);
+        if (plain) {
+            measure(actual[index], (*plain)[index], std::min(actual[index].tolerance, variant_tolerance));
         }
     }
-};
+    return finding;
+}
 
 class Chooser {
 public:
@@ -83,13 +102,29 @@ private:
             return;
         }
         const std::span<const std::string_view> variants = gpu_->variants(operation);
-        for (int place = 0; place < std::ssize(variants); ++place) {
+        const Outputs on_cpu = outputs_of(operation, *cpu_);
+        const size_t first = chosen_.results.size();
+        std::optional<Outputs> plain;  // if the last variant is right
+        for (int place = static_cast<int>(variants.size()) - 1; place >= 0; --place) {
             const std::string name = fmt::format("{}, {}", name_of(operation), variants[place]);
-            const bool is_skipped = options_.skipped.contains(name) && place + 1 < std::ssize(variants);
-            use(operation, place);
-            chosen_.results.push_back({operation, variants[place],
-                                       is_skipped ? Finding{name, Verdict::failed, "its last trial never finished"}
-                                                  : compare(operation, name)});
+            const bool is_last = place + 1 == std::ssize(variants);
+            Finding finding = {name, Verdict::failed, "its last trial never finished"};
+            try {
+                if (is_last || !options_.skipped.contains(name)) {
+                    announce(name);
+                    use(operation, place);
+                    Outputs actual = outputs_of(operation, *gpu_);
+                    finding = compare(name, actual, on_cpu, plain);
+                    if (is_last && finding.verdict == Verdict::passed) {
+                        plain = std::move(actual);
+                    }
+                }
+            } catch (const Error& error) {
+                require_context(name, error);
+                finding.detail = error.what();
+            }
+            chosen_.results.insert(chosen_.results.begin() + static_cast<ptrdiff_t>(first),
+                                   {operation, variants[place], finding});
         }
         const std::span<VariantResult> results = results_of(operation);
         const auto right = std::ranges::find_if(results, is_right);
@@ -100,35 +135,22 @@ private:
 
     static bool is_right(const VariantResult& result) { return result.finding.verdict == Verdict::passed; }
 
-    Finding compare(Operation operation, const std::string& name) {
-        announce(name);
-        Deviation worst;
-        try {
-            for (const StepTrial& trial : trials_) {
+    /// Each run has other operands than the one before, so that nothing right is left in the scratch.
+    Outputs outputs_of(Operation operation, Backend& backend) const {
+        Outputs outputs;
+        for (uint32_t seed = 0; const StepTrial& trial : trials_) {
+            for (const int tokens : {1, step_trial_tokens}) {
                 if (trial.operation == operation) {
-                    compare(trial, 1, worst);
-                    compare(trial, step_trial_tokens, worst);
+                    Samples samples(backend, ++seed);
+                    const PreparedStep step = trial.prepare(samples, tokens);
+                    step.queue();
+                    for (const PreparedStep::Output& output : step.outputs) {
+                        outputs.push_back({output.read(), output.tolerance, trial.shape});
+                    }
                 }
             }
-        } catch (const Error& error) {
-            require_context(name, error);
-            return {name, Verdict::failed, error.what()};
         }
-        Finding finding = judge(name, worst.error, worst.tolerance);
-        finding.detail += finding.verdict == Verdict::passed ? "" : ", for " + worst.shape;
-        return finding;
-    }
-
-    void compare(const StepTrial& trial, int tokens, Deviation& worst) {
-        Samples on_gpu(*gpu_, ++seed_);
-        Samples on_cpu(*cpu_, seed_);
-        const PreparedStep actual = trial.prepare(on_gpu, tokens);
-        const PreparedStep expected = trial.prepare(on_cpu, tokens);
-        actual.queue();
-        expected.queue();
-        for (size_t index = 0; const PreparedStep::Output& output : expected.outputs) {
-            worst.add(relative_error(actual.outputs[index++].read(), output.read()), output.tolerance, trial.shape);
-        }
+        return outputs;
     }
 
     void require_context(const std::string& name, const Error& error) const {
@@ -226,7 +248,6 @@ private:
     std::unique_ptr<Accelerator> gpu_;
     cpu::Processor processor_;
     std::unique_ptr<Backend> cpu_;
-    uint32_t seed_ = 0;  ///< new for each comparison, so that nothing right is left in the scratch
     ChosenVariants chosen_;
 };
 

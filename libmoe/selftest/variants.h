@@ -1,5 +1,5 @@
-// Chooses a card's kernels for a model. Every variant of each operation is compared with the CPU, and the fastest of
-// those that are right is kept.
+// Chooses a card's kernels for a model. Every variant of each operation is compared with the CPU and with the plainest
+// one, and the fastest of those that are right is kept.
 #pragma once
 
 #include <optional>
