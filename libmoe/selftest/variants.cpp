@@ -80,8 +80,9 @@ private:
     }
 
     std::span<VariantResult> results_of(Operation operation) {
-        const auto found = std::ranges::equal_range(chosen_.results, operation, {}, &VariantResult::operation);
-        return {found.begin(), found.end()};
+        std::vector<VariantResult>& all = chosen_.results;
+        return {std::ranges::lower_bound(all, operation, {}, &VariantResult::operation),
+                std::ranges::upper_bound(all, operation, {}, &VariantResult::operation)};
     }
 
     void use(Operation operation, int place) {

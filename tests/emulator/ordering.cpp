@@ -231,7 +231,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
         Mark last_flag;
         std::vector<Task> tasks = instance->tasks;
         if (machine.setup.flags == Flags::waits_do_not_hold) {  // The card is then done before the host hears of it.
-            std::ranges::stable_partition(tasks, std::logical_not(), &Task::raises_flag);
+            std::ranges::stable_sort(tasks, {}, &Task::raises_flag);
         }
         for (const Task& task : tasks) {
             queue.tasks.push_back(task);
