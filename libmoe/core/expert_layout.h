@@ -36,6 +36,7 @@ struct ExpertLayout {
     Activation activation = Activation::silu;
     bool biased = false;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the 0 within it for a pointer
     auto operator<=>(const ExpertLayout&) const = default;
 
     int slices() const { return divide_up(width, slice_units); }

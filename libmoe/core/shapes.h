@@ -10,6 +10,8 @@
 
 namespace moe {
 
+// NOLINTBEGIN(modernize-use-nullptr): clang-tidy 14 takes the 0 within a defaulted <=> for a pointer
+
 /// A matrix that takes the hidden rows, or gives them.
 struct MatrixShape {
     WeightType type = WeightType::f32;
@@ -67,6 +69,8 @@ struct FeedForwardShape {
 
     auto operator<=>(const FeedForwardShape&) const = default;
 };
+
+// NOLINTEND(modernize-use-nullptr)
 
 /// Each map counts the layers that have a shape.
 struct ModelShapes {
