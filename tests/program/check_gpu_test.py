@@ -32,7 +32,9 @@ class WithPackagesHidden(ProgramTest):
         if (result := self.hiding("true")).returncode != 0:
             self.skipTest(f"packages cannot be hidden here: {result.stderr}")
         self.packages = self.folder / "packages"
-        if (result := run("--pack", program=ROOT / "scripts/check-gpu", MOE_GPU_PACKAGES=str(self.packages))).returncode:
+        if (
+            result := run("--pack", program=ROOT / "scripts/check-gpu", MOE_GPU_PACKAGES=str(self.packages))
+        ).returncode:
             self.assertRegex(result.stderr, "Failed to fetch|Can't find a source")
             self.skipTest("the packages cannot be downloaded")
 

@@ -60,7 +60,7 @@ class Scripts(ProgramTest):
     def test_plain_cmake_builds_for_every_family_of_cards_that_its_compiler_knows(self):
         script = self.folder / "default.cmake"
         script.write_text(
-            f"include({ROOT}/cmake/cuda_architectures.cmake)\nmoe_default_architectures(found)\nmessage(\"${{found}}\")"
+            f'include({ROOT}/cmake/cuda_architectures.cmake)\nmoe_default_architectures(found)\nmessage("${{found}}")'
         )
         for version, expected in ("12.9", "60-real;61-real;75-real;86-real;120"), ("13.0", "75-real;86-real;120"):
             self.cuda_options("", "", [version])
