@@ -39,6 +39,9 @@ void run(const char* path, size_t budget_bytes, int prompt_tokens) {
     wishes.gpus[0].budget_bytes = budget_bytes;
     wishes.context = prompt_tokens + decode_steps;
     const Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, wishes);
+    if (!plan.gpus[0].in_use()) {
+        throw failure("no part of the model fits in {} of VRAM", format_bytes(budget_bytes));
+    }
     cpu::Processor processor(plan.nodes);
     const std::unique_ptr<Backend> gpu = gpu::open_backend(0, workload_of(model, plan.limits));
     processor.workers.pin_caller();
