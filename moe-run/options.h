@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "moe-run/machine_flags.h"
 #include "placement/flag_rules.h"
 
 namespace moe::program {
@@ -29,15 +30,6 @@ struct RunFlags {
     std::optional<std::string> trace_file, routes_file;
     bool by_events = false;
     bool unpinned = false;
-};
-
-/// A machine other than this one. Rates are in GB or G multiplies a second.
-struct MachineOptions {
-    std::optional<std::string> topology;
-    std::vector<std::string> cards, vram_sizes;
-    std::optional<float> ram_rate, core_rate, vram_rate, gpu_rate, pcie_rate;
-
-    bool has_own_gpus() const { return topology || !cards.empty() || !vram_sizes.empty(); }
 };
 
 /// Each falls back to the model's own advice, and then to the sampler's default.

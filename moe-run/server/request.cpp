@@ -227,7 +227,7 @@ Prompt read_plain_prompt(const Fields& fields, const ServedModel& model) {
 
 }  // namespace
 
-CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model) {
+CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model, size_t /*client*/) {
     const Json root = parse_json(body, "the request's body");
     if (!root.is_object()) {
         throw bad_input("the request's body is a JSON {}; expected an object", root.type_name());

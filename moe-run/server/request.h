@@ -27,6 +27,7 @@ struct CompletionRequest {
 };
 
 /// Throws a `Refusal` or bad input. Fields that it does not know are ignored, and null stands for the default.
-CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model);
+/// `client` tells apart those who must not share cached prompts.
+CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model, size_t client);
 
 }  // namespace moe::program::server

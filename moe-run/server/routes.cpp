@@ -93,7 +93,7 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) try {
 }
 
 void Routes::handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) try {
-    CompletionRequest wanted = read_request(request.body, short_path(request) == "/chat/completions", model_);
+    CompletionRequest wanted = read_request(request.body, short_path(request) == "/chat/completions", model_, 0);
     queue_.submit(std::make_shared<Completion>(std::move(wanted), model_, exchange, queue_.metrics()));
 } catch (const Refusal& refusal) {
     exchange->finish(refuse(refusal));

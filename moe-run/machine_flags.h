@@ -1,0 +1,23 @@
+// The flags with which `plan` describes a machine other than this one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace moe::program {
+
+class Flags;
+
+/// Rates are in GB or G multiplies a second.
+struct MachineOptions {
+    std::optional<std::string> topology;
+    std::vector<std::string> cards, vram_sizes;
+    std::optional<float> ram_rate, core_rate, vram_rate, gpu_rate, pcie_rate;
+
+    bool has_own_gpus() const { return topology || !cards.empty() || !vram_sizes.empty(); }
+};
+
+void add_machine_flags(Flags& flags, MachineOptions& machine);
+
+}  // namespace moe::program
