@@ -1,6 +1,9 @@
 #include "libmoe/text/tokenizer.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
+#include <limits>
 
 #include "libmoe/core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
@@ -14,8 +17,9 @@ namespace {
 using namespace tokenizer;
 
 constexpr size_t max_text_bytes = size_t{1} << 30;
+constexpr size_t no_limit = std::numeric_limits<size_t>::max();
 
-/// U+FDD0, which Unicode keeps for a program's own use. One breaks up a control token, and two stand for itself.
+/// U+FDD0, which Unicode keeps for a program's own use. One breaks up a special token, and two stand for itself.
 constexpr std::string_view shield_mark = "\xEF\xB7\x90";
 
 std::string without_marks(std::string_view text) {
@@ -28,24 +32,45 @@ std::string without_marks(std::string_view text) {
     return result.append(text);
 }
 
-/// Calls `encode_plain(text, tokens)` for what lies between the special tokens.
-template <class Encoder>
-std::vector<Token> encode_around(const SpecialTokens& specials, std::string_view text, const Encoder& encode_plain) {
+/// A token of one character has no inside, so its mark follows it. Marks in pairs are text.
+bool begins_with_lone_mark(std::string_view text) {
+    bool is_odd = false;
+    for (; text.starts_with(shield_mark); text.remove_prefix(shield_mark.size())) {
+        is_odd = !is_odd;
+    }
+    return is_odd;
+}
+
+SpecialTokens::Match find_unmarked(const SpecialTokens& specials, std::string_view text) {
+    for (size_t start = 0;;) {
+        SpecialTokens::Match match = specials.find(text.substr(start));
+        match.position += start;
+        start = match.position + match.length;
+        if (!begins_with_lone_mark(text.substr(start))) {
+            return match;
+        }
+    }
+}
+
+/// Calls `encode_plain(text, tokens)` for what lies between the special tokens that `find(text)` gives.
+template <class Finder, class Encoder>
+std::optional<std::vector<Token>> encode_around(std::string_view text, size_t max_tokens, const Finder& find,
+                                                const Encoder& encode_plain) try {
     if (text.size() > max_text_bytes) {
         throw bad_input("the text has {} bytes; expected at most {}", text.size(), max_text_bytes);
     }
-    std::vector<Token> tokens;
+    TokenList tokens(max_tokens);
     while (!text.empty()) {
-        const SpecialTokens::Match special = specials.find(text);
-        if (special.position > 0) {
-            encode_plain(text.substr(0, special.position), tokens);
-        }
+        const SpecialTokens::Match special = find(text);
+        encode_plain(text.substr(0, special.position), tokens);
         if (special.token != no_token) {
             tokens.push_back(special.token);
         }
         text.remove_prefix(special.position + special.length);
     }
-    return tokens;
+    return tokens.take();
+} catch (const TokenList::Overflow&) {
+    return std::nullopt;
 }
 
 std::unique_ptr<Encoding> make_encoding(const Metadata& metadata, const Vocabulary& vocabulary) {
@@ -94,6 +119,31 @@ struct Tokenizer::Parts {
         for (Token token = 0; token < vocabulary.size(); ++token) {
             pieces.push_back(piece_of(token, vocabulary, *encoding));
             longest_piece = std::max(longest_piece, pieces[token].size());
+            for (const uint8_t byte : pieces[token]) {
+                longest_piece_with[byte] = std::max(longest_piece_with[byte], pieces[token].size());
+            }
+        }
+        for (const uint8_t byte : shield_mark) {
+            longest_piece_with[byte] = 0;
+        }
+    }
+
+    /// A byte is at least 1/n of a token, if the longest piece that holds it has n bytes. Adding that up refuses most
+    /// oversized texts after a look at their start.
+    bool surely_exceeds(std::string_view text, size_t max_tokens) const {
+        if (text.size() <= max_tokens) {
+            return false;
+        }
+        double least = -0.5;  // Allows for rounding.
+        return std::ranges::any_of(text, [&](uint8_t byte) {
+            least += longest_piece_with[byte] > 0 ? 1 / static_cast<double>(longest_piece_with[byte]) : 0;
+            return least > static_cast<double>(max_tokens);
+        });
+    }
+
+    void encode_plain(std::string_view text, TokenList& tokens) const {
+        if (!text.empty()) {
+            encoding->encode(text, tokens);
         }
     }
 
@@ -116,7 +166,9 @@ struct Tokenizer::Parts {
     SpecialTokens user_defined_tokens{vocabulary, SpecialTokens::Kinds::user_defined};
     SpecialTokens control_tokens{vocabulary, SpecialTokens::Kinds::control};
     SpecialTokens all_special_tokens{vocabulary, SpecialTokens::Kinds::both};
+    SpecialTokens markup_tokens{vocabulary, SpecialTokens::Kinds::markup};
     StringList pieces;
+    std::array<size_t, 256> longest_piece_with{};  ///< By byte; 0 for one that may leave no token.
     size_t longest_piece = 1;
     std::optional<Token> bos;
     std::optional<Token> eos;
@@ -126,18 +178,28 @@ struct Tokenizer::Parts {
 Tokenizer::Tokenizer(const Metadata& metadata) : parts_(std::make_shared<Parts>(metadata)) {}
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_special) const {
-    return encode_around(
-        parse_special ? parts_->all_special_tokens : parts_->user_defined_tokens, text,
-        [&](std::string_view plain, std::vector<Token>& tokens) { parts_->encoding->encode(plain, tokens); });
+    return *encode_within(text, parse_special, no_limit);
 }
 
-std::string Tokenizer::shield(std::string_view text) const {
+std::optional<std::vector<Token>> Tokenizer::encode_within(std::string_view text, bool parse_special,
+                                                           size_t max_tokens) const {
+    if (parts_->surely_exceeds(text, max_tokens)) {
+        return std::nullopt;
+    }
+    const SpecialTokens& specials = parse_special ? parts_->all_special_tokens : parts_->user_defined_tokens;
+    return encode_around(
+        text, max_tokens, [&](std::string_view rest) { return specials.find(rest); },
+        [&](std::string_view plain, TokenList& tokens) { parts_->encode_plain(plain, tokens); });
+}
+
+std::string Tokenizer::shield(std::string_view text, Shield against) const {
+    const SpecialTokens& specials = against == Shield::control_tokens ? parts_->control_tokens : parts_->markup_tokens;
     // A template may trim the text, and its own next words may then complete a token that the text has begun.
     const size_t space_bytes = text.size() - (text.find_last_not_of(" \t\r\n") + 1);
     std::string result;
     while (!text.empty()) {
         const std::string_view trimmed = text.substr(0, text.size() - std::min(space_bytes, text.size()));
-        const bool begins_token = parts_->control_tokens.may_begin(text) || parts_->control_tokens.may_begin(trimmed);
+        const bool begins_token = specials.may_begin(text) || specials.may_begin(trimmed);
         const std::string_view character = take_character(text).bytes;
         result.append(character).append(begins_token || character == shield_mark ? shield_mark : "");
     }
@@ -145,10 +207,16 @@ std::string Tokenizer::shield(std::string_view text) const {
 }
 
 std::vector<Token> Tokenizer::encode_shielded(std::string_view text) const {
-    return encode_around(parts_->all_special_tokens, text, [&](std::string_view marked, std::vector<Token>& tokens) {
-        const std::vector<Token> plain = encode(without_marks(marked), false);
-        tokens.insert(tokens.end(), plain.begin(), plain.end());
-    });
+    return *encode_shielded_within(text, no_limit);
+}
+
+std::optional<std::vector<Token>> Tokenizer::encode_shielded_within(std::string_view text, size_t max_tokens) const {
+    if (parts_->surely_exceeds(text, max_tokens)) {
+        return std::nullopt;
+    }
+    return encode_around(
+        text, max_tokens, [&](std::string_view rest) { return find_unmarked(parts_->all_special_tokens, rest); },
+        [&](std::string_view marked, TokenList& tokens) { parts_->encode_plain(without_marks(marked), tokens); });
 }
 
 size_t Tokenizer::fewest_tokens(std::string_view text) const {

@@ -11,6 +11,10 @@
 
 namespace moe {
 
+/// Which tokens a shielded text must not give. Added tokens are the control tokens and the user-defined ones, such as
+/// `<think>`, except those that are only white space.
+enum class Shield { control_tokens, added_tokens };
+
 /// Turns text into tokens and back. It is immutable, so threads may share one, and copies are cheap.
 class Tokenizer {
 public:
@@ -20,10 +24,14 @@ public:
     /// Takes any bytes, and never adds BOS. With `parse_special`, the text of a control token gives that token.
     std::vector<Token> encode(std::string_view text, bool parse_special) const;
 
-    /// Marks the text so that `encode_shielded` finds no control token in it, whatever is put around it.
-    std::string shield(std::string_view text) const;
+    /// Marks the text so that `encode_shielded` finds none of these tokens in it, whatever is put around it.
+    std::string shield(std::string_view text, Shield against = Shield::control_tokens) const;
     /// Like `encode` with `parse_special`. The marks leave no trace in the tokens.
     std::vector<Token> encode_shielded(std::string_view text) const;
+
+    /// Like `encode` and `encode_shielded`, but they stop and give nothing as soon as there are more than `max_tokens`.
+    std::optional<std::vector<Token>> encode_within(std::string_view text, bool parse_special, size_t max_tokens) const;
+    std::optional<std::vector<Token>> encode_shielded_within(std::string_view text, size_t max_tokens) const;
 
     /// A bound that takes no time to find.
     size_t fewest_tokens(std::string_view text) const;

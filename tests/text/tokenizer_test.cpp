@@ -59,6 +59,87 @@ TEST_CASE("the longest special token wins") {
     CHECK(pieces(toy, "<xyz><xyz<xy é") == "<xyz>|<x|y|z|<xy é|");
 }
 
+TEST_CASE("shielded text gives the tokens of a vocabulary without the added ones") {
+    for (Toy toy : {byte_pair(), sentence_piece()}) {
+        toy.tokens.resize(toy.tokens.size() - 2);  // Drops the toy's special tokens.
+        toy.types.resize(toy.tokens.size());
+        toy.scores.resize(toy.tokens.size());
+        const Tokenizer plain = toy.load();
+        toy.add("<|im_end|>", control);
+        toy.add("<think>", user_defined);
+        toy.add("日", user_defined);
+        toy.add("🙂", control);
+        toy.merge("b", "a");
+        toy.types.back() = user_defined;
+        const Tokenizer tokenizer = toy.load();
+        std::mt19937 random(5);
+        for (int round = 0; round < 1000; ++round) {
+            const std::string text = random_text(random) + (round % 2 == 0 ? "\uFDD0" : "") + random_text(random);
+            CAPTURE(text);
+            REQUIRE(tokenizer.encode_shielded(tokenizer.shield(text, Shield::added_tokens)) ==
+                    plain.encode(text, false));
+        }
+    }
+}
+
+TEST_CASE("a shield leaves tokens of white space alone, and user-defined ones unless it is asked") {
+    Toy toy = byte_pair();
+    const Token blank = toy.add("\n\n", user_defined);
+    const Tokenizer tokenizer = toy.load();
+    CHECK(tokenizer.encode_shielded(tokenizer.shield("\n\n", Shield::added_tokens)) == std::vector{blank});
+    CHECK(tokenizer.encode_shielded(tokenizer.shield("<think>")) == std::vector{*tokenizer.special("<think>")});
+}
+
+TEST_CASE("a limit gives all the tokens or none") {
+    std::mt19937 random(7);
+    for (const Tokenizer& tokenizer : {byte_pair().load(), sentence_piece().load()}) {
+        for (int round = 0; round < 1000; ++round) {
+            const std::string text = random_text(random) + std::string(random() % 40 + 1, 'a');
+            const std::vector<Token> tokens = tokenizer.encode(text, true);
+            REQUIRE(tokenizer.encode_within(text, true, tokens.size()) == tokens);
+            REQUIRE_FALSE(tokenizer.encode_within(text, true, tokens.size() - 1));
+            const std::string marked = tokenizer.shield(text, Shield::added_tokens);
+            const std::vector<Token> plain = tokenizer.encode_shielded(marked);
+            REQUIRE(tokenizer.encode_shielded_within(marked, plain.size()) == plain);
+            REQUIRE_FALSE(tokenizer.encode_shielded_within(marked, plain.size() - 1));
+        }
+    }
+}
+
+TEST_CASE("a word longer than a window has the tokens of its parts") {
+    std::mt19937 random(9);
+    const Tokenizer tokenizer = byte_pair().load();
+    std::string word;
+    std::vector<Token> expected;
+    while (word.size() < 100'000) {  // No merge has a "z".
+        const std::string part = std::string(random() % 3000, 'a') + "bcabz";
+        word += part;
+        std::ranges::copy(tokenizer.encode(part, false), std::back_inserter(expected));
+    }
+    CHECK((tokenizer.encode(word, false) == expected));
+}
+
+TEST_CASE("the end of a long word can change its first token") {
+    // Each character joins the next, and later pairs go first, so the pairs are counted off from the end.
+    Toy toy = sentence_piece();
+    toy.settings.set("tokenizer.ggml.add_space_prefix", int64_t{0});
+    constexpr size_t characters = 12'001;
+    std::string word;
+    for (char32_t index = 0; index < characters; ++index) {
+        append_utf8(word, 0x4E00 + index);
+        toy.add(word.substr(word.size() - 3));
+        if (index > 0) {
+            toy.add(word.substr(word.size() - 6), normal, index);
+        }
+    }
+    const Tokenizer tokenizer = toy.load();
+    for (const size_t count : {characters, characters - 1}) {
+        const std::vector<Token> tokens = tokenizer.encode(word.substr(0, 3 * count), false);
+        CHECK(tokens.size() == (count + 1) / 2);
+        CHECK(tokenizer.piece(tokens.front()).size() == (count % 2 == 0 ? 6 : 3));
+    }
+}
+
 TEST_CASE("generation ends at the named token and at the usual spellings") {
     Toy toy = byte_pair();
     const Token named = toy.add("<stop>", control);

@@ -58,8 +58,9 @@ public:
             if (left == no_token || right == no_token || result == no_token) {
                 throw bad_input("merge {} is '{:.64}'; expected two tokens that join into a third", rank, text);
             }
+            const bool spells_special = vocabulary.is_special(result) && spell(joined) == joined;
             Slot& slot = slots_[slot_of(left, right)];
-            if (slot.is_free()) {
+            if (slot.is_free() && !spells_special) {
                 slot = {left, right, {rank, result}};
             }
         }
@@ -108,21 +109,14 @@ public:
         }
     }
 
-    void encode(std::string_view text, std::vector<Token>& tokens) const override {
-        SymbolChain chain;
+    void encode(std::string_view text, TokenList& tokens) const override {
+        SymbolChain chain(*this);
         words_.split(text, [&](std::string_view word) {
             if (const Token whole = whole_word(word); whole != no_token) {
                 tokens.push_back(whole);
-                return;
+            } else {
+                chain.encode(word, tokens);
             }
-            for (const char& byte : word) {
-                chain.push_back({{&byte, 1}, byte_tokens_[static_cast<uint8_t>(byte)]});
-            }
-            chain.reduce(merges_, [&](const Symbol& symbol) {
-                if (symbol.token != no_token) {  // Some vocabularies lack a few rare bytes.
-                    tokens.push_back(symbol.token);
-                }
-            });
         });
     }
 
@@ -142,9 +136,22 @@ public:
 
     bool adds_bos_by_default() const override { return words_.is_like_llama3(); }
 
+    Symbol first_symbol(std::string_view text) const {
+        return {text.substr(0, 1), byte_tokens_[static_cast<uint8_t>(text.front())]};
+    }
+
+    Merge merge(const Symbol& left, const Symbol& right) const { return merges_(left, right); }
+
+    static void append(const Symbol& symbol, TokenList& tokens) {
+        if (symbol.token != no_token) {  // Some vocabularies lack a few rare bytes.
+            tokens.push_back(symbol.token);
+        }
+    }
+
 private:
     Token whole_word(std::string_view word) const {
-        const Token token = words_.is_like_llama3() ? vocabulary_.find(spell(word)) : no_token;
+        const bool may_be_token = words_.is_like_llama3() && word.size() <= max_spelling_bytes;
+        const Token token = may_be_token ? vocabulary_.find(spell(word)) : no_token;
         return token != no_token && vocabulary_.type(token) == TokenType::normal ? token : no_token;
     }
 

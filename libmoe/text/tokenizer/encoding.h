@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "libmoe/core/metadata.h"
+#include "libmoe/text/tokenizer/token_list.h"
 #include "libmoe/text/tokenizer/vocabulary.h"
 
 namespace moe::tokenizer {
@@ -15,8 +15,8 @@ class Encoding {
 public:
     virtual ~Encoding() = default;
 
-    /// Appends the tokens of `text`, which is not empty.
-    virtual void encode(std::string_view text, std::vector<Token>& tokens) const = 0;
+    /// Appends the tokens of `text`, which is not empty. It never gives a special token for that token's spelling.
+    virtual void encode(std::string_view text, TokenList& tokens) const = 0;
 
     /// The bytes that the spelling of a normal token stands for.
     virtual std::string decode(std::string_view spelling) const = 0;

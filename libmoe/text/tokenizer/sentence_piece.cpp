@@ -52,17 +52,16 @@ public:
         }
     }
 
-    void encode(std::string_view text, std::vector<Token>& tokens) const override {
+    void encode(std::string_view text, TokenList& tokens) const override {
         const std::string marked = mark_spaces(text);
-        const auto rule = [this](const Symbol& left, const Symbol& right) { return merge(left, right); };
-        const auto emit = [&](const Symbol& symbol) { append(symbol, tokens); };
-        SymbolChain chain;
+        SymbolChain chain(*this);
+        const char* start = marked.data();
         for (std::string_view rest = marked; !rest.empty();) {
             const std::string_view character = take_character(rest).bytes;
-            chain.push_back({character, find(character)});
             // No merge crosses two bytes that no token contains, so the chain can stay as short as a word.
             if (rest.empty() || !inner_pairs_[pair_index(character.back(), rest.front())]) {
-                chain.reduce(rule, emit);
+                chain.encode({start, rest.data()}, tokens);
+                start = rest.data();
             }
         }
     }
@@ -78,6 +77,29 @@ public:
 
     bool adds_bos_by_default() const override { return true; }
 
+    Symbol first_symbol(std::string_view text) const {
+        const std::string_view character = first_character(text).bytes;
+        return {character, find(character)};
+    }
+
+    Merge merge(const Symbol& left, const Symbol& right) const {
+        const Token token = find({left.text.data(), left.text.size() + right.text.size()});
+        return token == no_token ? Merge{} : Merge{ranks_[token], token};
+    }
+
+    void append(const Symbol& symbol, TokenList& tokens) const {
+        const auto token_of = [this](char byte) { return byte_tokens_[static_cast<uint8_t>(byte)]; };
+        if (symbol.token != no_token) {
+            tokens.push_back(symbol.token);
+        } else if (std::ranges::count(symbol.text, no_token, token_of) == 0) {
+            for (const char byte : symbol.text) {
+                tokens.push_back(token_of(byte));
+            }
+        } else if (unknown_ != no_token) {
+            tokens.push_back(unknown_);
+        }
+    }
+
 private:
     static size_t pair_index(char first, char second) {
         return static_cast<uint8_t>(first) * 256 + static_cast<uint8_t>(second);
@@ -91,29 +113,14 @@ private:
         return marked;
     }
 
-    /// Ordinary text never spells a control token or a byte token.
+    /// Ordinary text never spells a byte token or a special one. The exception is a user-defined token with a space
+    /// mark, which cannot be cut out of the text beforehand.
     Token find(std::string_view text) const {
         const Token token = vocabulary_.find(text);
         if (token == no_token || vocabulary_.is_control(token) || vocabulary_.type(token) == TokenType::byte) {
             return no_token;
         }
-        return token;
-    }
-
-    Merge merge(const Symbol& left, const Symbol& right) const {
-        const Token token = find({left.text.data(), left.text.size() + right.text.size()});
-        return token == no_token ? Merge{} : Merge{ranks_[token], token};
-    }
-
-    void append(const Symbol& symbol, std::vector<Token>& tokens) const {
-        const auto token_of = [this](char byte) { return byte_tokens_[static_cast<uint8_t>(byte)]; };
-        if (symbol.token != no_token) {
-            tokens.push_back(symbol.token);
-        } else if (std::ranges::count(symbol.text, no_token, token_of) == 0) {
-            std::ranges::transform(symbol.text, std::back_inserter(tokens), token_of);
-        } else if (unknown_ != no_token) {
-            tokens.push_back(unknown_);
-        }
+        return vocabulary_.is_special(token) && text.find(space_mark) == std::string_view::npos ? no_token : token;
     }
 
     const Vocabulary& vocabulary_;

@@ -3,12 +3,23 @@
 #include <algorithm>
 
 namespace moe::tokenizer {
+namespace {
+
+bool is_among(SpecialTokens::Kinds kinds, Token token, const Vocabulary& vocabulary) {
+    using Kinds = SpecialTokens::Kinds;
+    if (vocabulary.is_control(token)) {
+        return kinds != Kinds::user_defined;
+    }
+    const bool is_blank = vocabulary.spelling(token).find_first_not_of(" \t\n\v\f\r") == std::string_view::npos;
+    return vocabulary.is_special(token) && kinds != Kinds::control && (kinds != Kinds::markup || !is_blank);
+}
+
+}  // namespace
 
 SpecialTokens::SpecialTokens(const Vocabulary& vocabulary, Kinds kinds) {
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const std::string_view spelling = vocabulary.spelling(token);
-        const Kinds kind = vocabulary.is_control(token) ? Kinds::control : Kinds::user_defined;
-        if (vocabulary.is_special(token) && (kinds == Kinds::both || kinds == kind) && !spelling.empty()) {
+        if (is_among(kinds, token, vocabulary) && !spelling.empty()) {
             entries_.push_back({spelling, token});
             first_bytes_.set(static_cast<uint8_t>(spelling.front()));
         }

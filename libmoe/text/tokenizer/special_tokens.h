@@ -17,7 +17,8 @@ public:
         Token token;
     };
 
-    enum class Kinds { user_defined, control, both };
+    /// `markup` is both kinds, without the user-defined tokens that are only white space.
+    enum class Kinds { user_defined, control, both, markup };
 
     /// `vocabulary` must outlive this object.
     SpecialTokens(const Vocabulary& vocabulary, Kinds kinds);

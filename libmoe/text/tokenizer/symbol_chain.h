@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -7,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "libmoe/text/tokenizer/token_list.h"
 #include "libmoe/text/tokenizer/vocabulary.h"
 
 namespace moe::tokenizer {
@@ -26,35 +28,21 @@ struct Merge {
 };
 
 /// The loop that BPE and SentencePiece share: join the best pair of neighbours, leftmost first, until none is left.
-/// A linked list and a heap make that O(n log n).
+/// A linked list and a heap make that O(n log n). `Rules` has three functions:
+/// - `Symbol first_symbol(text)`, the byte or character with which the text starts;
+/// - `Merge merge(left, right)`;
+/// - `void append(symbol, tokens)`.
+template <class Rules>
 class SymbolChain {
 public:
-    /// `symbol` must follow the last one directly in the text.
-    void push_back(const Symbol& symbol) {
-        const auto index = static_cast<uint32_t>(links_.size());
-        links_.push_back({.symbol = symbol, .with_next = {}, .previous = index - 1, .next = index + 1});
-    }
+    explicit SymbolChain(const Rules& rules) : rules_(rules) {}
 
-    /// Merges by `Merge rule(left, right)`, hands each remaining symbol to `emit`, and empties the chain.
-    template <class Rule, class Emit>
-    void reduce(const Rule& rule, const Emit& emit) {
-        for (uint32_t index = 0; exists(index); ++index) {
-            propose(index, rule);
+    /// Appends the tokens of a word of any length.
+    void encode(std::string_view word, TokenList& tokens) {
+        const size_t count_before = tokens.size();
+        for (size_t window = 4 * max_spelling_bytes; !encode_in_windows(word, window, tokens); window *= 4) {
+            tokens.truncate(count_before);
         }
-        while (!proposals_.empty()) {
-            const auto rank = static_cast<uint32_t>(proposals_.top() >> 32);
-            const auto index = static_cast<uint32_t>(proposals_.top());
-            proposals_.pop();
-            if (links_[index].with_next.rank == rank) {  // Otherwise the pair has changed since.
-                absorb_next(index);
-                propose(links_[index].previous, rule);
-                propose(index, rule);
-            }
-        }
-        for (uint32_t index = 0; exists(index); index = links_[index].next) {
-            emit(links_[index].symbol);
-        }
-        links_.clear();
     }
 
 private:
@@ -65,16 +53,63 @@ private:
         uint32_t next;
     };
 
+    /// Links are large, so a long word goes through in windows. Each starts at a symbol some way before the end of the
+    /// last, and must find that symbol again. Then no merge crosses the seam, and the tokens are those of the whole
+    /// word. Otherwise this gives false.
+    bool encode_in_windows(std::string_view word, size_t window_bytes, TokenList& tokens) {
+        for (size_t seam_bytes = 0; !word.empty();) {
+            const bool is_last = word.size() <= window_bytes;
+            link(word, window_bytes);
+            reduce();
+            if (seam_bytes != 0 && links_[0].symbol.text.size() != seam_bytes) {
+                return false;
+            }
+            uint32_t index = 0;
+            for (size_t done = 0; exists(index) && (is_last || done < window_bytes / 2); index = links_[index].next) {
+                const Symbol& symbol = links_[index].symbol;
+                rules_.append(symbol, tokens);
+                done += symbol.text.size();
+                word.remove_prefix(symbol.text.size());
+            }
+            seam_bytes = exists(index) ? links_[index].symbol.text.size() : 0;
+        }
+        return true;
+    }
+
+    /// Starts a chain with the symbols that begin in the first `size_bytes` of the text.
+    void link(std::string_view text, size_t size_bytes) {
+        links_.clear();
+        for (size_t done = 0; done < std::min(size_bytes, text.size()); done += links_.back().symbol.text.size()) {
+            const auto index = static_cast<uint32_t>(links_.size());
+            links_.push_back({rules_.first_symbol(text.substr(done)), {}, index - 1, index + 1});
+        }
+    }
+
+    void reduce() {
+        for (uint32_t index = 0; exists(index); ++index) {
+            propose(index);
+        }
+        while (!proposals_.empty()) {
+            const auto rank = static_cast<uint32_t>(proposals_.top() >> 32);
+            const auto index = static_cast<uint32_t>(proposals_.top());
+            proposals_.pop();
+            if (links_[index].with_next.rank == rank) {  // Otherwise the pair has changed since.
+                absorb_next(index);
+                propose(links_[index].previous);
+                propose(index);
+            }
+        }
+    }
+
     /// False beyond either end, since the index before 0 wraps around.
     bool exists(uint32_t index) const { return index < links_.size(); }
 
-    template <class Rule>
-    void propose(uint32_t index, const Rule& rule) {
+    void propose(uint32_t index) {
         if (!exists(index)) {
             return;
         }
         Link& link = links_[index];
-        link.with_next = exists(link.next) ? rule(link.symbol, links_[link.next].symbol) : Merge{};
+        link.with_next = exists(link.next) ? rules_.merge(link.symbol, links_[link.next].symbol) : Merge{};
         if (link.with_next.rank != Merge::never) {
             proposals_.push(uint64_t{link.with_next.rank} << 32 | index);
         }
@@ -92,6 +127,7 @@ private:
         }
     }
 
+    const Rules& rules_;
     std::vector<Link> links_;
     std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> proposals_;  ///< Rank above, index below.
 };

@@ -10,7 +10,6 @@ namespace moe::tokenizer {
 namespace {
 
 constexpr size_t max_tokens = size_t{1} << 24;
-constexpr size_t max_spelling_bytes = 4096;
 
 /// Files often name only one of the tokens that end a reply, so the others are known by their spelling.
 constexpr std::array generation_end_spellings = {

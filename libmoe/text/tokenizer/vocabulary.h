@@ -12,6 +12,7 @@
 namespace moe::tokenizer {
 
 inline constexpr Token no_token = -1;
+inline constexpr size_t max_spelling_bytes = 4096;
 
 /// Numbered as in `tokenizer.ggml.token_type`.
 enum class TokenType : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
