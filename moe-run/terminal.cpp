@@ -10,6 +10,7 @@
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
+#include "libmoe/text/utf8.h"
 
 namespace moe::program {
 namespace {
@@ -23,9 +24,25 @@ void erase_bar() {
     }
 }
 
-char harmless(char byte) {
-    const auto code = static_cast<unsigned char>(byte);
-    return byte == '\n' || byte == '\t' || (code >= ' ' && code != 0x7f) ? byte : '?';
+/// What stands for a character that could steer a terminal, or reorder what it shows. Any other stands for itself.
+std::string_view harmless(const Character& character) {
+    const auto is_in = [&](char32_t first, char32_t last) { return character.code >= first && character.code <= last; };
+    const bool is_direction_mark = is_in(0x200E, 0x200F) || character.code == 0x061C;
+    if (character.code == '\r' || is_direction_mark) {
+        return "";  // Honest text has these too, and reads as well without.
+    }
+    const bool is_control = (is_in(0x00, 0x1F) && !is_in('\t', '\n')) || is_in(0x7F, 0x9F);
+    const bool moves_text = is_in(0x2028, 0x202E) || is_in(0x2066, 0x206F) || is_in(0xFFF9, 0xFFFB);
+    return !character.is_valid() || is_control || moves_text ? "?" : character.bytes;
+}
+
+/// `printable`, but for the dimming of the whole text, which is all the styling that we do.
+std::string printable_but_dimming(std::string_view text) {
+    if (!text.starts_with(dim_on) || !text.ends_with(dim_off)) {
+        return printable(text);
+    }
+    text = text.substr(dim_on.size(), text.size() - dim_on.size() - dim_off.size());
+    return fmt::format("{}{}{}", dim_on, printable(text), dim_off);
 }
 
 void catch_signal(int signal) {
@@ -38,29 +55,34 @@ void catch_signal(int signal) {
 }  // namespace
 
 void print(std::string_view text) {
+    static const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+    const std::string shown = on_terminal ? printable_but_dimming(text) : std::string(text);
     erase_bar();
-    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    if (std::fwrite(shown.data(), 1, shown.size(), stdout) != shown.size() || std::fflush(stdout) != 0) {
         throw failure("cannot write the output: {}", std::generic_category().message(errno));
     }
 }
 
 std::string printable(std::string_view text) {
-    std::string result(text);
-    std::erase(result, '\r');
-    std::ranges::transform(result, result.begin(), harmless);
+    std::string result;
+    while (!text.empty()) {
+        result += harmless(take_character(text));
+    }
     return result;
 }
 
 void note(std::string_view line) {
     erase_bar();
-    std::fprintf(stderr, "%.*s\n", static_cast<int>(line.size()), line.data());
+    std::fprintf(stderr, "%s\n", printable(line).c_str());
 }
 
+/// It allocates nothing, since it also reports that memory has run out.
 void report_error(const char* message) noexcept {
     erase_bar();
     std::fputs("moe-run: ", stderr);
-    for (const char byte : std::string_view(message)) {  // It may quote a file.
-        std::fputc(harmless(byte), stderr);
+    for (std::string_view rest = message; !rest.empty();) {
+        const std::string_view bytes = harmless(take_character(rest));
+        std::fwrite(bytes.data(), 1, bytes.size(), stderr);
     }
     std::fputc('\n', stderr);
 }
@@ -77,7 +99,7 @@ void StatusLine::show(std::string_view activity, double share, std::string_view 
     const std::string line =
         detail.empty() ? std::string(activity) : fmt::format("{:.28}{} {}", activity, on_terminal ? bar : ":", detail);
     erase_bar();
-    std::fprintf(stderr, on_terminal ? "%s" : "%s\n", line.c_str());
+    std::fprintf(stderr, on_terminal ? "%s" : "%s\n", printable(line).c_str());
     bar_is_showing = on_terminal;
 }
 

@@ -9,13 +9,17 @@
 
 namespace moe::program {
 
-/// Writes a result at once, and throws if it cannot.
+inline constexpr std::string_view dim_on = "\033[2m";
+inline constexpr std::string_view dim_off = "\033[22m";
+
+/// Writes a result at once, and throws if it cannot. A file or a pipe gets its bytes as they are. A terminal gets it
+/// `printable`, and dimmed if all of it stands between `dim_on` and `dim_off`.
 void print(std::string_view text);
 
-/// With ? for each byte that could steer a terminal.
+/// With ? for each control character, override of the direction of text, or byte that is not UTF-8.
 std::string printable(std::string_view text);
 
-/// A line for the user. Any thread may write one.
+/// A line for the user, made `printable` since logs end up on terminals too. Any thread may write one.
 void note(std::string_view line);
 void report_error(const char* message) noexcept;
 
