@@ -3,9 +3,12 @@ services:
   moe:
     build: .
     image: libmoe
-    command: ["-m", "/models/${MODEL:?name a file or folder within MODELS}", "-np", "${SEQUENCES:-1}"]
+    # In a container the server listens everywhere, so it checks a request's Host only if it is given names.
+    command: ["-m", "/models/${MODEL:?name a file or folder within MODELS}", "-np", "${SEQUENCES:-1}",
+              "--allowed-hosts", "${ALLOWED_HOSTS:-localhost}"]
     environment:
       MOE_API_KEY: ${MOE_API_KEY:-}
+      LLAMA_API_KEY: ${LLAMA_API_KEY:-}
     ports:
       - "127.0.0.1:8080:8080" # For other machines, drop the address and set MOE_API_KEY.
     volumes:

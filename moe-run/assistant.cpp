@@ -9,9 +9,29 @@
 namespace moe::program {
 namespace {
 
+/// By llama.cpp's name for it. A template of another family would spell tokens that the model lacks.
+std::string_view builtin_named(const std::string& name, const BuiltinTemplate& builtin) {
+    constexpr std::pair<std::string_view, std::string_view> families[] = {{"chatml", "ChatML"},
+                                                                          {"llama3", "Llama 3"},
+                                                                          {"granite", "Granite"},
+                                                                          {"gpt-oss", "Harmony"},
+                                                                          {"chatglm4", "GLM"}};
+    if (std::ranges::count(families, std::pair<std::string_view, std::string_view>(name, builtin.name)) == 0) {
+        throw bad_input(
+            "--chat-template {:.40} is not supported for this model; leave it out to use the model's own, "
+            "or use --chat-template-file",
+            name);
+    }
+    return builtin.source;
+}
+
 std::string template_source(const Metadata& metadata, const Tokenizer& tokenizer, const AnswerOptions& options) {
     if (options.template_file) {
         return read_text(*options.template_file);
+    }
+    if (const std::optional<std::string>& text = options.template_text) {
+        const bool is_jinja = text->find("{{") != std::string::npos || text->find("{%") != std::string::npos;
+        return is_jinja ? *text : std::string(builtin_named(*text, builtin_template(metadata, tokenizer)));
     }
     if (const std::string_view own = own_template(metadata); !own.empty()) {
         return std::string(own);
@@ -23,10 +43,22 @@ std::string template_source(const Metadata& metadata, const Tokenizer& tokenizer
     return std::string(builtin.source);
 }
 
+std::optional<std::string> system_prompt(const AnswerOptions& options) {
+    if (!options.system_prompt_file) {
+        return options.system_prompt;
+    }
+    std::string text = read_text(*options.system_prompt_file);
+    for (const char line_end : {'\n', '\r'}) {
+        text.resize(text.size() - (text.ends_with(line_end) ? 1 : 0));
+    }
+    return text;
+}
+
 Json opening_messages(const Metadata& metadata, const AnswerOptions& options) {
     Json messages = Json::array();
-    const std::string system = options.system_prompt.value_or(std::string(metadata.string("moe.system_prompt", "")));
-    if (options.system_prompt || !system.empty()) {
+    const std::optional<std::string> chosen = system_prompt(options);
+    const std::string system = chosen.value_or(std::string(metadata.string("moe.system_prompt", "")));
+    if (chosen || !system.empty()) {
         messages.push_back({{"role", "system"}, {"content", system}});
     }
     if (metadata.contains("moe.messages")) {
@@ -77,6 +109,19 @@ Assistant::Assistant(const Metadata& metadata, const AnswerOptions& options, boo
     }
     if (metadata.contains("moe.stops") && !options.ignore_end) {
         defaults_.stops = metadata.strings("moe.stops");
+    }
+    defaults_.stops.insert(defaults_.stops.end(), options.stops.begin(), options.stops.end());
+    for (const auto& [token, bias] : options.biases) {
+        if (token >= tokenizer_.size()) {
+            throw bad_input("-l names token {}; expected 0 to {}", token, tokenizer_.size() - 1);
+        }
+        defaults_.biases.emplace_back(token, bias);
+    }
+    if (options.reasons) {
+        new_chat_.variables["enable_thinking"] = *options.reasons;
+    }
+    if (options.effort) {
+        new_chat_.variables["reasoning_effort"] = *options.effort;
     }
 }
 

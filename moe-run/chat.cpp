@@ -1,9 +1,11 @@
 // The chat in the terminal, and its commands.
+#include "moe-run/chat.h"
+
 #include <cstdlib>
+#include <utility>
 
 #include "libmoe/core/error.h"
 #include "libmoe/text/jinja/strings.h"
-#include "moe-run/answering.h"
 #include "moe-run/files.h"
 #include "moe-run/line_editor.h"
 #include "moe-run/terminal.h"
@@ -16,6 +18,7 @@ constexpr std::string_view help =
     "/drop       leave those files out after all\n"
     "/clear      start a new conversation\n"
     "/quit       end the chat, as Ctrl-D does\n"
+    "To send a message that begins like a command, put a space before it.\n"
     "Ctrl-C stops an answer. Alt-Enter starts a new line.";
 
 std::string_view trimmed(std::string_view text) {
@@ -31,6 +34,13 @@ std::string path_in(std::string_view text) {
     return text.starts_with("~/") && home != nullptr ? home + std::string(text.substr(1)) : std::string(text);
 }
 
+/// A slash and a word, but neither a path nor a comment. Qwen3 itself reads /think and /no_think.
+bool looks_like_command(std::string_view message) {
+    const std::string_view word = message.substr(0, message.find_first_of(" \t\n"));
+    return word.starts_with('/') && word.find_first_of("/*.", 1) == std::string_view::npos && word != "/think" &&
+           word != "/no_think";
+}
+
 class Chat {
 public:
     Chat(Answering& answering, const Assistant& assistant)
@@ -40,7 +50,7 @@ public:
     bool take(const std::string& message) {
         const std::string_view line = trimmed(message);
         const std::string_view word = line.substr(0, line.find_first_of(" \t"));
-        if (line == "/quit" || line == "/exit") {
+        if (line == "/quit" || line == "/exit" || line == "/bye") {
             return false;
         }
         if (line == "/clear") {
@@ -49,40 +59,26 @@ public:
             note("A new conversation begins.");
         } else if (line == "/drop") {
             files_.clear();
-        } else if (line == "/help") {
+        } else if (line == "/help" || line == "/?") {
             note(help);
         } else if (word == "/read") {
             read(path_in(trimmed(line.substr(word.size()))));
-        } else if (line.starts_with('/') && line.find_first_of(" \t\n/*.", 1) == std::string_view::npos) {
-            throw bad_input("there is no command {}; see /help", line);
+        } else if (looks_like_command(message)) {
+            throw bad_input("there is no command {:.40}; see /help, or put a space before it to send it", line);
         } else if (!line.empty()) {
             ask(message);
         }
         return true;
     }
 
-private:
-    void read(const std::string& path) {
-        if (path.empty() || path == "-") {
-            throw bad_input("/read needs the name of a file");
-        }
-        const std::string text = read_document(path);
-        const size_t tokens = assistant_.tokenizer().encode(text, false).size();
-        if (tokens > static_cast<size_t>(answering_.context())) {
-            throw bad_input("{} has {} tokens and the context holds {}; raise it with -c", path, tokens,
-                            answering_.context());
-        }
-        files_ += fmt::format("<file name=\"{}\">\n{}{}</file>\n\n", path, text, text.ends_with('\n') ? "" : "\n");
-        note(fmt::format("{} ({} tokens) will go with your next message.", printable(path), tokens));
-    }
-
-    /// If the message is refused or stopped, its files stay for the next.
+    /// If the user stops it, its files stay for the next message. If it is too long, they do not.
     void ask(const std::string& message) {
         const std::string question = files_ + message;
         Prompt prompt = prompt_after(chat_, question, assistant_);
         if (std::ssize(prompt.tokens) > answering_.context()) {
-            throw bad_input("the conversation would have {} tokens and the context holds {}; /clear it, or raise -c",
-                            prompt.tokens.size(), answering_.context());
+            const bool had_files = !std::exchange(files_, {}).empty();
+            throw bad_input("the conversation would have {} tokens and the context holds {}{}; /clear it, or raise -c",
+                            prompt.tokens.size(), answering_.context(), had_files ? ", so the files are dropped" : "");
         }
         if (const std::optional<Answer> answer = answering_.answer(std::move(prompt))) {
             files_.clear();
@@ -94,6 +90,28 @@ private:
         }
     }
 
+private:
+    /// A file that does not fit beside the conversation and the other files is not kept.
+    void read(const std::string& path) {
+        if (path.empty() || path == "-") {
+            throw bad_input("/read needs the name of a file");
+        }
+        const std::string text = read_document(path);
+        const std::string file =
+            fmt::format("<file name=\"{}\">\n{}{}</file>\n\n", path, text, text.ends_with('\n') ? "" : "\n");
+        const size_t context = answering_.context();
+        const size_t fewest = assistant_.tokenizer().fewest_tokens(text);
+        const size_t tokens = fewest > context ? fewest : prompt_after(chat_, files_ + file, assistant_).tokens.size();
+        if (tokens >= context) {
+            throw bad_input(
+                "{} is left out: with it the conversation would have at least {} tokens, and the context "
+                "holds {}; /clear it, or raise -c",
+                path, tokens, context);
+        }
+        files_ += file;
+        note(fmt::format("{} will go with your next message, which makes {} tokens of {}.", path, tokens, context));
+    }
+
     Answering& answering_;
     const Assistant& assistant_;
     ChatRequest chat_;
@@ -102,9 +120,12 @@ private:
 
 }  // namespace
 
-void chat(Answering& answering, const Assistant& assistant) {
+void chat(Answering& answering, const Assistant& assistant, const std::optional<std::string>& opening) {
     LineEditor editor;
     Chat chat(answering, assistant);
+    if (opening) {
+        chat.ask(*opening);
+    }
     if (editor.is_interactive()) {
         note("Type a message, or /help. Ctrl-C stops an answer, and Ctrl-D ends the chat.");
     }

@@ -1,17 +1,45 @@
+// The commands, and the flags of each.
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <span>
+
 #include "libmoe/core/error.h"
 #include "libmoe/core/operations.h"
-#include "libmoe/core/units.h"
+#include "moe-run/answer_flags.h"
 #include "moe-run/placement_flags.h"
 #include "placement/notation.h"
 
 namespace moe::program {
 namespace {
 
+/// What selects this file after the colon of -hf: its name, with no folder and no number of a part.
+std::string variant_of(const std::filesystem::path& file) {
+    constexpr std::string_view part = "-00001-of-00003";
+    const std::string name = file.extension() == ".gguf" ? file.stem() : file.filename();
+    const bool is_part =
+        name.size() > part.size() && name.substr(name.size() - part.size() + part.find("-of-"), 4) == "-of-";
+    return name.substr(0, name.size() - (is_part ? part.size() : 0)) + ".gguf";
+}
+
 void add_model(Flags& flags, ModelChoice& model) {
     flags.text("-m,--model", "MODEL", model.path,
                "a GGUF file or any part of one, a folder, or a name in Ollama's store");
-    flags.text("--hf-repo", "REPO[:QUANT]", model.hub_repository, "(-hf) a model on Hugging Face, downloaded once");
+    flags.text("-hf,-hfr,--hf-repo", "REPO[:QUANT]", model.hub_repository, "a model on Hugging Face, downloaded once");
+    const auto set_file = [&repository = model.hub_repository](const std::string& file) {
+        if (repository.empty()) {
+            throw bad_input("-hff needs the repository too, from -hf");
+        }
+        repository = fmt::format("{}:{}", repository.substr(0, repository.find(':')), variant_of(file));
+    };
+    flags.add("-hff,--hf-file", "FILE", set_file, "its file, in place of the QUANT");
     flags.exclude("--hf-repo", "-m");
+    flags.exclude("--hf-file", "-m");
+    // Downloads take these two from the environment, as Hugging Face's own clients do.
+    const auto set_token = [](const std::string& token) { setenv("HF_TOKEN", token.c_str(), 1); };
+    flags.add("-hft,--hf-token", "TOKEN", set_token, "for a gated or private repository [$HF_TOKEN]");
+    const auto set_offline = [](bool is_on) { setenv("HF_HUB_OFFLINE", is_on ? "1" : "0", 1); };
+    flags.toggle("--offline", set_offline, "use only what has been downloaded [$HF_HUB_OFFLINE]");
 }
 
 void add_run_flags(Flags& flags, RunFlags& run) {
@@ -22,77 +50,69 @@ void add_run_flags(Flags& flags, RunFlags& run) {
     flags.on("--no-pin", run.unpinned, "leave the experts unpinned, and upload them through a ring of buffers");
 }
 
-void add_sampling(Flags& flags, SamplingOptions& sampling) {
-    flags.heading("Sampling (the model's own advice comes before these defaults)");
-    flags.real("--temp,--temperature", sampling.temperature, "0 always takes the likeliest token [0.8]");
-    flags.integer("--top-k", sampling.top_k, 0, INT_MAX, "0 keeps all tokens [40]");
-    flags.real("--top-p", sampling.top_p, "[0.95]");
-    flags.real("--min-p", sampling.min_p, "[0.05]");
-    flags.real("--presence-penalty", sampling.presence_penalty, "[0]");
-    flags.real("--frequency-penalty", sampling.frequency_penalty, "[0]");
-    flags.real("--repeat-penalty", sampling.repeat_penalty, "[1]");
-    flags.integer("--repeat-last-n", sampling.repeat_last_n, -1, INT_MAX,
-                  "tokens that the penalties see; -1 for all [64]");
-    flags.integer("-s,--seed", sampling.seed, -1, INT64_MAX, "[random]");
-}
-
-/// A bare number is in MiB and -1 is no limit, as in llama.cpp.
-size_t parse_cache_size(const std::string& text) {
-    if (text.find_first_not_of("-0123456789") != std::string::npos) {
-        return parse_size("--cache-ram", text);
-    }
-    const int64_t mebibytes = parse_integer("--cache-ram", text, -1, INT_MAX);
-    return mebibytes < 0 ? SIZE_MAX : mebibytes * mebibyte;
-}
-
-void add_answers(Flags& flags, AnswerOptions& options) {
-    flags.integer("-n,--predict,--n-predict", options.max_tokens, -2, INT_MAX,
-                  "the most tokens in an answer [no limit]");
-    flags.text("--system-prompt", "TEXT", options.system_prompt, "(-sys) a system message");
-    flags.text("--chat-template-file", "FILE", options.template_file, "a Jinja template in place of the model's");
-    flags.text("--chat-template-kwargs", "JSON", options.template_variables,
-               "variables for it, such as {\"enable_thinking\": false}");
-    flags.on("--ignore-eos", options.ignore_end, "never let the model end its answer");
-    flags.add(
-        "--cache-ram", "SIZE", [&options](const std::string& text) { options.cache_bytes = parse_cache_size(text); },
-        "(-cram) RAM that spares reading prompts again [half of what is free, up to 8 GiB]");
-    add_sampling(flags, options.sampling);
-}
-
 void add_flags(Flags& flags, GenerateOptions& options) {
-    flags.text("-p,--prompt", "TEXT", options.prompt, "answer this and stop");
-    flags.text("-f,--file", "FILE", options.prompt_file, "take the prompt from a file; - is standard input");
+    flags.add("-p,--prompt", "TEXT", escapable(flags, options.prompt), "answer this and stop");
+    flags.text("-f,--file,-bf,--binary-file", "FILE", options.prompt_file,
+               "take the prompt from a file; - is standard input");
     flags.exclude("-f", "-p");
-    flags.on("--raw", options.raw, "(-no-cnv) continue the prompt, with no chat template");
-    add_answers(flags, options.answers);
-    flags.exclude("--system-prompt", "--raw");
+    flags.on("--raw,-no-cnv,--no-conversation", options.raw, "continue the prompt, with no chat template");
+    flags.on("-i,--interactive,-if,--interactive-first", options.chats_on, "go on with a chat after the prompt");
+    const auto stop_after = [&](bool is_on) { options.chats_on = options.chats_on && !is_on; };
+    flags.toggle("-st,--single-turn", stop_after, "stop after the prompt, as is the default");
+    add_answer_flags(flags, options.answers);
+    for (const char* name : {"--system-prompt", "--system-prompt-file", "--interactive"}) {
+        flags.exclude(name, "--raw");
+    }
+}
+
+void add_access(Flags& flags, AccessOptions& access) {
+    flags.heading("Access (docs/access.md)");
+    flags.repeatable("--api-key", "KEY,...", access.keys,
+                     "clients must send one as their bearer token [$MOE_API_KEY and $LLAMA_API_KEY]");
+    flags.repeatable("--api-key-file", "FILE", access.key_files, "more keys, one on each line");
+    flags.repeatable(
+        "--cors-origins", "ORIGIN,...", access.origins,
+        "web pages that may ask, beside local ones, such as https://chat.example.com [any that has a key]");
+    flags.repeatable("--allowed-hosts", "NAME,...", access.hosts,
+                     "public names under which a server with no key may be asked, as through a proxy");
 }
 
 void add_flags(Flags& flags, ServeOptions& options) {
-    constexpr int day_seconds = 86400;
-    flags.text("--host", "ADDRESS", options.host, "where to listen; 0.0.0.0 is everywhere [127.0.0.1]");
+    const auto set_host = [&](const std::string& host) {
+        // The system would take an empty one for every address.
+        if (host.empty() || host.ends_with(".sock") || host.find(',') != std::string::npos) {
+            throw bad_input("--host is \"{}\"; expected one address, such as 127.0.0.1 or 0.0.0.0", host);
+        }
+        options.host = host;
+    };
+    flags.add("--host", "ADDRESS", set_host, "where to listen; 0.0.0.0 is everywhere [127.0.0.1]");
     flags.integer("--port", options.port, 0, UINT16_MAX, "0 takes any that is free [8080]");
-    flags.text("--api-key", "KEY", options.api_key, "what clients must send as their bearer token [$MOE_API_KEY]");
     flags.text("-a,--alias", "NAME", options.alias, "the model's name for clients [that of its file]");
     flags.integer("--queue", options.queue_length, 1, INT16_MAX, "requests that may wait for a sequence [1024]");
-    flags.integer("--timeout", options.timeout_seconds, 1, day_seconds,
-                  "(-to) seconds that a client may idle, or take to send or to read [120]");
-    flags.integer("--heartbeat", options.heartbeat_seconds, 1, day_seconds,
-                  "seconds of silence after which a waiting client gets a sign of life [10]");
-    flags.heading("Answers (a request's own fields come first)");
-    add_answers(flags, options.answers);
+    flags.integer("--timeout,-to", options.timeout_seconds, 1, INT_MAX,
+                  "seconds that a client may idle, or take to send or to read [120]");
+    const auto set_heartbeat = [&](const std::string& text) {
+        options.heartbeat_seconds = text == "-1" ? INT_MAX : parse_integer("--heartbeat", text, 1, INT_MAX);
+    };
+    flags.add("--heartbeat,--sse-ping-interval", "N", set_heartbeat,
+              "seconds of silence after which a waiting client gets a sign of life; -1 for never [10]");
+    add_access(flags, options.access);
+    flags.heading("Answers (a request's own fields override these)");
+    add_answer_flags(flags, options.answers);
 }
 
 void add_flags(Flags& flags, TokenizeOptions& options) {
-    flags.text("-p,--prompt", "TEXT", options.text, "the text");
+    flags.add("-p,--prompt", "TEXT", escapable(flags, options.text), "the text");
     flags.text("-f,--file", "FILE", options.text_file, "a file with the text; - is standard input");
     flags.exclude("-f", "-p");
+    add_escape_flag(flags);
     flags.on("--no-parse-special", options.plain, "treat the names of control tokens as plain text");
 }
 
 void add_flags(Flags& flags, LogitsOptions& options) {
     flags.text("--tokens", "FILE", options.tokens_file, "token ids separated by white space");
-    flags.text("-o,--output", "FILE", options.output_file, "gets a row of little-endian float32 for each token");
+    flags.text("-o,--output,--output-file", "FILE", options.output_file,
+               "gets a row of little-endian float32 for each token");
     flags.require("--tokens");
     flags.require("-o");
 }
@@ -111,6 +131,8 @@ void add_flags(Flags& flags, PlanOptions& options) {
     flags.text("-o,--output", "FILE", options.output_file, "write the plan as a placement file");
     flags.on("--json", options.json, "print JSON");
     flags.on("--remeasure", options.remeasure, "measure this machine's rates again");
+    const auto check_seed = [](const std::string& text) { parse_integer("-s", text, -1, INT64_MAX); };
+    flags.add("-s,--seed", "N", check_seed, "implies --reproducible, as it does in a run");
     add_machine_flags(flags, options.machine);
 }
 
@@ -143,70 +165,145 @@ void add_flags(Flags& flags, SelftestOptions& options) {
     flags.on("--quick", options.quick, "use small operands, and measure no rates");
 }
 
+/// The flags of a command, with the options that they set.
 template <class Options>
-std::optional<Command> parse(const std::vector<std::string>& arguments, const std::string& name,
-                             const std::string& help) {
-    Options options;
-    constexpr bool sweeps = requires {
-        options.placements;
-    };
-    constexpr bool places = sweeps || requires {
-        options.placement;
-    };
-    Flags flags(name, help);
-    if constexpr (requires { options.model; }) {
-        add_model(flags, options.model);
+class Form {
+public:
+    explicit Form(Flags& flags) {
+        if constexpr (requires { options_.model; }) {
+            add_model(flags, options_.model);
+        }
+        add_flags(flags, options_);
+        if constexpr (requires { options_.run; }) {
+            add_run_flags(flags, options_.run);
+        }
+        if (sweeps || places) {
+            placement_.emplace(flags, sweeps);
+        }
     }
-    add_flags(flags, options);
-    if constexpr (requires { options.run; }) {
-        add_run_flags(flags, options.run);
+
+    /// Once the flags are parsed.
+    Options finish() {
+        if constexpr (sweeps) {
+            options_.placements = placement_->combinations();
+        } else if constexpr (places) {
+            options_.placement = placement_->combinations().front();
+        }
+        return options_;
     }
-    std::optional<PlacementFlags> placement;
-    if (places) {
-        placement.emplace(flags, sweeps);
-    }
-    if (!flags.parse(arguments)) {
-        return std::nullopt;
-    }
-    if constexpr (sweeps) {
-        options.placements = placement->combinations();
-    } else if constexpr (places) {
-        options.placement = placement->combinations().front();
-    }
-    return options;
+
+private:
+    static constexpr bool sweeps = requires(Options options) { options.placements; };
+    static constexpr bool places = requires(Options options) { options.placement; };
+
+    Options options_;
+    std::optional<PlacementFlags> placement_;
+};
+
+/// Adds a command's flags. What it returns gives the command once they are parsed, and must live until then.
+template <class Options>
+std::function<Command()> declare(Flags& flags) {
+    return [form = std::make_shared<Form<Options>>(flags)] { return form->finish(); };
 }
 
 struct Subcommand {
-    std::string name;
-    std::string help;
-    decltype(&parse<BenchOptions>) parse;
+    std::string_view name;
+    std::function<Command()> (*declare)(Flags&);
+    std::string_view summary;
+    std::string_view examples;
+
+    std::string as_typed() const { return name.empty() ? "moe-run" : fmt::format("moe-run {}", name); }
+    bool answers() const { return name.empty() || name == "serve"; }
+    /// Those that do so in llama.cpp, and `plan`, which tells what they would do.
+    bool reads_environment() const { return answers() || name == "perplexity" || name == "plan"; }
 };
+
+constexpr Subcommand subcommands[] = {
+    {"", declare<GenerateOptions>, "Runs a language model: one answer with -p, or else a chat.",
+     "moe-run -hf unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M\n"
+     "moe-run -m model.gguf -p \"Why is the sky blue?\" --reasoning off\n"
+     "moe-run serve -m model.gguf -c 64k"},
+    {"serve", declare<ServeOptions>, "Answers requests of OpenAI's API over HTTP (docs/serving.md).",
+     "moe-run serve -m model.gguf -a qwen -c 64k -np 2\n"
+     "moe-run serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt"},
+    {"tokenize", declare<TokenizeOptions>, "Prints the token ids of a text, with no BOS.",
+     "moe-run tokenize -m model.gguf -f notes.txt | wc -w"},
+    {"logits", declare<LogitsOptions>, "Writes the logits at every position of a list of tokens.",
+     "moe-run logits -m model.gguf --tokens ids.txt -o logits.f32"},
+    {"perplexity", declare<PerplexityOptions>, "Measures how well the model predicts a text.",
+     "moe-run perplexity -m model.gguf -f wiki.test.raw --chunks 20"},
+    {"inspect", declare<InspectOptions>, "Describes a model file, without reading its weights.",
+     "moe-run inspect -m model.gguf --tensors"},
+    {"plan", declare<PlanOptions>,
+     "Shows where a model would go and how fast it would run, without reading its weights.",
+     "moe-run plan -m model.gguf -c 128k\n"
+     "moe-run plan -hf unsloth/Qwen3-30B-A3B-GGUF --gpu 3090"},
+    {"bench", declare<BenchOptions>, "Measures prompt and decode speed.",
+     "moe-run bench -m model.gguf -p 1024 -n 128 -t 22,44"},
+    {"tune", declare<TuneOptions>, "Searches for the fastest placement, and writes it to a file.",
+     "moe-run tune -m model.gguf -c 32k -o mine.toml"},
+    {"replay", declare<ReplayOptions>, "Runs the expert cache's policy over recorded routes.",
+     "moe-run replay routes.csv --cache-fraction 0.3"},
+    {"selftest", declare<SelftestOptions>, "Checks every GPU against the CPU, and prints a report.",
+     "moe-run selftest --quick"},
+};
+
+/// A server's flags say how a model runs, so a command that writes no answers has no need of them. `plan` takes those
+/// of a chat too, so that any line can be tried first. Other commands' flags are refused.
+std::vector<ForeignFlag> flags_of_other_commands(const Subcommand& chosen) {
+    std::vector<ForeignFlag> others;
+    for (const Subcommand& other : subcommands) {
+        Flags flags("", "", "");
+        const std::function<Command()> form = other.declare(flags);
+        const bool is_harmless =
+            (other.name == "serve" && !chosen.answers()) || (other.answers() && chosen.name == "plan");
+        for (const Flags::Flag& flag : flags.all()) {
+            const std::string way_out = is_harmless ? "" : "it is a flag of " + other.as_typed();
+            others.insert(is_harmless ? others.begin() : others.end(), {flag.names, flag.arity(), way_out, {}, true});
+        }
+    }
+    return others;
+}
+
+Flags::Context context_of(const Subcommand& chosen) {
+    Flags::Context context;
+    context.foreign = flags_of_other_commands(chosen);
+    context.foreign.insert(context.foreign.end(), foreign_flags().begin(), foreign_flags().end());
+    if (chosen.reads_environment()) {
+        context.environment = settings_of_environment();
+    }
+    for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+        context.commands.emplace_back(subcommand.name);
+    }
+    return context;
+}
+
+std::string summary_of(const Subcommand& chosen) {
+    std::string summary(chosen.summary);
+    if (chosen.name.empty()) {
+        summary += "\n\nOther commands, each with its own --help:";
+        for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+            summary += fmt::format("\n  {:<20}{}", subcommand.as_typed(), subcommand.summary);
+        }
+    }
+    return summary;
+}
 
 }  // namespace
 
 std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
-    const Subcommand subcommands[] = {
-        {"serve", "Answers requests of OpenAI's API over HTTP (docs/serving.md).", parse<ServeOptions>},
-        {"tokenize", "Prints the token ids of a text, with no BOS.", parse<TokenizeOptions>},
-        {"logits", "Writes the logits at every position of a list of tokens.", parse<LogitsOptions>},
-        {"perplexity", "Measures how well the model predicts a text.", parse<PerplexityOptions>},
-        {"inspect", "Describes a model file, without reading its weights.", parse<InspectOptions>},
-        {"plan", "Shows where a model would go and how fast it would run, without reading its weights.",
-         parse<PlanOptions>},
-        {"bench", "Measures prompt and decode speed.", parse<BenchOptions>},
-        {"tune", "Searches for the fastest placement, and writes it to a file.", parse<TuneOptions>},
-        {"replay", "Runs the expert cache's policy over recorded routes.", parse<ReplayOptions>},
-        {"selftest", "Checks every GPU against the CPU, and prints a report.", parse<SelftestOptions>},
-    };
-    std::string help = "Runs a language model: one answer with -p, or else a chat. Other commands:\n";
-    for (const Subcommand& subcommand : subcommands) {
-        if (!arguments.empty() && arguments.front() == subcommand.name) {
-            arguments.erase(arguments.begin());
-            return subcommand.parse(arguments, "moe-run " + subcommand.name, subcommand.help);
-        }
-        help += fmt::format("  moe-run {:<12}{}\n", subcommand.name, subcommand.help);
+    if (!arguments.empty() && (arguments.front() == "help" || arguments.front() == "version")) {
+        arguments.push_back("--" + arguments.front());
+        arguments.erase(arguments.begin());
     }
-    return parse<GenerateOptions>(arguments, "moe-run", help);
+    const Subcommand* chosen = std::begin(subcommands);
+    for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+        chosen = !arguments.empty() && arguments.front() == subcommand.name ? &subcommand : chosen;
+    }
+    arguments.erase(arguments.begin(), arguments.begin() + (chosen->name.empty() ? 0 : 1));
+    Flags flags(chosen->as_typed(), summary_of(*chosen), std::string(chosen->examples));
+    const std::function<Command()> finish = chosen->declare(flags);
+    return flags.parse(arguments, context_of(*chosen)) ? std::optional(finish()) : std::nullopt;
 }
 
 }  // namespace moe::program

@@ -1,134 +1,114 @@
+// Declaring flags, and showing them. flag_parser.cpp reads them.
 #include "moe-run/flags.h"
 
-#include <CLI/CLI.hpp>
-#include <charconv>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
 
 #include "libmoe/core/error.h"
-#include "moe-run/foreign_flags.h"
 #include "placement/notation.h"
 
 namespace moe::program {
 namespace {
 
-std::string for_the_shell(const std::string& word) {
-    const auto is_plain = [](unsigned char letter) {
-        return std::isalnum(letter) != 0 || std::string_view("-_./:,=+").find(letter) != std::string_view::npos;
-    };
-    if (!word.empty() && std::ranges::all_of(word, is_plain)) {
-        return word;
+/// The names on the left, and the help beside them or, where they are too long, below.
+std::string help_entry(const Flags::Flag& flag) {
+    constexpr size_t help_column = 38;
+    constexpr size_t width = 120;
+    std::string text;
+    std::string line = fmt::format("  {}{}{}", fmt::join(flag.names, ", "), flag.type.empty() ? "" : " ", flag.type);
+    bool has_words = false;
+    for (const std::string& word : split_list(flag.help, " ")) {
+        if (has_words ? line.size() + 1 + word.size() > width : line.size() + 2 > help_column) {
+            text += std::exchange(line, "") + "\n";
+        }
+        line = fmt::format("{:<{}} {}", line, help_column - 1, word);
+        has_words = true;
     }
-    std::string quoted = "'";
-    for (const char letter : word) {
-        quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-    }
-    return quoted + "'";
+    return text + line + "\n";
 }
 
 }  // namespace
 
-int64_t parse_integer(const std::string& flag, const std::string& text, int64_t least, int64_t most) {
-    int64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-        throw bad_input("{} is \"{}\"; expected a whole number from {} to {}", flag, text, least, most);
-    }
-    return value;
+Flags::Flags(std::string command, std::string summary, std::string examples)
+    : command_(std::move(command)), summary_(std::move(summary)), examples_(std::move(examples)) {
+    toggle(
+        "-h,--help,--usage", [](bool) {}, "print this help");
+    toggle(
+        "--version", [](bool) {}, "print the version");
 }
 
-float parse_real(const std::string& flag, const std::string& text) {
-    char* end = nullptr;
-    const float value = std::strtof(text.c_str(), &end);
-    if (text.empty() || *end != '\0') {
-        throw bad_input("{} is \"{}\"; expected a number", flag, text);
-    }
-    return value;
+void Flags::declare(const std::string& names, const std::string& type, decltype(Flag::set) set,
+                    const std::string& help) {
+    flags_.push_back({split_list(names), type, help, heading_, std::move(set)});
 }
-
-Flags::Flags(const std::string& command, const std::string& help)
-    : command_(std::make_unique<CLI::App>(help, command)) {
-    command_->get_formatter()->column_width(36);
-    command_->allow_extras();
-    command_->set_version_flag("--version", "moe-run " MOE_VERSION);
-}
-
-Flags::~Flags() = default;
 
 void Flags::add(const std::string& names, const std::string& type, const Setter& set, const std::string& help) {
-    command_->add_option_function<std::string>(names, set, help)->type_name(type)->take_last()->group(heading_);
+    const auto set_last = [set](const std::vector<std::string>& values) { set(values.back()); };
+    declare(names, type, set_last, help);
+}
+
+void Flags::each(const std::string& names, const std::string& type, const Setter& set, const std::string& help) {
+    const auto set_each = [set](const std::vector<std::string>& values) { std::ranges::for_each(values, set); };
+    declare(names, type, set_each, help);
+}
+
+void Flags::sweep(const std::string& names, const std::string& type,
+                  const std::function<void(const std::vector<std::string>&)>& set, const std::string& help) {
+    const auto set_items = [=](const std::vector<std::string>& lists) {
+        set(sweep_items(first_of(names), fmt::format("{}", fmt::join(lists, ","))));
+    };
+    declare(names, type + ",...", set_items, help);
+}
+
+void Flags::toggle(const std::string& names, const std::function<void(bool)>& set, const std::string& help) {
+    const auto set_state = [=](const std::string& word) {
+        if (!switch_state(word)) {
+            throw bad_input("{} is \"{}\"; expected on or off, or nothing", first_of(names), word);
+        }
+        set(*switch_state(word));
+    };
+    add(names, "", set_state, help);
 }
 
 void Flags::repeatable(const std::string& names, const std::string& type, std::vector<std::string>& target,
                        const std::string& help) {
-    const auto set = [&target](const CLI::results_t& values) {
-        target = values;
-        return true;
-    };
-    command_->add_option(names, CLI::callback_t(set), help)->type_name(type)->take_all()->group(heading_);
+    const auto append = [&target](const std::string& value) { target.push_back(value); };
+    each(names, type, append, help);
 }
 
 void Flags::on(const std::string& names, bool& target, const std::string& help) {
-    command_->add_flag(names, target, help)->group(heading_);
+    const auto set = [&target](bool is_on) { target = is_on; };
+    toggle(names, set, help);
 }
 
 void Flags::real(const std::string& names, std::optional<float>& target, const std::string& help) {
-    add(
-        names, "X", [names, &target](const std::string& value) { target = parse_real(first_of(names), value); }, help);
+    const auto set = [names, &target](const std::string& value) { target = parse_real(first_of(names), value); };
+    add(names, "X", set, help);
 }
 
 void Flags::integers(const std::string& names, std::vector<int>& target, int most, const std::string& help) {
-    const auto set = [=, &target](const std::string& list) {
+    const auto set = [=, &target](const std::vector<std::string>& items) {
         target.clear();
-        for (const std::string& value : split_list(list)) {
-            target.push_back(static_cast<int>(parse_integer(first_of(names), value, 0, most)));
+        for (const std::string& item : items) {
+            target.push_back(static_cast<int>(parse_integer(first_of(names), item, 0, most)));
         }
     };
-    add(names, "N,...", set, help);
+    sweep(names, "N", set, help);
 }
 
-void Flags::require(const std::string& name) {
-    command_->get_option(name)->required();
-}
-
-void Flags::exclude(const std::string& name, const std::string& other) {
-    command_->get_option(name)->excludes(command_->get_option(other));
-}
-
-bool Flags::takes_value(const std::string& flag) const {
-    const CLI::Option* option = command_->get_option_no_throw(flag);
-    return option != nullptr && option->get_items_expected_min() > 0;
-}
-
-bool Flags::parse(const std::vector<std::string>& arguments) {
-    arguments_ = translate_flags(arguments, [&](const std::string& flag) { return takes_value(flag); });
-    try {
-        command_->parse(std::vector(arguments_.rbegin(), arguments_.rend()));
-    } catch (const CLI::Success& request) {
-        command_->exit(request);
-        return false;
-    } catch (const CLI::ParseError& error) {
-        throw bad_input("{}; see {} --help", error.what(), command_->get_name());
+std::string Flags::help() const {
+    std::string text = fmt::format("Usage: {} [FLAG]...\n{}\n", command_, summary_);
+    std::string heading;
+    for (const Flag& flag : flags_) {
+        text += std::exchange(heading, flag.heading) == flag.heading ? "" : fmt::format("\n{}:\n", heading);
+        text += help_entry(flag);
     }
-    if (const std::vector<std::string> extras = command_->remaining(); !extras.empty()) {
-        throw bad_input("unknown {} {}; see {} --help", extras[0].starts_with('-') ? "flag" : "command or argument",
-                        extras[0], command_->get_name());
-    }
-    return true;
-}
-
-std::string Flags::command_without(const std::vector<std::string>& names) const {
-    std::string line = command_->get_name();
-    for (size_t index = 0; index < arguments_.size();) {
-        const CLI::Option* option = command_->get_option_no_throw(arguments_[index]);
-        const bool kept = option == nullptr || std::ranges::none_of(names, [&](const std::string& name) {
-                              return option->check_name(name);
-                          });
-        for (const size_t end = index + (takes_value(arguments_[index]) ? 2 : 1);
-             index < std::min(end, arguments_.size()); ++index) {
-            const bool is_secret = index > 0 && arguments_[index - 1] == "--api-key";
-            line += !kept ? "" : is_secret ? " KEY" : " " + for_the_shell(arguments_[index]);
-        }
-    }
-    return line;
+    return fmt::format(
+        "{}\nExamples:\n  {}\n\nFlags of llama.cpp that are not listed are noted or refused "
+        "(docs/flags.md).\n",
+        text, fmt::join(split_list(examples_, "\n"), "\n  "));
 }
 
 }  // namespace moe::program

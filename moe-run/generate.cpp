@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "libmoe/core/error.h"
-#include "moe-run/answering.h"
+#include "moe-run/chat.h"
 #include "moe-run/files.h"
 
 namespace moe::program {
@@ -22,20 +22,23 @@ void run(const GenerateOptions& options) {
     const std::string text = question.value_or("Hi");
     Prompt prompt = options.raw ? assistant.plain_prompt(text) : prompt_after(assistant.new_chat(), text, assistant);
     Problem problem = pose_problem(file, description, options.placement);
-    problem.wishes.least_context = static_cast<int>(std::min<int64_t>(
-        std::ssize(prompt.tokens) + std::max(assistant.generation_options().max_tokens, answer_room), most_context));
+    problem.wishes.least_context = static_cast<int>(std::clamp<int64_t>(
+        std::ssize(prompt.tokens) + std::max(assistant.generation_options().max_tokens, answer_room),
+        problem.wishes.least_context, most_context));
     const Plan plan = problem.solve();
     check_prompt(prompt.tokens, plan.limits.context, description.vocabulary);
     RunLogs logs(options.run, file, options.placement,
-                 {options.prompt_file.value_or(""), options.answers.template_file.value_or("")});
+                 {options.prompt_file.value_or(""), options.answers.template_file.value_or(""),
+                  options.answers.system_prompt_file.value_or("")});
 
     announce(plan, problem);
     LoadedModel model(description, problem.machine, plan, &logs);
-    Answering answering(model, assistant, question ? 0 : cache_budget(options.answers, plan));
-    if (question) {
-        answering.answer(std::move(prompt));
+    const bool chats = !question || options.chats_on;
+    Answering answering(model, assistant, chats ? cache_budget(options.answers, plan) : 0);
+    if (chats) {
+        chat(answering, assistant, question);
     } else {
-        chat(answering, assistant);
+        answering.answer(std::move(prompt));
     }
 }
 

@@ -16,7 +16,7 @@ struct ModelChoice {
     std::string hub_repository;
 };
 
-/// The flags come before the file.
+/// The flags override the file.
 struct PlacementOptions {
     Wishes wishes;
     LayerFlags layers;
@@ -42,11 +42,17 @@ struct SamplingOptions {
 /// For the commands that write answers.
 struct AnswerOptions {
     SamplingOptions sampling;
-    std::optional<std::string> system_prompt, template_file;
+    std::optional<std::string> system_prompt, system_prompt_file;
+    std::optional<std::string> template_file, template_text;  ///< the text is Jinja, or a built-in template's name
     std::string template_variables;
-    std::optional<int> max_tokens;  ///< negative for no limit
+    std::optional<bool> reasons;
+    std::optional<std::string> effort;
+    std::vector<std::string> stops;
+    std::vector<std::pair<int, float>> biases;  ///< by token
+    std::optional<int> max_tokens;              ///< negative for no limit
     std::optional<size_t> cache_bytes;
     bool ignore_end = false;
+    bool reuses_prefix = true;
 };
 
 struct GenerateOptions {
@@ -56,6 +62,13 @@ struct GenerateOptions {
     AnswerOptions answers;
     std::optional<std::string> prompt, prompt_file;
     bool raw = false;
+    bool chats_on = false;  ///< after the answer to the prompt
+};
+
+/// Who may use a server. Keys, origins and hosts come as they were typed, in lists with commas.
+struct AccessOptions {
+    std::vector<std::string> keys, key_files;
+    std::vector<std::string> origins, hosts;
 };
 
 struct ServeOptions {
@@ -63,9 +76,10 @@ struct ServeOptions {
     PlacementOptions placement;
     RunFlags run;
     AnswerOptions answers;
+    AccessOptions access;
     std::string host = "127.0.0.1";
     int port = 8080;
-    std::optional<std::string> api_key, alias;
+    std::optional<std::string> alias;
     int queue_length = 1024;
     int timeout_seconds = 120;
     int heartbeat_seconds = 10;

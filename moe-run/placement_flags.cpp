@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
@@ -18,7 +19,11 @@ std::optional<int> parse_count(const std::string& flag, const std::string& text,
     return text == "all" ? most : parse_integer(flag, text, least, most);
 }
 
-std::vector<int> parse_devices(const std::string& list) {
+/// Nothing for "auto".
+std::optional<std::vector<int>> parse_devices(const std::string& list) {
+    if (lower_case(list) == "auto") {
+        return std::nullopt;
+    }
     std::vector<int> devices;
     for (const std::string& name : lower_case(list) == "none" ? std::vector<std::string>() : split_list(list, ",/")) {
         const DeviceName device = parse_device("-dev", name);
@@ -28,6 +33,15 @@ std::vector<int> parse_devices(const std::string& list) {
         devices.push_back(device.number);
     }
     return devices;
+}
+
+/// llama.cpp takes a number of MiB for each GPU, and the largest leaves enough free on all.
+size_t parse_reserve(const std::string& list) {
+    int64_t mebibytes = 0;
+    for (const std::string& item : split_list(list, ",/")) {
+        mebibytes = std::max(mebibytes, parse_integer("--fit-target", item, 0, INT_MAX));
+    }
+    return mebibytes * mebibyte;
 }
 
 std::vector<double> parse_split(const std::string& list) {
@@ -63,7 +77,8 @@ PlacementFlags::PlacementFlags(Flags& flags, bool sweeps) : flags_(flags), sweep
         [](const std::string& path) -> Change {
             return [path](PlacementOptions& each) { each.file = path == "auto" ? std::nullopt : std::optional(path); };
         },
-        "a placement file, or auto; the flags below come before it");
+        "a placement file, or auto; the flags below override it");
+    add_context();
     add_limits();
     add_layers();
     add_gpus();
@@ -71,17 +86,45 @@ PlacementFlags::PlacementFlags(Flags& flags, bool sweeps) : flags_(flags), sweep
 
 void PlacementFlags::add_list(const std::string& names, const std::string& type,
                               const std::function<Change(const std::string&)>& read, const std::string& help) {
-    const auto set = [this, read](const std::string& list) {
-        std::ranges::transform(split_list(list, sweeps_ ? "," : ""), std::back_inserter(axes_.emplace_back()), read);
+    const auto set_all = [this, read](const std::vector<std::string>& values) {
+        std::ranges::transform(values, std::back_inserter(axes_.emplace_back()), read);
     };
-    flags_.add(names, sweeps_ ? type + ",..." : type, set, help);
+    const auto set_one = [set_all](const std::string& value) { set_all({value}); };
+    sweeps_ ? flags_.sweep(names, type, set_all, help) : flags_.add(names, type, set_one, help);
+}
+
+void PlacementFlags::add_context() {
+    Wishes& wishes = base_.wishes;
+    flags_.integer("-c,--ctx-size", wishes.context, 0, most_context,
+                   "tokens of each sequence, where llama.cpp counts all together; 0 for the model's trained length");
+    flags_.integer("--kv-unified-per-slot", wishes.context, 0, most_context, "the same, and overrides -c");
+    flags_.integer("-fitc,--fit-ctx", wishes.least_context, 0, most_context, "the least that the planner chooses");
+    const auto set_sequences = [this, &wishes](const std::string& text) {
+        wishes.sequences = parse_count("-np", text, 1, most_sequences);
+        const int sequences = wishes.sequences.value_or(1);
+        if (sequences > 1 && wishes.context > sequences && !flags_.has("--kv-unified-per-slot")) {
+            flags_.remark(fmt::format(
+                "-c is for each sequence, so {} of them hold {} tokens; llama.cpp shares -c out, as -c {} would here",
+                sequences, int64_t{*wishes.context} * sequences, *wishes.context / sequences));
+        }
+    };
+    flags_.add("-np,--parallel", "N", set_sequences, "sequences that run at once, each with a context of -c [1]");
+}
+
+CacheType PlacementFlags::cache_type_for(const std::string& flag, const std::string& text) {
+    // For the other types of llama.cpp and ik_llama.cpp: the next finer that we have, or else our finest.
+    static const std::map<std::string, std::string> stand_ins = {{"f32", "f16"},    {"bf16", "f16"},  {"q8_kv", "q8_0"},
+                                                                 {"q6_0", "q8_0"},  {"q5_0", "q5_1"}, {"q4_1", "q5_1"},
+                                                                 {"iq4_nl", "q5_1"}};
+    std::string name = lower_case(text);
+    if (const auto found = stand_ins.find(name); found != stand_ins.end()) {
+        name = found->second;
+        flags_.remark(fmt::format("{} stands in for {} {}", name, flag, text));
+    }
+    return cache_type_named(flag, name);
 }
 
 void PlacementFlags::add_limits() {
-    flags_.integer("-c,--ctx-size", base_.wishes.context, 0, most_context,
-                   "tokens of a sequence; 0 for all that the model was trained on");
-    flags_.integer("--parallel", base_.wishes.sequences, 1, most_sequences,
-                   "(-np) sequences that run at once, each with a context of -c [1]");
     const auto threads = [](const std::string& text) -> Change {
         return [count = parse_count("-t", text, 1, INT_MAX)](PlacementOptions& each) { each.wishes.threads = count; };
     };
@@ -91,35 +134,34 @@ void PlacementFlags::add_limits() {
             each.wishes.batch_tokens = count;
         };
     };
-    add_list("--ubatch-size", "N", batch, "(-ub) tokens that go through the layers together [512 to 8192]");
+    add_list("-ub,--ubatch-size", "N", batch, "tokens that go through the layers together [512 to 8192]");
     flags_.integer("-b,--batch-size", base_.wishes.batch_limit, 1, INT_MAX, "an upper limit on -ub");
-    const auto cache_type = [](const char* flag, std::optional<CacheType> Wishes::*setting) {
-        return [=](const std::string& text) -> Change {
-            return [=, type = cache_type_named(flag, lower_case(text))](PlacementOptions& each) {
-                each.wishes.*setting = type;
-            };
+    const auto cache_type = [this](const char* flag, std::optional<CacheType> Wishes::*setting) {
+        return [=, this](const std::string& text) -> Change {
+            return [=, type = cache_type_for(flag, text)](PlacementOptions& each) { each.wishes.*setting = type; };
         };
     };
-    add_list("--cache-type-k", "TYPE", cache_type("-ctk", &Wishes::key_type),
-             "(-ctk) keys in f16, q8_0, q5_1 or q4_0 [f16]");
-    add_list("--cache-type-v", "TYPE", cache_type("-ctv", &Wishes::value_type), "(-ctv) values likewise");
+    add_list("-ctk,--cache-type-k", "TYPE", cache_type("-ctk", &Wishes::key_type),
+             "keys in f16, q8_0, q5_1 or q4_0 [f16]");
+    add_list("-ctv,--cache-type-v", "TYPE", cache_type("-ctv", &Wishes::value_type), "values likewise");
 }
 
 void PlacementFlags::add_layers() {
     const auto gpu_layers = [](const std::string& text) -> Change {
-        return
-            [count = parse_count("-ngl", text, 0, INT_MAX)](PlacementOptions& each) { each.layers.gpu_layers = count; };
+        return [count = parse_count("-ngl", text == "-2" ? "all" : text, 0, INT_MAX)](PlacementOptions& each) {
+            each.layers.gpu_layers = count;
+        };
     };
-    add_list("--gpu-layers,--n-gpu-layers", "N", gpu_layers,
-             "(-ngl) whole layers on the GPUs, counting the output head; or all");
+    add_list("-ngl,--gpu-layers,--n-gpu-layers", "N", gpu_layers,
+             "whole layers on the GPUs, counting the output head; or all");
     const auto cpu_experts = [](const std::string& text) -> Change {
         return [count = parse_count("--n-cpu-moe", text, 0, INT_MAX)](PlacementOptions& each) {
             each.layers.cpu_expert_layers = count;
         };
     };
-    add_list("--n-cpu-moe", "N", cpu_experts, "(-ncmoe) keep the experts of just the first N layers on the CPU");
-    flags_.on("--cpu-moe", all_experts_on_cpu_, "(-cmoe) keep all routed experts on the CPU");
-    flags_.repeatable("--override-tensor", "REGEX=DEVICE", overrides_, "(-ot) place the parts whose tensors match");
+    add_list("-ncmoe,--n-cpu-moe", "N", cpu_experts, "keep the experts of just the first N layers on the CPU");
+    flags_.on("-cmoe,--cpu-moe", all_experts_on_cpu_, "keep all routed experts on the CPU");
+    flags_.repeatable("-ot,--override-tensor", "REGEX=DEVICE", overrides_, "place the parts whose tensors match");
 }
 
 void PlacementFlags::add_gpus() {
@@ -132,33 +174,32 @@ void PlacementFlags::add_gpus() {
     add_list("--expert-cache", "SIZE", cache, "VRAM of each GPU for experts that no rule puts there; 0; or auto");
     flags_.text("--routes", "FILE", base_.routes_file, "recorded routes, for the cache's first experts and hit rate");
     flags_.on("--reproducible", wishes.reproducible, "freeze the cache and the splits: one seed, one output");
-    const auto mebibytes = [&](const std::string& name, std::optional<size_t>& target, const std::string& help) {
-        flags_.add(
-            name, "N",
-            [name, &target](const std::string& text) { target = parse_integer(name, text, 0, INT_MAX) * mebibyte; },
-            help);
+    const auto set_cache_mib = [&wishes](const std::string& text) {
+        wishes.expert_cache_bytes = parse_integer("--moe-cache-mib", text, 0, INT_MAX) * mebibyte;
     };
-    mebibytes("--moe-cache-mib", wishes.expert_cache_bytes, "the same, in MiB");
-    mebibytes("--fit-target", wishes.gpu_reserve_bytes, "MiB of VRAM to leave free [an eighth, up to 512]");
+    flags_.add("--moe-cache-mib", "N", set_cache_mib, "--expert-cache in MiB");
+    const auto set_reserve = [&wishes](const std::string& list) { wishes.gpu_reserve_bytes = parse_reserve(list); };
+    flags_.add("-fitt,--fit-target,--fit-margin", "N", set_reserve, "MiB of VRAM to leave free [an eighth, up to 512]");
     flags_.add(
-        "--device", "CUDA0,...", [&wishes](const std::string& list) { wishes.devices = parse_devices(list); },
-        "(-dev) the GPUs to use, or none");
+        "-dev,--device", "CUDA0,...", [&wishes](const std::string& list) { wishes.devices = parse_devices(list); },
+        "the GPUs to use, or none");
     flags_.add(
-        "--tensor-split", "X,...", [&wishes](const std::string& list) { wishes.split = parse_split(list); },
-        "(-ts) each GPU's share of the layers");
-    flags_.integer("--main-gpu", wishes.main_device, 0, INT_MAX, "(-mg) the GPU to use where one is enough");
+        "-ts,--tensor-split", "X,...", [&wishes](const std::string& list) { wishes.split = parse_split(list); },
+        "each GPU's share of the layers");
+    flags_.integer("-mg,--main-gpu", wishes.main_device, 0, INT_MAX, "the GPU to use where one is enough");
     const auto set_mode = [this](const std::string& mode) {
         if (mode != "none" && mode != "layer") {
-            throw bad_input("-sm {} is not supported; expected none or layer", mode);
+            throw bad_input("-sm {} is not supported; use -sm layer, which gives each GPU whole layers, or none", mode);
         }
         one_gpu_ = mode == "none";
     };
-    flags_.add("--split-mode", "MODE", set_mode, "(-sm) none uses only the main GPU [layer]");
+    flags_.add("-sm,--split-mode", "MODE", set_mode, "none uses only the main GPU [layer]");
 }
 
 std::vector<PlacementOptions> PlacementFlags::combinations() const {
     std::vector<PlacementOptions> all = {base_};
     all[0].layers.overrides = split_overrides(overrides_);
+    all[0].wishes.reproducible |= parse_integer("-s", flags_.value_of("--seed").value_or("-1"), -1, INT64_MAX) >= 0;
     all[0].loose_command = flags_.command_without({"--placement", "-t", "--gpu-layers", "--n-cpu-moe", "--cpu-moe",
                                                    "--override-tensor", "--expert-cache", "--moe-cache-mib", "--device",
                                                    "--tensor-split", "--split-mode", "--main-gpu"});

@@ -22,6 +22,8 @@ private:
     /// `read` turns one of the flag's values into a change.
     void add_list(const std::string& names, const std::string& type,
                   const std::function<Change(const std::string&)>& read, const std::string& help);
+    CacheType cache_type_for(const std::string& flag, const std::string& text);
+    void add_context();
     void add_limits();
     void add_layers();
     void add_gpus();

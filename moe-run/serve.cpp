@@ -1,6 +1,5 @@
 // An OpenAI-compatible server. This thread runs the model, and those of `HttpServer` talk to the clients.
 #include <csignal>
-#include <cstdlib>
 
 #include "libmoe/core/error.h"
 #include "moe-run/answering.h"
@@ -23,37 +22,32 @@ std::string model_name(const ServeOptions& options) {
                                        : path.parent_path().filename();
 }
 
-std::string api_key(const ServeOptions& options) {
-    if (options.api_key == "") {
-        throw bad_input("--api-key is empty; leave it out to ask for no key");
-    }
-    const char* variable = std::getenv("MOE_API_KEY");
-    return options.api_key.value_or(variable == nullptr ? "" : variable);
-}
-
 void serve(const ServeOptions& options) {
     using namespace server;
-    if (options.host.empty()) {  // The system would take that for every address.
-        throw bad_input("--host is empty; expected an address, such as 127.0.0.1 or 0.0.0.0");
-    }
-    const std::string key = api_key(options);
+    const Access access(options.access);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
     const Assistant assistant(file.metadata(), options.answers, true);
     prompt_after(assistant.new_chat(), "Hi", assistant);  // A template that cannot work fails now.
     Problem problem = pose_problem(file, description, options.placement);
     const Plan plan = problem.solve();
-    RunLogs logs(options.run, file, options.placement, {options.answers.template_file.value_or("")});
+    std::vector<std::string> inputs = options.access.key_files;
+    inputs.push_back(options.answers.template_file.value_or(""));
+    inputs.push_back(options.answers.system_prompt_file.value_or(""));
+    RunLogs logs(options.run, file, options.placement, inputs);
 
     // It listens before the load: a port in use fails early, and its threads do not inherit this one's single core.
     JobQueue queue(plan.limits.sequences + options.queue_length);
     Routes routes({assistant, model_name(options), plan.limits.context,
                    std::min(description.vocabulary, assistant.tokenizer().size())},
-                  queue, key);
+                  queue, access);
     HttpServer http({options.host, options.port, std::chrono::seconds(options.timeout_seconds),
                      std::chrono::seconds(options.heartbeat_seconds)},
                     routes);
-    if (!http.is_on_loopback() && key.empty()) {
+    if (access.key_count() > 0) {
+        note(access.key_count() == 1 ? "Clients need the API key"
+                                     : fmt::format("Clients need one of {} API keys", access.key_count()));
+    } else if (!http.is_on_loopback()) {
         note("warning: other machines can reach this server, and it asks for no key; see --api-key");
     }
     announce(plan, problem);

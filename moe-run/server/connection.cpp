@@ -16,6 +16,57 @@ namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using ErrorCode = boost::system::error_code;
 
+namespace {
+
+using Parser = http::request_parser<http::string_body>;
+
+struct Objection {
+    int status;
+    const char* message;
+};
+
+/// To a header that a proxy before us could read otherwise than we do, and so take a body for the next request, or the
+/// other way round (RFC 9112, sections 3.2 and 6). Beast itself refuses lengths that are malformed or differ.
+std::optional<Objection> objection_to(const Parser& parser) {
+    const auto& header = parser.get();
+    const size_t codings = header.count(http::field::transfer_encoding);
+    if (codings > 0 && (header.version() < 11 || header.count(http::field::content_length) > 0)) {
+        return Objection{400, "Transfer-Encoding needs HTTP/1.1, and no Content-Length beside it"};
+    }
+    if (codings > 1 || (codings == 1 && !boost::beast::iequals(header[http::field::transfer_encoding], "chunked"))) {
+        return Objection{parser.chunked() ? 501 : 400, "the only Transfer-Encoding that this server takes is chunked"};
+    }
+    if (header.count(http::field::host) > 1 || header.count(http::field::origin) > 1) {
+        return Objection{400, "the request has more than one Host or Origin"};
+    }
+    const auto compression = header[http::field::content_encoding];
+    if (!compression.empty() && !boost::beast::iequals(compression, "identity")) {
+        return Objection{415, "this server takes no Content-Encoding; send the body uncompressed"};
+    }
+    return std::nullopt;
+}
+
+HttpRequest request_of(const Parser::value_type& header, bool is_on_loopback) {
+    const std::string target(header.target());
+    const bool has_origin = header.count(http::field::origin) > 0;
+    return {.method = std::string(header.method_string()),
+            .path = target.substr(0, target.find('?')),
+            .host = std::string(header[http::field::host]),
+            .origin = has_origin ? std::optional(std::string(header[http::field::origin])) : std::nullopt,
+            .authorization = std::string(header[http::field::authorization]),
+            .api_key = std::string(header["X-Api-Key"]),
+            .wanted_headers = std::string(header[http::field::access_control_request_headers]),
+            .is_on_loopback = is_on_loopback,
+            .body = {}};
+}
+
+size_t lane_of(size_t body_bytes) {
+    const auto has_room = [&](const Lane& lane) { return body_bytes <= lane.largest_body_bytes; };
+    return std::find_if(lanes.begin(), lanes.end() - 1, has_room) - lanes.begin();
+}
+
+}  // namespace
+
 /// Takes one request at a time: header, body, the handler's work, and the response.
 class Connection : public std::enable_shared_from_this<Connection> {
 public:
@@ -45,6 +96,7 @@ public:
     bool is_closed() const { return is_closed_; }
 
     void keep_alive(std::string content_type, std::string filler) {
+        hold(0);  // The handler has done with the body.
         stream_type_ = std::move(content_type);
         filler_ = std::move(filler);
         await_heartbeat();
@@ -84,6 +136,9 @@ public:
     void close() {
         is_closed_ = true;
         ErrorCode ignored;
+        if (is_streaming_ && !takes_chunks_ && !is_finished_) {
+            socket_.set_option(Socket::linger(true, 0), ignored);  // A reset, since an orderly end would mean "whole".
+        }
         socket_.close(ignored);
     }
 
@@ -120,7 +175,9 @@ private:
 
     void read_header() {
         is_streaming_ = is_finished_ = is_head_ = false;
-        parser_ = std::make_unique<http::request_parser<http::string_body>>();
+        common_headers_.clear();
+        parser_ = std::make_unique<Parser>();
+        parser_->on_chunk_header(check_chunk_);
         parser_->header_limit(max_header_bytes);
         parser_->body_limit(max_body_bytes);
         arm(read_deadline_, site_.options.timeout, &Connection::close);
@@ -133,14 +190,15 @@ private:
             return;
         }
         const auto& message = parser_->get();
-        const std::string target(message.target());
-        request_ = {std::string(message.method_string()), target.substr(0, target.find('?')),
-                    std::string(message[http::field::authorization])};
+        request_ = request_of(message, site_.is_on_loopback);
+        common_headers_ = site_.handler.common_headers(request_);
         is_head_ = message.method() == http::verb::head;
         takes_chunks_ = message.version() >= 11;
         wants_more_ = message.keep_alive() && takes_chunks_;
-        const size_t body_bytes = parser_->chunked() ? max_body_bytes : parser_->content_length().value_or(0);
-        if (body_bytes > max_body_bytes) {  // Beast 1.74 overlooks this when it reads a header alone.
+        const size_t body_bytes = parser_->content_length().value_or(0);
+        if (const std::optional<Objection> objection = objection_to(*parser_)) {
+            refuse(objection->status, objection->message);
+        } else if (body_bytes > max_body_bytes) {  // Beast 1.74 overlooks this when it reads a header alone.
             on_read_error(http::error::body_limit);
         } else if (const std::optional<HttpResponse> response = site_.handler.screen(request_)) {
             wants_more_ = wants_more_ && parser_->is_done();
@@ -151,24 +209,32 @@ private:
         }
     }
 
-    /// Small bodies are not counted, since all connections together cannot hold too many.
+    /// Counts the body against its lane's budget, in place of what was counted before, if there is room.
     bool hold(size_t body_bytes) {
-        site_.held_body_bytes -= std::exchange(held_bytes_, 0);
-        const size_t counted_bytes = body_bytes > max_held_body_bytes / max_connections ? body_bytes : 0;
-        if (site_.held_body_bytes + counted_bytes > max_held_body_bytes) {
-            return false;
+        site_.held_body_bytes[lane_of(held_bytes_)] -= held_bytes_;
+        size_t& lane_bytes = site_.held_body_bytes[lane_of(body_bytes)];
+        held_bytes_ = lane_bytes + body_bytes <= max_lane_bytes ? body_bytes : 0;
+        lane_bytes += held_bytes_;
+        return held_bytes_ == body_bytes;
+    }
+
+    /// Beast lets a line break pass within quotes, where a proxy might take it for the end of the line.
+    void check_chunk(uint64_t size_bytes, boost::beast::string_view extensions, ErrorCode& error) {
+        if (extensions.find('\n') != boost::beast::string_view::npos) {
+            error = http::error::bad_chunk_extension;
+        } else if (!hold(held_bytes_ + size_bytes)) {
+            error = asio::error::no_buffer_space;
         }
-        held_bytes_ = counted_bytes;
-        site_.held_body_bytes += held_bytes_;
-        return true;
     }
 
     void read_body(size_t body_bytes) {
         if (!hold(body_bytes)) {
-            refuse(429, "the server holds too many large requests; try again later");
+            on_read_error(asio::error::no_buffer_space);
             return;
         }
-        if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
+        // Beast reads no more at a time than the buffer has room for, which at first is 512 bytes.
+        inbox_.reserve(parser_->chunked() ? max_header_bytes : std::min(body_bytes, max_header_bytes));
+        if (takes_chunks_ && boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
             outbox_ += "HTTP/1.1 100 Continue\r\n\r\n";
             flush();
         }
@@ -183,12 +249,12 @@ private:
         }
         disarm(read_deadline_);
         request_.body = std::move(parser_->get().body());
-        hold(request_.body.size());  // That of a chunked body was not known before.
         is_owed_ = true;
         ++site_.responses_owed;
-        site_.offload(
-            [&handler = site_.handler, request = std::exchange(request_, {}),
-             exchange = std::make_shared<Exchange>(shared_from_this())] { handler.handle(request, exchange); });
+        site_.offload(lane_of(held_bytes_), [&handler = site_.handler, request = std::exchange(request_, {}),
+                                             exchange = std::make_shared<Exchange>(shared_from_this())] {
+            handler.handle(request, exchange);
+        });
     }
 
     void on_read_error(ErrorCode error) {
@@ -198,6 +264,8 @@ private:
             refuse(413, fmt::format("the request's body has more than {}", format_bytes(max_body_bytes)));
         } else if (error == http::error::header_limit || error == http::error::buffer_overflow) {
             refuse(431, fmt::format("the request's header has more than {}", format_bytes(max_header_bytes)));
+        } else if (error == asio::error::no_buffer_space) {
+            refuse(429, "the server holds too many large requests; try again later");
         } else if (is_malformed) {
             refuse(400, fmt::format("the request is not HTTP/1.1: {}", error.message()));
         } else {
@@ -219,13 +287,19 @@ private:
     }
 
     void await_heartbeat() { arm(heartbeat_, site_.options.heartbeat, &Connection::send_filler); }
-    void send_filler() { send(filler_); }
+
+    /// It settles the status as 200, after which only a missing last chunk can tell of a failure.
+    void send_filler() {
+        if (is_streaming_ || takes_chunks_) {
+            send(filler_);
+        }
+    }
 
     void write_header(const HttpResponse& response, std::string_view framing) {
         outbox_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}", response.status,
                                std::string(http::obsolete_reason(http::int_to_status(response.status))),
                                response.content_type, framing, wants_more_ ? "" : "Connection: close\r\n");
-        for (const HttpHeaders& headers : {response.headers, site_.handler.common_headers()}) {
+        for (const HttpHeaders& headers : {response.headers, common_headers_}) {
             for (const auto& [name, value] : headers) {
                 outbox_ += fmt::format("{}: {}\r\n", name, value);
             }
@@ -281,8 +355,11 @@ private:
     std::atomic<bool> is_closed_ = false;
 
     boost::beast::flat_buffer inbox_{2 * max_header_bytes};
-    std::unique_ptr<http::request_parser<http::string_body>> parser_;
+    std::function<void(uint64_t, boost::beast::string_view, ErrorCode&)> check_chunk_ =
+        std::bind_front(&Connection::check_chunk, this);
+    std::unique_ptr<Parser> parser_;
     HttpRequest request_;
+    HttpHeaders common_headers_;
     size_t held_bytes_ = 0;
     bool is_head_ = false;
     bool takes_chunks_ = false;

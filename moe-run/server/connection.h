@@ -19,11 +19,12 @@ using Socket = boost::asio::ip::tcp::socket;
 struct Site {
     HttpOptions options;
     HttpHandler& handler;
-    /// Runs work on another thread.
-    std::function<void(std::function<void()>)> offload = {};
+    bool is_on_loopback = false;
+    /// Runs work on a thread of that lane.
+    std::function<void(size_t lane, std::function<void()>)> offload = {};
 
     int connections = 0;
-    size_t held_body_bytes = 0;
+    std::array<size_t, lanes.size()> held_body_bytes = {};
     std::atomic<int> responses_owed = 0;
 };
 

@@ -2,10 +2,12 @@
 
 // The header above must come before Asio's.
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <deque>
 #include <thread>
 
 #include "libmoe/core/error.h"
@@ -19,8 +21,6 @@ using asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
 using namespace std::chrono_literals;
 
-/// They parse, render and tokenize, which for a large request takes seconds.
-constexpr size_t handler_threads = 4;
 constexpr double parting_seconds = 2;
 
 tcp::acceptor listen_on(asio::io_context& context, const HttpOptions& options) try {
@@ -43,6 +43,13 @@ void allow_more_files() {
     }
 }
 
+/// For the calling thread alone. One that is nicer already stays so.
+void give_way(int niceness) {
+    if (niceness > 0 && getpriority(PRIO_PROCESS, gettid()) < niceness) {
+        setpriority(PRIO_PROCESS, gettid(), niceness);
+    }
+}
+
 }  // namespace
 
 class HttpServer::Listener {
@@ -50,7 +57,16 @@ public:
     Listener(const HttpOptions& options, HttpHandler& handler)
         : site_{options, handler}, acceptor_(listen_on(context_, options)), endpoint_(acceptor_.local_endpoint()) {
         allow_more_files();
-        site_.offload = [this](std::function<void()> work) { asio::post(handlers_, std::move(work)); };
+        for (const Lane& lane : lanes) {
+            handlers_.emplace_back(lane.threads);
+        }
+        site_.is_on_loopback = endpoint_.address().is_loopback();
+        site_.offload = [this](size_t lane, std::function<void()> work) {
+            asio::post(handlers_[lane], [lane, work = std::move(work)] {
+                give_way(lanes[lane].niceness);
+                work();
+            });
+        };
         accept();
         thread_ = std::thread([this] { run(); });
     }
@@ -98,7 +114,7 @@ private:
     tcp::acceptor acceptor_;
     tcp::endpoint endpoint_;
     asio::steady_timer pause_{context_};
-    asio::thread_pool handlers_{handler_threads};
+    std::deque<asio::thread_pool> handlers_;  ///< one for each lane
     std::thread thread_;
 };
 

@@ -1,6 +1,7 @@
 // HTTP/1.1 on Boost.Beast, which only http.cpp and connection.cpp see, since it is slow to compile.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -13,15 +14,35 @@ namespace moe::program::server {
 
 inline constexpr size_t max_header_bytes = 64 * kibibyte;
 inline constexpr size_t max_body_bytes = 32 * mebibyte;
-inline constexpr size_t max_held_body_bytes = gibibyte;    ///< of all large requests together
 inline constexpr size_t max_unsent_bytes = 64 * mebibyte;  ///< of a stream whose client reads too slowly
 inline constexpr int max_connections = 4096;
+
+/// Parsing, rendering and tokenizing take time and memory in proportion to a body. So bodies are sorted into lanes by
+/// size, each with threads and a budget of its own, and a request never waits for a much larger one.
+struct Lane {
+    size_t largest_body_bytes;
+    size_t threads;
+    int niceness;  ///< of those threads; above 0 they give way to the model's
+};
+
+inline constexpr std::array<Lane, 4> lanes = {{
+    {16 * kibibyte, 4, 0},
+    {256 * kibibyte, 2, 0},
+    {4 * mebibyte, 2, 0},
+    {max_body_bytes, 1, 10},
+}};
+inline constexpr size_t max_lane_bytes = 256 * mebibyte;  ///< of the bodies that one lane holds
 
 struct HttpRequest {
     std::string method;
     std::string path;  ///< without the query
+    std::string host;
+    std::optional<std::string> origin;
     std::string authorization;
-    std::string body = {};
+    std::string api_key;          ///< from X-Api-Key
+    std::string wanted_headers;   ///< what a page asks leave to send, in a preflight request
+    bool is_on_loopback = false;  ///< whether the server listens nowhere else
+    std::string body;
 };
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
@@ -45,7 +66,8 @@ public:
     ~Exchange();
 
     /// Tells that the response may take long. From now on a client that leaves is noticed, and `filler` is sent
-    /// whenever there has been silence for a heartbeat.
+    /// whenever there has been silence for a heartbeat. HTTP/1.0 cannot show that a response was broken off, so it
+    /// gets none before the first `send`.
     void keep_alive(std::string content_type, std::string filler);
     /// A part of the body, after `keep_alive`. The first part or filler settles the status as 200.
     void send(std::string text);
@@ -68,8 +90,8 @@ public:
     virtual std::optional<HttpResponse> screen(const HttpRequest& request) = 0;
     virtual void handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) = 0;
     virtual HttpResponse refusal(int status, std::string_view message) = 0;
-    /// For every response.
-    virtual HttpHeaders common_headers() const = 0;
+    /// For whatever response the request gets.
+    virtual HttpHeaders common_headers(const HttpRequest& request) const = 0;
 };
 
 struct HttpOptions {

@@ -1,8 +1,5 @@
 #include "moe-run/server/routes.h"
 
-#include <openssl/crypto.h>
-#include <strings.h>
-
 #include <ctime>
 
 #include "libmoe/core/error.h"
@@ -25,27 +22,18 @@ void check_method(const HttpRequest& request, std::string_view method) {
     }
 }
 
+/// The answer to a browser that asks whether a page may send its request.
+HttpResponse leave_to_send(const HttpRequest& preflight) {
+    return {.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
+                        {"Access-Control-Allow-Headers",
+                         preflight.wanted_headers.empty() ? "Authorization, *" : preflight.wanted_headers},
+                        {"Access-Control-Allow-Private-Network", "true"}}};
+}
+
 }  // namespace
 
-Routes::Routes(ServedModel model, JobQueue& queue, std::string api_key)
-    : model_(std::move(model)), queue_(queue), api_key_(std::move(api_key)), started_(std::time(nullptr)) {}
-
-/// Without a key, any page that the user's browser opens could read the answers, so other origins then get no leave.
-HttpHeaders Routes::common_headers() const {
-    return api_key_.empty() ? HttpHeaders() : HttpHeaders{{"Access-Control-Allow-Origin", "*"}};
-}
-
-void Routes::check_key(const HttpRequest& request) const {
-    constexpr std::string_view scheme = "bearer ";
-    const std::string_view given = request.authorization;
-    const bool matches = given.size() == scheme.size() + api_key_.size() &&
-                         strncasecmp(given.data(), scheme.data(), scheme.size()) == 0 &&
-                         CRYPTO_memcmp(given.data() + scheme.size(), api_key_.data(), api_key_.size()) == 0;
-    if (!api_key_.empty() && !matches) {
-        throw Refusal(401, "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"",
-                      "invalid_api_key");
-    }
-}
+Routes::Routes(ServedModel model, JobQueue& queue, const Access& access)
+    : model_(std::move(model)), queue_(queue), access_(access), started_(std::time(nullptr)) {}
 
 Json Routes::model_card() const {
     return {{"id", model_.name},
@@ -57,16 +45,16 @@ Json Routes::model_card() const {
 
 std::optional<HttpResponse> Routes::route(const HttpRequest& request) {
     const std::string_view path = short_path(request);
+    access_.check_sender(request);
     if (request.method == "OPTIONS") {
-        return HttpResponse{.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
-                                        {"Access-Control-Allow-Headers", "Authorization, *"}}};
+        return leave_to_send(request);
     }
     if (path == "/health") {
         check_method(request, "GET");
         queue_.check_open();
         return HttpResponse{200, R"({"status":"ok"})"};
     }
-    check_key(request);
+    access_.client_of(request);
     if (path == "/chat/completions" || path == "/completions") {
         check_method(request, "POST");
         queue_.check_room();
@@ -93,7 +81,8 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) try {
 }
 
 void Routes::handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) try {
-    CompletionRequest wanted = read_request(request.body, short_path(request) == "/chat/completions", model_, 0);
+    const bool is_chat = short_path(request) == "/chat/completions";
+    CompletionRequest wanted = read_request(request.body, is_chat, model_, access_.client_of(request));
     queue_.submit(std::make_shared<Completion>(std::move(wanted), model_, exchange, queue_.metrics()));
 } catch (const Refusal& refusal) {
     exchange->finish(refuse(refusal));
@@ -110,7 +99,7 @@ HttpResponse Routes::refusal(int status, std::string_view message) {
 HttpResponse Routes::refuse(const Refusal& refusal) {
     HttpResponse response = refusal.response();
     queue_.metrics().count_refusal();
-    std::string reason = printable(fmt::format("{:.300}", refusal.what()));
+    std::string reason = fmt::format("{:.300}", refusal.what());
     std::ranges::replace(reason, '\n', ' ');
     note(fmt::format("refused with {}: {}", response.status, reason));
     return response;

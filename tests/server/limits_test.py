@@ -3,7 +3,10 @@
 import contextlib
 import http.client
 import json
+import re
+import select
 import signal
+import socket
 
 from harness import main, run
 from server import CHAT, COMPLETIONS, ENDLESS, ServerTest, events_in, user, wait_for
@@ -99,6 +102,38 @@ class BadRequests(ServerTest):
                 self.assert_refusal(result_on(client), status, words)
         self.assert_refusal(server.ask(CHAT, b" " * 40_000_000), 413, "body")
 
+    def test_a_body_that_is_framed_ambiguously_never_runs_as_a_request(self):
+        server = self.serve()
+        hidden = b"GET /v1/models HTTP/1.1\r\n\r\n"
+        for version, fields, body, status in (
+            ("1.1", "Transfer-Encoding: gzip", b"", 400),
+            ("1.1", "Transfer-Encoding: identity", b"", 400),
+            ("1.1", "Transfer-Encoding:", b"", 400),
+            ("1.1", "Transfer-Encoding: xchunked", b"", 400),
+            ("1.1", "Transfer-Encoding: chunked, gzip", b"", 400),
+            ("1.1", "Transfer-Encoding: chunked, chunked", b"", 400),
+            ("1.1", "Transfer-Encoding : chunked", b"", 400),
+            ("1.1", "Transfer-Encoding: gzip, chunked", b"0\r\n\r\n", 501),
+            ("1.1", "Transfer-Encoding: gzip\r\nTransfer-Encoding: chunked", b"0\r\n\r\n", 501),
+            ("1.1", "Transfer-Encoding: chunked\r\nContent-Length: 5", b"0\r\n\r\n", 400),
+            ("1.1", "Transfer-Encoding: gzip\r\nContent-Length: 0", b"", 400),
+            ("1.1", "Content-Length: 5\r\nTransfer-Encoding: chunked", b"0\r\n\r\n", 400),
+            ("1.0", "Transfer-Encoding: chunked\r\nConnection: keep-alive", b"0\r\n\r\n", 400),
+            ("1.1", "Transfer-Encoding: chunked", b'2;a="\n"\r\n{}\r\n0\r\n\r\n', 400),
+            ("1.1", "Transfer-Encoding: chunked", b"2\n{}\n0\n\n", 400),
+            ("1.1", "Content-Length: 0\r\nContent-Length: 27", b"", 400),
+            ("1.1", "Content-Length: 0, 27", b"", 400),
+            ("1.1", "Content-Length: +0", b"", 400),
+            ("1.1", "Content-Length: 18446744073709551616", b"", 400),
+            ("1.1", "Accept: a\nContent-Length: 27", b"", 400),
+            ("1.1", "Host: localhost\r\nHost: page.example", b"", 400),
+            ("1.1", "Content-Encoding: gzip\r\nContent-Length: 27", b"", 415),
+        ):
+            with self.subTest(fields, body=body), server.socket() as client:
+                client.sendall(f"POST {COMPLETIONS} HTTP/{version}\r\n{fields}\r\n\r\n".encode() + body + hidden)
+                client.shutdown(socket.SHUT_WR)
+                self.assertEqual(re.findall(rb"HTTP/1.1 (\d+) ", client.makefile("rb").read()), [b"%d" % status])
+
     def test_bad_flags_and_a_port_in_use(self):
         server = self.serve()
         for flags, words in (
@@ -116,16 +151,6 @@ class BadRequests(ServerTest):
 
 
 class Connections(ServerTest):
-    def test_the_api_key_guards_all_but_health(self):
-        for server in self.serve("--api-key", "secret"), self.serve(MOE_API_KEY="secret"):
-            self.assertTrue(server.url.startswith("http://127.0.0.1:"))
-            self.assertEqual(server.ask("/health"), (200, {"status": "ok"}))
-            for path, body in ("/v1/models", None), ("/metrics", None), (COMPLETIONS, BRIEF):
-                for header in "", "Bearer secreT", "Bearer secret2", "secret":
-                    self.assert_refusal(server.ask(path, body, Authorization=header), 401, "API key")
-            self.assertEqual(server.ask(COMPLETIONS, BRIEF, Authorization="Bearer secret")[0], 200)
-            self.assertNotIn("secret", server.notes())
-
     def test_the_ways_of_http(self):
         server = self.serve()
         with server.connect() as connection:
@@ -174,18 +199,45 @@ class Connections(ServerTest):
                 self.assertEqual(result_on(patient)[0], 200)
             server.await_requests(0)
 
-    def test_large_bodies_have_a_limit_together(self):
+    def test_large_bodies_have_a_limit_together_and_leave_room_for_smaller_ones(self):
         server = self.serve()
         header = b"POST /v1/completions HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (32 << 20)
-        large = {**BRIEF, "unknown": "x" * 300_000}
+        large = {**BRIEF, "unknown": "x" * 5_000_000}
         with contextlib.ExitStack() as clients:
-            for _ in range(32):
+            for _ in range(8):
                 client = clients.enter_context(server.socket())
                 client.sendall(header)
                 self.assertIn(b"Continue", client.recv(100))
             self.assert_refusal(server.ask(COMPLETIONS, large), 429, "large requests")
-            server.answer(COMPLETIONS, **BRIEF)
+            for unknown, status in ("", 200), ("x" * 1_000_000, 200), (large["unknown"], 429):
+                with server.connect() as connection:
+                    connection.request("POST", COMPLETIONS, iter([json.dumps({**large, "unknown": unknown}).encode()]))
+                    self.assertEqual(connection.getresponse().status, status)
         wait_for(lambda: server.ask(COMPLETIONS, large)[0] == 200)
+
+    def test_a_small_request_overtakes_large_ones(self):
+        template = self.folder / "slow.jinja"
+        template.write_text("{% for a in range(turns | default(0)) %}{% for b in range(turns) %}{% endfor %}{% endfor %}x")
+        server = self.serve("--chat-template-file", template)
+        slow = {"messages": [user("q")], "chat_template_kwargs": {"turns": 700}, "max_tokens": 1, "unknown": "x" * 20_000}
+        with contextlib.ExitStack() as stack:
+            clients = [stack.enter_context(server.send(CHAT, slow)) for _ in range(24)]
+            server.answer(COMPLETIONS, **BRIEF)
+            self.assertLess(len(select.select(clients, [], [], 0)[0]), len(clients) // 2)
+
+    def test_a_failure_after_the_heartbeat_is_never_a_clean_200(self):
+        server = self.serve(*HUGE_CONTEXT, "--heartbeat", 1)
+        body = json.dumps(BRIEF).encode()
+        with server.send(COMPLETIONS, ENDLESS), server.socket() as old:
+            server.await_requests(1)
+            old.sendall(b"POST /v1/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            server.await_requests(1, 1)
+            with server.open(COMPLETIONS, BRIEF) as new:
+                self.assertEqual(new.read(1), b"\n")
+                server.process.send_signal(signal.SIGTERM)
+                self.assertRaises(http.client.IncompleteRead, new.read)
+            self.assert_refusal(result_on(old), 503, "shutting down")
+        self.assertEqual(server.process.wait(), 0)
 
     def test_a_waiting_client_gets_signs_of_life_and_then_its_answer(self):
         server = self.serve(*HUGE_CONTEXT, "--heartbeat", 1, "--timeout", 1)

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import subprocess
 import termios
 
@@ -13,6 +14,7 @@ from server import PATIENCE, scripted_model
 from tiny_model import TinyModel
 
 PROMPT = r"\x1b\[\?2004h> "
+STEERING = "\x1b\x07\x7f\x85\x90\x9b\x9d\u2028\u202a\u202d\u202e\u2066\u2067\u2069"
 
 
 def sizes_in(notes):
@@ -77,10 +79,25 @@ class Chat(ProgramTest):
             ("/read absent", "cannot read absent"),
             (f"/read {flags[1]}", "not text"),
             ("/x", "no command"),
+            ("/model other", "no command /model"),
+            ("/clear all", "no command /clear all"),
         ):
             result = run(*flags, stdin=line)
             self.assertEqual(result.returncode, 2)
             self.assertIn(words, result.stderr)
+
+    def test_messages_that_only_look_like_commands(self):
+        flags = ("-m", TinyModel().write(self.folder / "model.gguf"), "-n", 1)
+        lines = "/etc/hosts is empty\n/* why */\n/no_think hello\n /usr is full\n"
+        self.assertEqual(len(sizes_in(self.succeed(*flags, "-i", "-p", "first", stdin=lines).stderr)), 5)
+
+    def test_files_that_overflow_do_not_stay(self):
+        terminal = self.open(scripted_model([]), "--chat-template-file", self.template, "-c", 1000)
+        (self.folder / "half.txt").write_text("X" * 600)
+        self.assertIn("will go with", terminal.type(f"/read {self.folder}/half.txt\r"))
+        self.assertIn("is left out", terminal.type(f"/read {self.folder}/half.txt\r"))
+        self.assertIn("files are dropped", terminal.type("Y" * 400 + "\r"))
+        self.assertEqual(sizes_in(terminal.type("Z\r")), [(1, 0)])
 
     def test_editing_history_and_pasted_lines(self):
         terminal = self.open(scripted_model([]), "--chat-template-file", self.template)
@@ -106,6 +123,22 @@ class Chat(ProgramTest):
     def test_reasoning_is_dimmed_and_escapes_are_harmless(self):
         terminal = self.open(scripted_model(["<think>\nHm.", "\n</think>\n\n", "Yes\x1b[2J."]))
         self.assertIn("\x1b[2mHm.\x1b[22m\r\n\r\nYes?[2J.\r\n", terminal.type("q\r"))
+
+    def test_nothing_steers_the_terminal_and_a_pipe_gets_every_byte(self):
+        honest = "é \u05e9\u05dc\u05d5\u05dd \U0001f469\u200d\U0001f4bb"
+        model = scripted_model([honest, STEERING, "."])
+        model.keys["general.name"] = STEERING
+        self.assertIn(honest + "?" * len(STEERING) + ".", self.open(model).type("q\r"))
+        path = self.folder / "model.gguf"
+        self.assertEqual(self.succeed("-m", path, "-p", "q").stdout, honest + STEERING + ".\n")
+
+        terminal = Terminal("inspect", "-m", path)
+        self.addCleanup(terminal.close)
+        screens = [terminal.type("", until="general.name.*\n"), run("-m", STEERING + "\udc9b.gguf").stderr]
+        screens.append(self.succeed("-m", path, stdin=f"/read {shutil.copy(self.template, self.folder / STEERING)}").stderr)
+        for screen in screens:
+            self.assertIn("???", screen)
+            self.assertFalse(set(screen) & set(STEERING + "\ufffd"), ascii(screen))
 
     def test_ctrl_c_ends_an_answer_or_a_prompt_but_not_the_chat(self):
         terminal = self.open(scripted_model(["Zed"]), "--ignore-eos", "-c", 1_000_000)
