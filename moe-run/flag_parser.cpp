@@ -62,8 +62,7 @@ std::pair<std::string, std::optional<std::string>> split_flag(const std::string&
 /// Whether a flag's value may be a secret, even if the flag is misspelt.
 bool hints_at_secret(const std::string& word) {
     const std::string name = lower_case(split_flag(word).first);
-    return is_flag(word) &&
-           (name.ends_with("key") || name.ends_with("keys") || name.ends_with("token") || name == "-hft");
+    return is_flag(word) && (name.find("key") != std::string::npos || name.ends_with("token") || name == "-hft");
 }
 
 /// llama-bench gives its switches lists, such as 0,1.
@@ -301,7 +300,8 @@ std::string Flags::command_without(const std::vector<std::string>& names) const 
         if (!setting.variable.empty()) {
             unset += is_left_out ? fmt::format("-u {} ", setting.variable) : "";
         } else if (!is_left_out) {
-            const std::string value = hints_at_secret(setting.flag) ? "KEY" : for_the_shell(setting.value);
+            const std::string value =
+                type.starts_with("KEY") || type == "TOKEN" ? "SECRET" : for_the_shell(setting.value);
             line += type.empty() && value == "on" ? " " + setting.flag : fmt::format(" {} {}", setting.flag, value);
         }
     }

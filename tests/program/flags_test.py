@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from harness import ProgramTest, main, run
+from harness import MOE_RUN_EMULATED, ProgramTest, main, run
 from tiny_model import TinyModel
 
 COMMANDS = ("", "serve", "tokenize", "logits", "perplexity", "inspect", "plan", "bench", "tune", "replay", "selftest")
@@ -75,10 +75,14 @@ class Typed(ProgramTest):
             self.assertEqual("-ngl, --gpu-layers" in text, "Placement" in text)
             examples = text.split("Examples:\n")[1].split("\n\n")[0].splitlines()
             for example in examples:
-                self.assert_refused(example.split("|")[0].replace("moe-run", "") + " --stop-here", "moe-run: unknown flag")
+                self.assert_refused(
+                    example.split("|")[0].replace("moe-run", "") + " --stop-here", "moe-run: unknown flag"
+                )
 
     def plan(self, *flags, **variables):
-        result = self.succeed("plan", "--json", "--topology", "pack:1 [numa(memory=64GB)] core:8 pu:1", *flags, **variables)
+        result = self.succeed(
+            "plan", "--json", "--topology", "pack:1 [numa(memory=64GB)] core:8 pu:1", *flags, **variables
+        )
         return json.loads(result.stdout), result.stderr
 
     def test_sizes_and_the_note_on_sequences(self):
@@ -109,7 +113,10 @@ class Typed(ProgramTest):
         self.assertEqual(self.answer("-p", "q", "-l", "65+100"), "A" * 12 + "\n")
         self.assertEqual(self.answer("-p", "q", "-l", "65+100", "-l", "66+200", "-l", "66-inf", "-r", "AA").strip(), "")
         self.assertEqual(self.answer("-e", "-p", r"a\n\x41\q"), self.answer("-p", "a\nA\\q"))
-        self.assertEqual(self.answer("-p", "q", "--samplers", "temperature"), self.answer("-p", "q", "--top-k", 0, "--top-p", 1, "--min-p", 0))
+        self.assertEqual(
+            self.answer("-p", "q", "--samplers", "temperature"),
+            self.answer("-p", "q", "--top-k", 0, "--top-p", 1, "--min-p", 0),
+        )
         (self.folder / "system.txt").write_bytes(b"Be brief.\r\n")
         for flags, prompt in (
             (("-sysf", self.folder / "system.txt"), "Be brief."),
@@ -120,7 +127,9 @@ class Typed(ProgramTest):
             (("--reasoning-effort", "high"), "qhigh"),
         ):
             with self.subTest(flags):
-                self.assertEqual(self.answer("--chat-template", SHOW, "-p", "q", *flags), self.answer("--raw", "-p", prompt))
+                self.assertEqual(
+                    self.answer("--chat-template", SHOW, "-p", "q", *flags), self.answer("--raw", "-p", prompt)
+                )
         self.assert_refused(f"-m {self.model} -p q --chat-template llama3", "--chat-template-file")
         self.assert_refused(f"-m {self.model} -p q -l 99999+1", "token 99999")
 
@@ -133,6 +142,20 @@ class Typed(ProgramTest):
         flags = ("-p", "2-8*2", "-p", "3-7+4", "-n", 0, "-r", 1, "-o", "json")
         results = json.loads(self.succeed("bench", "-m", self.model, *flags).stdout)
         self.assertEqual([result["n_prompt"] for result in results], [2, 4, 8, 3, 7])
+
+
+class Emulated(ProgramTest):
+    def test_the_suggested_command_has_no_secret_and_no_restriction(self):
+        model = TinyModel().write(self.folder / "model.gguf")
+        options = {"program": MOE_RUN_EMULATED, "MOE_CACHE": str(self.folder)}
+        self.succeed("plan", "-m", model, **options)
+        file = self.folder / "rates.json"
+        rates = json.loads(file.read_text())
+        slow_cpu = {name: [rate / 1e4 for rate in rates[name]] for name in rates if "cores on node" in name}
+        file.write_text(json.dumps(rates | slow_cpu))
+        flags = ("-m", model, "-p", "a b", "-n", 1, "-hft", "secret", "-t", 1)
+        notes = self.succeed(*flags, **options, LLAMA_ARG_N_GPU_LAYERS="1").stderr
+        self.assertIn(f"env -u LLAMA_ARG_N_GPU_LAYERS moe-run -m {model} -p 'a b' -n 1 -hft SECRET\n", notes)
 
 
 class LlamaCpp(ProgramTest):

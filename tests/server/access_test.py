@@ -120,7 +120,9 @@ class Pages(ServerTest):
         self.assert_refusal(server.ask("/metrics", Host="page.example"), 403, "--allowed-hosts")
 
     def test_flags_let_more_in(self):
-        server = self.serve("--cors-origins", "https://Page.example/,https://*.team.example", "--allowed-hosts", "llm.example")
+        server = self.serve(
+            "--cors-origins", "https://Page.example/,https://*.team.example", "--allowed-hosts", "llm.example"
+        )
         origins = {FOREIGN: 200, "https://a.team.example": 200, "http://page.example": 403, "http://localhost": 200}
         self.assertEqual(statuses(server, "Origin", origins), origins)
         hosts = {"llm.example:443": 200, "page.example": 403}

@@ -217,9 +217,16 @@ class Connections(ServerTest):
 
     def test_a_small_request_overtakes_large_ones(self):
         template = self.folder / "slow.jinja"
-        template.write_text("{% for a in range(turns | default(0)) %}{% for b in range(turns) %}{% endfor %}{% endfor %}x")
+        template.write_text(
+            "{% for a in range(turns | default(0)) %}{% for b in range(turns) %}{% endfor %}{% endfor %}x"
+        )
         server = self.serve("--chat-template-file", template)
-        slow = {"messages": [user("q")], "chat_template_kwargs": {"turns": 700}, "max_tokens": 1, "unknown": "x" * 20_000}
+        slow = {
+            "messages": [user("q")],
+            "chat_template_kwargs": {"turns": 700},
+            "max_tokens": 1,
+            "unknown": "x" * 20_000,
+        }
         with contextlib.ExitStack() as stack:
             clients = [stack.enter_context(server.send(CHAT, slow)) for _ in range(24)]
             server.answer(COMPLETIONS, **BRIEF)

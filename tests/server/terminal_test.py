@@ -135,7 +135,9 @@ class Chat(ProgramTest):
         terminal = Terminal("inspect", "-m", path)
         self.addCleanup(terminal.close)
         screens = [terminal.type("", until="general.name.*\n"), run("-m", STEERING + "\udc9b.gguf").stderr]
-        screens.append(self.succeed("-m", path, stdin=f"/read {shutil.copy(self.template, self.folder / STEERING)}").stderr)
+        screens.append(
+            self.succeed("-m", path, stdin=f"/read {shutil.copy(self.template, self.folder / STEERING)}").stderr
+        )
         for screen in screens:
             self.assertIn("???", screen)
             self.assertFalse(set(screen) & set(STEERING + "\ufffd"), ascii(screen))
