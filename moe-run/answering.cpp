@@ -73,11 +73,9 @@ public:
 private:
     void on_prompt_progress() override {
         const Usage& now = usage();
-        const int fresh = now.prompt_tokens - now.cached_tokens;
-        if (now.read_tokens > 0 && now.read_tokens < fresh) {
-            status_.show("Reading", static_cast<double>(now.read_tokens) / fresh,
-                         fmt::format("{} of {} tokens, {} left", now.read_tokens, fresh,
-                                     time_left((fresh - now.read_tokens) / now.prompt_speed())));
+        if (now.read_tokens > 0 && now.unread_tokens() > 0) {
+            status_.show("Reading", static_cast<double>(now.read_tokens) / (now.read_tokens + now.unread_tokens()),
+                         describe_progress(now));
         }
     }
 
@@ -103,6 +101,11 @@ std::string speed(std::string_view what, int tokens, double seconds) {
 
 }  // namespace
 
+std::string describe_progress(const Generation::Usage& usage) {
+    return fmt::format("{} of {} tokens, {} left", usage.read_tokens, usage.read_tokens + usage.unread_tokens(),
+                       time_left(usage.unread_tokens() / usage.prompt_speed()));
+}
+
 std::string describe_speeds(const Generation::Usage& usage) {
     return speed("Prompt", usage.read_tokens, usage.prompt_seconds) +
            (usage.cached_tokens > 0 ? fmt::format(", after {} cached", usage.cached_tokens) : "") +
@@ -112,8 +115,8 @@ std::string describe_speeds(const Generation::Usage& usage) {
 Prompt prompt_after(ChatRequest chat, const std::string& question, const Assistant& assistant) {
     chat.messages.push_back({{"role", "user"}, {"content", question}});
     Prompt prompt = assistant.format().prompt_for(chat).value();
-    if (!output_is_terminal() && !assistant.format().dialect().has_channels) {
-        prompt.parser.reset();  // A pipe gets the model's own text, and templates find the reasoning in it.
+    if (!output_is_terminal() && !assistant.format().dialect().has_channels()) {
+        prompt.parser = {};  // A pipe gets the model's own text, and templates find the reasoning in it.
     }
     return prompt;
 }

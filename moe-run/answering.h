@@ -27,6 +27,9 @@ Prompt prompt_after(ChatRequest chat, const std::string& question, const Assista
 /// Until the input ends.
 void chat(Answering& answering, const Assistant& assistant);
 
+/// How far a prompt has been read, once some of it has.
+std::string describe_progress(const Generation::Usage& usage);
+
 /// The line for the user about an answer's prompt and speed.
 std::string describe_speeds(const Generation::Usage& usage);
 

@@ -36,21 +36,34 @@ Generation::Generation(Tokenizer tokenizer, Prompt prompt, GenerationOptions opt
       prompt_(std::move(prompt)),
       options_(std::move(options)),
       sampler_(options_.sampling),
-      stops_(options_.stops) {
-    for (const auto& [token, bias] : options_.biases) {
-        if (token < 0 || token >= tokenizer_.size()) {
-            throw bad_input("there is a bias for token {}; expected 0 to {}", token, tokenizer_.size() - 1);
-        }
-    }
-    for (Token token = 0; options_.ignore_end && token < tokenizer_.size(); ++token) {
-        if (tokenizer_.ends_generation(token)) {
-            options_.biases.emplace_back(token, -std::numeric_limits<float>::infinity());
+      end_tokens_(options_.stop_tokens) {
+    check_tokens();
+    std::ranges::sort(options_.allowed_tokens);
+    for (Token token = 0; token < tokenizer_.size(); ++token) {
+        if (tokenizer_.ends_generation(token) ||
+            (tokenizer_.is_control(token) && std::ranges::count(options_.stops, tokenizer_.piece(token)) > 0)) {
+            end_tokens_.push_back(token);
         }
     }
     for (const Token token : prompt_.tokens) {
         sampler_.accept(token);
     }
     usage_.prompt_tokens = static_cast<int>(prompt_.tokens.size());
+}
+
+void Generation::check_tokens() const {
+    const auto check = [&](Token token, std::string_view role) {
+        if (token < 0 || token >= tokenizer_.size()) {
+            throw bad_input("there is {} token {}; expected 0 to {}", role, token, tokenizer_.size() - 1);
+        }
+    };
+    std::ranges::for_each(options_.biases, [&](const auto& bias) { check(bias.first, "a bias for"); });
+    std::ranges::for_each(options_.stop_tokens, [&](Token token) { check(token, "a stop at"); });
+    std::ranges::for_each(options_.allowed_tokens, [&](Token token) { check(token, "an allowed"); });
+}
+
+std::optional<std::string> Generation::cache_owner() const {
+    return options_.reuses_prefix ? std::optional(options_.cache_owner) : std::nullopt;
 }
 
 void Generation::on_progress(int cached, int read) {
@@ -63,18 +76,33 @@ void Generation::on_progress(int cached, int read) {
     on_prompt_progress();
 }
 
+void Generation::steer(std::span<float> logits) const {
+    constexpr float never = -std::numeric_limits<float>::infinity();
+    const auto add = [&](Token token, float bias) {
+        if (token < std::ssize(logits)) {
+            logits[token] += bias;
+        }
+    };
+    for (const auto& [token, bias] : options_.biases) {
+        add(token, bias);
+    }
+    const bool is_early = usage_.generated_tokens < options_.min_tokens;
+    for (const Token token : end_tokens_) {
+        add(token, is_early || (options_.ignore_end && tokenizer_.ends_generation(token)) ? never : 0);
+    }
+    for (Token token = 0; !options_.allowed_tokens.empty() && token < std::ssize(logits); ++token) {
+        add(token, std::ranges::binary_search(options_.allowed_tokens, token) ? 0 : never);
+    }
+}
+
 Token Generation::choose(std::span<float> logits, std::optional<TokenOdds>& odds) {
     logits = logits.first(std::min<size_t>(logits.size(), tokenizer_.size()));
     std::span<float> biased = logits;
-    if (options_.logprobs && !options_.biases.empty()) {
+    if (options_.logprobs) {
         biased_.assign(logits.begin(), logits.end());
         biased = biased_;
     }
-    for (const auto& [token, bias] : options_.biases) {
-        if (token < std::ssize(biased)) {
-            biased[token] += bias;
-        }
-    }
+    steer(biased);
     const Token token = sampler_.sample(biased);
     sampler_.accept(token);
     if (options_.logprobs) {
@@ -87,40 +115,28 @@ std::optional<Token> Generation::next(std::span<float> logits) {
     if (options_.max_tokens == 0) {
         return std::nullopt;
     }
-    if (!prompt_.opening.empty()) {
-        on_output(within_call_limit(std::exchange(prompt_.opening, {})), std::nullopt);
+    if (usage_.generated_tokens == options_.min_tokens) {
+        prompt_.parser.stop_at(options_.stops);
     }
     std::optional<TokenOdds> odds;
     const Token token = choose(logits, odds);
     if (++usage_.generated_tokens > 1 && stopwatch_) {
         usage_.decode_seconds = stopwatch_->seconds();
     }
-    const std::string_view piece = tokenizer_.piece(token);
-    const bool is_control = tokenizer_.is_control(token);
-    if (tokenizer_.ends_generation(token) || (is_control && stops_.contains(piece))) {
+    if (std::ranges::count(end_tokens_, token) > 0) {
         has_stopped_ = true;
         return std::nullopt;
     }
-    const bool is_hidden = is_control && !(prompt_.parser && prompt_.parser->reads(piece));
-    const std::string text = stops_.push(is_hidden ? "" : piece);
-    has_stopped_ = stops_.has_stopped();
-    on_output(parse(text), odds);
+    const std::string_view piece = tokenizer_.piece(token);
+    AnswerParser& parser = prompt_.parser;
+    on_output(within_call_limit(tokenizer_.is_control(token) ? parser.push_control(piece) : parser.push(piece)), odds);
+    has_stopped_ = parser.has_stopped();
     return has_stopped_ || usage_.generated_tokens == options_.max_tokens ? std::nullopt : std::optional(token);
-}
-
-AnswerParts Generation::parse(const std::string& text) {
-    if (prompt_.parser) {
-        return within_call_limit(prompt_.parser->push(text));
-    }
-    return text.empty() ? AnswerParts() : AnswerParts{{AnswerPart::Kind::content, text}};
 }
 
 AnswerParts Generation::within_call_limit(AnswerParts parts) {
     std::erase_if(parts, [&](const AnswerPart& part) {
-        calls_ += part.kind == AnswerPart::Kind::call ? 1 : 0;
-        const bool is_beyond = options_.single_call && calls_ > 1;
-        has_stopped_ = has_stopped_ || is_beyond;
-        return is_beyond;
+        return part.kind == AnswerPart::Kind::call && ++calls_ > 1 && options_.single_call;
     });
     return parts;
 }
@@ -130,18 +146,16 @@ void Generation::finish(Ending ending, std::string_view error) {
         on_end(Reason::failed, error);
         return;
     }
-    AnswerParts parts = parse(stops_.flush());
-    if (prompt_.parser) {
-        const AnswerParts last = within_call_limit(prompt_.parser->finish(!has_stopped_));
-        parts.insert(parts.end(), last.begin(), last.end());
-    }
+    const AnswerParts parts = within_call_limit(prompt_.parser.finish(!has_stopped_));
     if (!parts.empty()) {
         on_output(parts, std::nullopt);
     }
-    if (ending == Ending::complete) {
-        on_end(!has_stopped_ ? Reason::length : calls_ > 0 ? Reason::tool_calls : Reason::stop, {});
-    } else {
+    if (ending != Ending::complete) {
         on_end(ending == Ending::cancelled ? Reason::cancelled : Reason::context_full, {});
+    } else if (has_stopped_ && prompt_.needs_call && calls_ == 0) {
+        on_end(Reason::failed, "a tool call was required, and the model ended without a whole call of an allowed tool");
+    } else {
+        on_end(!has_stopped_ ? Reason::length : calls_ > 0 ? Reason::tool_calls : Reason::stop, {});
     }
 }
 

@@ -4,18 +4,22 @@
 #include "libmoe/serving/scheduler.h"
 #include "libmoe/text/chat_format.h"
 #include "libmoe/text/sampler.h"
-#include "libmoe/text/stop_strings.h"
 
 namespace moe {
 
 struct GenerationOptions {
     SamplerOptions sampling = {};
     int max_tokens = -1;  ///< negative for no limit
+    int min_tokens = 0;   ///< that come before anything can end the answer but `max_tokens`
     std::vector<std::string> stops = {};
+    std::vector<Token> stop_tokens = {};
+    std::vector<Token> allowed_tokens = {};  ///< none for all
     bool ignore_end = false;  ///< never choose a token that ends the answer
     bool single_call = false;
     std::vector<std::pair<Token, float>> biases = {};
     std::optional<int> logprobs = {};  ///< how many of the likeliest tokens to report beside the chosen one
+    bool reuses_prefix = true;
+    std::string cache_owner = {};  ///< Only jobs with the same one share what they have read.
 };
 
 /// By the model's own logits, before any bias, penalty or temperature.
@@ -42,6 +46,7 @@ public:
         double prompt_seconds = 0;
         double decode_seconds = 0;  ///< from the first token to the last
 
+        int unread_tokens() const { return prompt_tokens - cached_tokens - read_tokens; }
         double prompt_speed() const { return prompt_seconds > 0 ? read_tokens / prompt_seconds : 0; }
         double decode_speed() const { return decode_seconds > 0 ? (generated_tokens - 1) / decode_seconds : 0; }
     };
@@ -50,6 +55,7 @@ public:
     Generation(Tokenizer tokenizer, Prompt prompt, GenerationOptions options);
 
     std::span<const Token> prompt() const final { return prompt_.tokens; }
+    std::optional<std::string> cache_owner() const final;
     void on_progress(int cached, int read) final;
     std::optional<Token> next(std::span<float> logits) final;
     void finish(Ending ending, std::string_view error) final;
@@ -65,15 +71,16 @@ protected:
     virtual void on_end(Reason reason, std::string_view error) = 0;
 
 private:
+    void check_tokens() const;
+    void steer(std::span<float> logits) const;
     Token choose(std::span<float> logits, std::optional<TokenOdds>& odds);
-    AnswerParts parse(const std::string& text);
     AnswerParts within_call_limit(AnswerParts parts);
 
     Tokenizer tokenizer_;
     Prompt prompt_;
     GenerationOptions options_;
     Sampler sampler_;
-    StopStrings stops_;
+    std::vector<Token> end_tokens_;
     std::vector<float> biased_;
     Usage usage_;
     std::optional<Stopwatch> stopwatch_;

@@ -15,6 +15,7 @@ struct History {
     /// A prompt that shares this many tokens is this conversation's next turn, and may take its place.
     int kept_length = 0;
     int64_t last_use = 0;
+    std::string owner = {};
 
     int length() const { return static_cast<int>(tokens.size()); }
     int shared_with(std::span<const Token> prompt) const;

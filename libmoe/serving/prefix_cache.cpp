@@ -23,18 +23,28 @@ bool PrefixCache::has_free_sequence() const {
     return !std::ranges::all_of(slots_, &Entry::is_lent);
 }
 
-PrefixCache::Source PrefixCache::best_source(std::span<const Token> prompt) {
+int PrefixCache::Request::boundary_within(int length) const {
+    const auto after = std::ranges::upper_bound(message_ends, length);
+    return std::max(length / block_tokens * block_tokens, after == message_ends.begin() ? 0 : *std::prev(after));
+}
+
+PrefixCache::Source PrefixCache::best_source(const Request& request) {
     Source best;
     const auto consider = [&](Entry& entry) {
         const History& history = entry.history;
-        const int shared = history.shared_with(prompt);
-        int length = std::min(shared, static_cast<int>(prompt.size()) - 1);
-        if (checkpoint_bytes_ > 0 && length < history.length()) {
+        if (entry.is_private || history.owner != request.owner) {
+            return;
+        }
+        const int shared = history.shared_with(request.prompt);
+        int length = std::min(shared, static_cast<int>(request.prompt.size()) - 1);
+        if (length < history.length() || entry.is_lent) {  // Otherwise it goes on from the end of an answer.
             const Checkpoint* checkpoint = history.checkpoint_within(length);
-            length = checkpoint == nullptr ? 0 : checkpoint->length;
+            length = checkpoint_bytes_ == 0 ? request.boundary_within(length)
+                     : checkpoint == nullptr ? 0
+                                             : checkpoint->length;
         }
         const bool is_replaced = !entry.is_lent && shared > 0 && shared >= history.kept_length;
-        best.known = std::max(best.known, shared);
+        best.known = std::max(best.known, request.boundary_within(shared));
         if (std::pair(length, is_replaced) > std::pair(best.length, best.is_replaced) &&
             (!entry.saved || length >= history.length() / restoring_gain)) {
             best = {&entry, length, best.known, is_replaced};
@@ -53,8 +63,8 @@ PrefixCache::Entry& PrefixCache::choose_slot(const Source& source) {
                                      [](const Entry& slot) { return std::pair(slot.is_lent, slot.history.last_use); });
 }
 
-PrefixCache::Loan PrefixCache::lend(std::span<const Token> prompt, int kept_length) {
-    const Source source = best_source(prompt);
+PrefixCache::Loan PrefixCache::lend(const Request& request) {
+    const Source source = best_source(request);
     Entry& slot = choose_slot(source);
     try {
         load(slot, source);
@@ -68,7 +78,9 @@ PrefixCache::Loan PrefixCache::lend(std::span<const Token> prompt, int kept_leng
     }
     make_room(0);
     slot.is_lent = true;
-    slot.history.kept_length = kept_length;
+    slot.is_private = !request.owner;
+    slot.history.owner = request.owner.value_or("");
+    slot.history.kept_length = request.kept_length;
     slot.history.last_use = ++uses_;
     return {sequence_of(slot), source.length, source.known};
 }
@@ -113,6 +125,9 @@ void PrefixCache::park(const Entry& slot) try {
 
 void PrefixCache::give_back(int sequence) {
     Entry& slot = slots_[sequence];
+    if (slot.is_private) {
+        forget(sequence);
+    }
     slot.is_lent = false;
     slot.history.kept_length = std::min(slot.history.kept_length, slot.history.length());
     slot.history.last_use = slot.history.tokens.empty() ? 0 : ++uses_;
@@ -123,7 +138,7 @@ void PrefixCache::forget(int sequence) {
 }
 
 void PrefixCache::take_checkpoint(int sequence) try {
-    if (!takes_checkpoints() || tokens_since_checkpoint(sequence) == 0) {
+    if (!takes_checkpoints() || slots_[sequence].is_private || tokens_since_checkpoint(sequence) == 0) {
         return;
     }
     History& history = slots_[sequence].history;

@@ -10,10 +10,25 @@ namespace moe {
 ///
 /// A KV cache can be cut back to any length, but recurrent state only to a checkpoint. A conversation that must give
 /// its sequence up is parked in RAM. Checkpoints and parked conversations share one budget.
+///
+/// How much of a prompt was reused shows in the response and in its timing. If that were exact, a client could guess
+/// another's prompt a token at a time. So prompts resume only at a few places, and only from those of the same owner.
 class PrefixCache {
 public:
     static constexpr size_t most_checkpoints = 32;  ///< of one conversation
     static constexpr size_t most_parked = 64;
+
+    static constexpr int block_tokens = 64;
+
+    struct Request {
+        std::span<const Token> prompt;
+        std::vector<int> message_ends;     ///< ascending lengths
+        int kept_length;                   ///< The next turn will begin with this many tokens of the prompt.
+        std::optional<std::string> owner;  ///< none to reuse nothing
+
+        /// The last end of a message or of a block that is no further than `length`.
+        int boundary_within(int length) const;
+    };
 
     struct Loan {
         int sequence;
@@ -24,8 +39,7 @@ public:
     PrefixCache(Decoder& decoder, size_t budget_bytes);
 
     bool has_free_sequence() const;
-    /// The next turn will begin with the first `kept_length` tokens of the prompt.
-    Loan lend(std::span<const Token> prompt, int kept_length);
+    Loan lend(const Request& request);
     void give_back(int sequence);
     /// For a sequence whose state is spoilt.
     void forget(int sequence);
@@ -46,6 +60,7 @@ private:
         History history = {};
         std::optional<SavedSequence> saved = {};
         bool is_lent = false;
+        bool is_private = false;  ///< to its job, and forgotten after it
     };
 
     struct Source {
@@ -56,7 +71,7 @@ private:
     };
 
     int sequence_of(const Entry& slot) const { return static_cast<int>(&slot - slots_.data()); }
-    Source best_source(std::span<const Token> prompt);
+    Source best_source(const Request& request);
     Entry& choose_slot(const Source& source);
     void load(Entry& slot, const Source& source);
     void park(const Entry& slot);

@@ -14,8 +14,6 @@ constexpr int least_spacing = 256;
 constexpr int spread_checkpoints = 16;
 /// What a template writes after the last turn's control token is shorter than this.
 constexpr int longest_turn_header = 64;
-/// The last tokens that two texts share may differ in a third, where they merge with what follows.
-constexpr int unsettled_tokens = 16;
 
 /// Adds its lifetime to a total.
 class Timed {
@@ -44,10 +42,9 @@ std::vector<int> choose_stops(const std::vector<int>& turns, int kept_length, co
         return after == turns.begin() ? 0 : *std::prev(after);
     };
     // Another conversation will fork where this one did, and an edit is likeliest in the last message.
-    const int fork = std::max(loan.known - unsettled_tokens, last_turn_before(loan.known + 1));
     const int last_message = last_turn_before(kept_length);
     std::vector<int> stops;
-    for (const int length : {std::min(fork, last_message), std::max(fork, last_message)}) {
+    for (const int length : {std::min(loan.known, last_message), std::max(loan.known, last_message)}) {
         if (length - (stops.empty() ? loan.cached : stops.back()) >= least_spacing && length < kept_length) {
             stops.push_back(length);
         }
@@ -146,6 +143,17 @@ void Scheduler::cancel_all() {
     running_.clear();
 }
 
+/// Only a template writes control tokens, and it writes them between messages.
+std::vector<int> Scheduler::message_ends(std::span<const Token> prompt) const {
+    std::vector<int> ends;
+    for (int index = 0; index < std::ssize(prompt); ++index) {
+        if (tokenizer_.is_control(prompt[index])) {
+            ends.push_back(index + 1);
+        }
+    }
+    return ends;
+}
+
 /// The token that opens the answer's turn is the prompt's last control token, and it opens the other turns too.
 std::vector<int> Scheduler::turn_starts(std::span<const Token> prompt) const {
     const auto opener = std::find_if(prompt.rbegin(), prompt.rend(), [&](Token token) {
@@ -166,9 +174,10 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
         const Timed timed(counts_.cache_seconds);
         const std::vector<int> turns = turn_starts(job->prompt());
         const int kept_length = kept_length_of(turns, static_cast<int>(job->prompt().size()));
-        const PrefixCache::Loan loan = cache_.lend(job->prompt(), kept_length);
+        const PrefixCache::Loan loan = cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner()});
+        const bool takes_checkpoints = cache_.takes_checkpoints() && job->cache_owner();
         running_.push_back({job, loan.sequence, loan.cached, loan.cached,
-                            cache_.takes_checkpoints() ? choose_stops(turns, kept_length, loan) : std::vector<int>()});
+                            takes_checkpoints ? choose_stops(turns, kept_length, loan) : std::vector<int>()});
     } catch (const std::exception& error) {
         job->finish(Job::Ending::failed, error.what());
         return;

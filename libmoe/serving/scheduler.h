@@ -16,6 +16,8 @@ public:
 
     virtual std::span<const Token> prompt() const = 0;
     virtual bool is_cancelled() const = 0;
+    /// Jobs with the same owner share the prefix cache. One with none neither takes from it nor leaves anything in it.
+    virtual std::optional<std::string> cache_owner() const = 0;
 
     /// When it gets a sequence, and after each batch of its prompt. `read` includes `cached`.
     virtual void on_progress(int cached, int read) = 0;
@@ -75,6 +77,7 @@ private:
 
     void drop_cancelled();
     void start(const std::shared_ptr<Job>& job);
+    std::vector<int> message_ends(std::span<const Token> prompt) const;
     std::vector<int> turn_starts(std::span<const Token> prompt) const;
     /// Returns whether it holds a part of a prompt.
     bool fill_batch();

@@ -6,19 +6,19 @@
 #include <vector>
 
 #include "libmoe/text/dialect.h"
+#include "libmoe/text/utf8.h"
 
 namespace moe {
+namespace answer {
+class Reader;
+}
 
 struct AnswerPart {
-    enum class Kind {
-        reasoning,
-        content,
-        call,       ///< the name of a tool
-        arguments,  ///< more of the last call's, which add up to a JSON object
-    };
+    enum class Kind { reasoning, content, call };
 
     Kind kind;
-    std::string text;
+    std::string text;            ///< of a call, the name of its tool
+    std::string arguments = {};  ///< of a call: a whole JSON object
 };
 
 using AnswerParts = std::vector<AnswerPart>;
@@ -40,26 +40,39 @@ struct Answer {
 };
 
 /// Splits a model's output into reasoning, content and tool calls as it comes. The parts add up to the same answer
-/// wherever the output is cut. Nothing is an error: what only looks like the start of a call stays text.
+/// wherever the output is cut. A call is given only if it is whole, meant, and of a tool that was offered, and then in
+/// one part. Nothing is an error: any other markup stays text.
 class AnswerParser {
 public:
-    /// `tools` is the request's list, whose schemas give the arguments their types. With none, nothing is a call.
-    AnswerParser(Dialect dialect, const nlohmann::ordered_json& tools, bool starts_in_reasoning);
+    /// Where the prompt has left the model.
+    enum class Start { turn, reasoning, content };
+
+    /// For plain text, which is all content.
+    AnswerParser();
+    /// `tools` are those that may be called. Their schemas give the arguments their types.
+    AnswerParser(Dialect dialect, const nlohmann::ordered_json& tools, Start start);
     AnswerParser(AnswerParser&&) noexcept;
     AnswerParser& operator=(AnswerParser&&) noexcept;
     ~AnswerParser();
 
-    /// Whether a control token with this text means something here. The others are best left out.
-    bool reads(std::string_view control_token) const;
+    /// Reads a start of the answer that the prompt dictates. Its text is not given back.
+    void skip(std::string_view text);
 
-    AnswerParts push(std::string_view text);
+    /// From now on the answer ends before any of these in its content. They mean nothing in reasoning or in a call.
+    void stop_at(std::vector<std::string> stops);
+    bool has_stopped() const;
 
-    /// If the output was cut short, an unfinished call's arguments are left open, so that no client acts on half.
+    /// The bytes of one token, which may end inside a character.
+    AnswerParts push(std::string_view bytes);
+    /// A control token shows only where it is markup, or inside a call.
+    AnswerParts push_control(std::string_view token);
+
+    /// It was cut short if neither the model nor a stop string ended it.
     AnswerParts finish(bool was_cut_short);
 
 private:
-    class Machine;
-    std::unique_ptr<Machine> machine_;
+    Utf8Stream characters_;
+    std::unique_ptr<answer::Reader> reader_;
 };
 
 }  // namespace moe

@@ -29,9 +29,22 @@ constexpr std::string_view harmony = R"(
 {{- 'Knowledge cutoff: 2024-06\nCurrent date: ' ~ strftime_now('%Y-%m-%d') ~ '\n\n' }}
 {{- 'Reasoning: ' ~ reasoning_effort | default('medium') ~ '\n\n' }}
 {{- '# Valid channels: analysis, commentary, final. Channel must be included for every message.<|end|>' }}
+{%- if tools %}
+    {{- '<|start|>developer<|message|># Tools\n\n## functions\n\n' }}
+    {{- tools | map(attribute='function') | map('tojson') | join('\n') ~ '<|end|>' }}
+{%- endif %}
 {%- for message in messages %}
     {%- if message.role == 'system' %}
         {{- '<|start|>developer<|message|># Instructions\n\n' ~ message.content ~ '\n\n<|end|>' }}
+    {%- elif message.tool_calls %}
+        {%- set call = message.tool_calls[0].function %}
+        {%- set thought = message.content or message.thinking %}
+        {{- '<|start|>assistant<|channel|>analysis<|message|>' ~ thought ~ '<|end|>' if thought else '' }}
+        {{- '<|start|>assistant to=functions.' ~ call.name ~ '<|channel|>commentary json<|message|>' }}
+        {{- call.arguments | tojson ~ '<|call|>' }}
+    {%- elif message.role == 'tool' and loop.previtem and loop.previtem.tool_calls %}
+        {{- '<|start|>functions.' ~ loop.previtem.tool_calls[0].function.name ~ ' to=assistant<|channel|>commentary' }}
+        {{- '<|message|>' ~ message.content ~ '<|end|>' }}
     {%- else %}
         {%- set channel = '<|channel|>final' if message.role == 'assistant' else '' %}
         {{- '<|start|>' ~ message.role ~ channel ~ '<|message|>' ~ message.content ~ '<|end|>' }}

@@ -2,96 +2,173 @@
 
 #include "libmoe/core/error.h"
 #include "libmoe/text/advice.h"
+#include "libmoe/text/answer/unread.h"
 #include "libmoe/text/messages.h"
+#include "libmoe/text/shielding.h"
+#include "libmoe/text/tool_results.h"
 
 namespace moe {
 namespace {
 
+using Start = AnswerParser::Start;
+using Opening = ChatRequest::Opening;
+
 bool ends_in_reasoning(std::string_view prompt) {
-    return prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(think_open);
+    return answer::trimmed(prompt).ends_with(think_open);
 }
 
-/// Granite's template leaves it to the caller to spell earlier calls.
-void spell_granites_calls(Json& message) {
-    Json calls;
-    for (const Json& call : member_of(message, "tool_calls")) {
-        calls.push_back(call["function"]);
-    }
-    if (!calls.empty()) {
-        message["content"].get_ref<std::string&>().append("<|tool_call|>").append(json_text(calls));
-    }
+std::string_view after_reasoning(std::string_view content) {
+    const size_t close = content.rfind(think_close);
+    return close == std::string_view::npos ? content : content.substr(close + think_close.size());
 }
 
-void check_offered(const std::string& name, const Json& tools) {
-    const auto fits = [&](const Json& tool) { return name.empty() || tool["function"]["name"] == name; };
-    if (std::none_of(tools.begin(), tools.end(), fits)) {
+/// Counts only what every template shows, and stops at the limit. So what is far too long is never rendered.
+bool may_fit(const Json& messages, const Tokenizer& tokenizer, size_t max_tokens) {
+    constexpr size_t least_markup_tokens = 2;  // of a message or a call
+    std::vector<std::string_view> texts;
+    size_t bytes = 0;
+    for (const Json& message : messages) {
+        const auto& content = message["content"].get_ref<const std::string&>();
+        texts.push_back(answer::trimmed(message["role"] == "assistant" ? after_reasoning(content) : content));
+        for (const Json& call : member_of(message, "tool_calls")) {
+            texts.push_back(call["function"]["name"].get_ref<const std::string&>());
+        }
+        bytes += content.size();
+    }
+    size_t count = texts.size() * least_markup_tokens;
+    if (count + bytes <= max_tokens) {
+        return true;
+    }
+    return count <= max_tokens && std::ranges::all_of(texts, [&](std::string_view text) {
+               const auto tokens = tokenizer.encode_within(text, true, max_tokens - count);
+               count += tokens ? tokens->size() : 0;
+               return tokens.has_value();
+           });
+}
+
+/// The reasoning of a message that ends inside it.
+std::optional<std::string> open_reasoning_of(const Json& message) {
+    const std::string_view content = message["content"].get_ref<const std::string&>();
+    if (answer::trimmed(content).starts_with(think_open) && after_reasoning(content) == content) {
+        const std::string_view reasoning = content.substr(content.find(think_open) + think_open.size());
+        return std::string(reasoning.substr(reasoning.starts_with('\n') ? 1 : 0));
+    }
+    return content.empty() ? std::optional(message.value("reasoning_content", "")) : std::nullopt;
+}
+
+Json callable_tools(const Json& tools, const std::optional<std::string>& forced) {
+    Json callable;
+    for (const Json& tool : tools) {
+        if (!forced || forced->empty() || tool["function"]["name"] == *forced) {
+            callable.push_back(tool);
+        }
+    }
+    if (forced && callable.empty()) {
         throw bad_input("tool_choice asks for {}, which tools does not offer",
-                        name.empty() ? "a call" : describe_json(name));
+                        forced->empty() ? "a call" : describe_json(*forced));
     }
+    return callable;
 }
 
 }  // namespace
 
-Json shielded(const Json& value, const Tokenizer& tokenizer) {
-    if (!value.is_structured()) {
-        return value.is_string() ? Json(tokenizer.shield(value.get_ref<const std::string&>())) : value;
-    }
-    Json result(value.type());
-    for (const auto& item : value.items()) {
-        if (value.is_array()) {
-            result.push_back(shielded(item.value(), tokenizer));
-        } else {
-            result[tokenizer.shield(item.key())] = shielded(item.value(), tokenizer);
-        }
-    }
-    return result;
-}
-
 ChatFormat::ChatFormat(std::string_view template_source, Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)),
       template_(template_with_tokens(template_source, tokenizer_)),
-      dialect_(dialect_of(template_source)),
-      renders_calls_(template_source.find("tool_calls") != std::string_view::npos),
-      takes_late_system_(shows_late_system()) {}
+      traits_(traits_of(template_, template_source)),
+      dialect_{traits_.calls, std::ranges::all_of(channel_markers, [&](std::string_view marker) {
+                   return tokenizer_.special(marker).has_value();
+               })} {}
 
-/// Some templates refuse such a message, and others drop it without a word.
-bool ChatFormat::shows_late_system() const try {
-    const std::string sign = "a late instruction";
-    return template_.render({{"user", "a"}, {"assistant", "b"}, {"system", sign}, {"user", "c"}}, true).find(sign) !=
-           std::string::npos;
-} catch (const Error&) {
-    return false;
+Json ChatFormat::variables_for(const ChatRequest& request) const {
+    Json variables = Json::object();
+    if (request.effort) {
+        variables["enable_thinking"] = request.effort != "none";
+        if (request.effort != "none" || !traits_.has_thinking_switch) {
+            variables["reasoning_effort"] = *request.effort;
+        }
+    }
+    if (!request.variables.is_null()) {
+        variables.update(shielded(request.variables, tokenizer_));
+    }
+    if (const Json& effort = member_of(variables, "reasoning_effort"); effort.is_string()) {
+        variables["reasoning_effort"] = traits_.nearest_effort(effort);
+    }
+    return variables;
 }
 
-std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t most_tokens) const {
-    Json messages = shielded(normalised_messages(request.messages, dialect_, takes_late_system_), tokenizer_);
-    if (dialect_.calls == CallSyntax::granite && !renders_calls_) {
-        std::for_each(messages.begin(), messages.end(), spell_granites_calls);
+std::string ChatFormat::render(Json messages, const Json& tools, Json variables, bool opens_turn) const {
+    messages = fitted_messages(std::move(messages), tools, traits_);
+    if (tools.empty() || !traits_.shows_tools) {
+        return template_.render_json(messages, opens_turn, variables);
     }
-    const Json tools = normalised_tools(request.tools, dialect_);
-    Json variables = shielded(request.variables, tokenizer_);
-    if (!tools.is_null()) {
-        variables["tools"] = shielded(tools, tokenizer_);
+    try {
+        variables["tools"] = tools;
+        return template_.render_json(messages, opens_turn, variables);
+    } catch (const Error&) {  // Templates expect less of a schema than it may hold.
+        variables["tools"] = plainer_tools(tools);
+        return template_.render_json(messages, opens_turn, variables);
     }
-    std::string text = template_.render_json(messages, true, variables);
+}
 
-    const bool is_reasoning = ends_in_reasoning(text);
-    AnswerParser parser(dialect_, tools, is_reasoning);
-    AnswerParts opening;
-    if (request.forced_tool) {
-        check_offered(*request.forced_tool, tools);
-        const std::string name =
-            tools.size() == 1 ? tools[0]["function"]["name"].get<std::string>() : *request.forced_tool;
-        const std::string lead = is_reasoning ? fmt::format("\n{}\n\n", think_close) : "";
-        opening = parser.push(lead + call_opening(dialect_.calls, name));
-        text += lead + call_opening(dialect_.calls, tokenizer_.shield(name));
+ChatFormat::Rendering ChatFormat::open_answer(Json messages, const Json& tools, const ChatRequest& request) const {
+    const Json last = messages.back();
+    const bool continues =
+        request.opening != Opening::new_turn && last["role"] == "assistant" && !last.contains("tool_calls");
+    const std::optional<std::string> reasoning = continues ? open_reasoning_of(last) : std::nullopt;
+    Json shown = shielded_messages(std::exchange(messages, {}), tokenizer_);
+    const Json shown_tools = shielded(tools, tokenizer_);
+
+    if (continues && !reasoning) {  // The template writes the message as it always does, and the prompt is cut there.
+        constexpr std::string_view cut_mark = "\uFDD1";
+        shown.back()["content"].get_ref<std::string&>() += cut_mark;
+        std::string text = render(std::move(shown), shown_tools, variables_for(request), false);
+        if (text.rfind(cut_mark) == std::string::npos) {
+            throw bad_input("the chat template leaves out the last message, so it cannot be continued");
+        }
+        text.erase(text.rfind(cut_mark));
+        return {std::move(text), Start::content,
+                std::string(after_reasoning(last["content"].get_ref<const std::string&>()))};
     }
-    if (tokenizer_.fewest_tokens(text) > most_tokens) {
+    if (continues) {
+        shown.erase(shown.size() - 1);
+    }
+    std::string text =
+        render(std::move(shown), shown_tools, variables_for(request), continues || request.opening != Opening::none);
+    if (reasoning.value_or("").empty()) {
+        const Start start = ends_in_reasoning(text) ? Start::reasoning : Start::turn;
+        return {std::move(text), start};
+    }
+    text += dialect_.has_channels() ? "<|channel|>analysis<|message|>" : ends_in_reasoning(text) ? "" : "<think>\n";
+    return {text + tokenizer_.shield(*reasoning), Start::reasoning, *reasoning};
+}
+
+std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t max_tokens) const {
+    Json messages = normalised_messages(request.messages);
+    const Json tools = normalised_tools(request.tools);
+    const Json callable = callable_tools(tools, request.forced_tool);
+    if (!may_fit(messages, tokenizer_, max_tokens)) {
         return std::nullopt;
     }
-    std::vector<Token> tokens = tokenizer_.encode_shielded(text);
-    ensure_bos(tokens, tokenizer_);
-    return Prompt{std::move(tokens), std::move(parser), std::move(opening)};
+    auto [text, start, begun] = open_answer(with_results_in_order(std::move(messages)), tools, request);
+
+    if (request.forced_tool) {
+        const std::string name = callable.size() == 1 ? callable[0]["function"]["name"].get<std::string>() : "";
+        const char* lead = dialect_.has_channels()     ? (start == Start::turn ? "" : "<|end|><|start|>assistant")
+                           : start == Start::reasoning ? "\n</think>\n\n"
+                           : start == Start::content   ? "\n"
+                                                       : "";
+        begun += lead + call_opening(dialect_.calls, name);
+        text += lead + call_opening(dialect_.calls, tokenizer_.shield(name, Shield::added_tokens));
+    }
+    std::optional<std::vector<Token>> tokens = tokenizer_.encode_shielded_within(text, max_tokens);
+    if (!tokens) {
+        return std::nullopt;
+    }
+    ensure_bos(*tokens, tokenizer_);
+    AnswerParser parser(dialect_, callable, start);
+    parser.skip(begun);
+    return Prompt{std::move(*tokens), std::move(parser), request.forced_tool.has_value()};
 }
 
 }  // namespace moe

@@ -1,30 +1,36 @@
 #pragma once
 
 #include "libmoe/text/answer_parser.h"
-#include "libmoe/text/chat_template.h"
-#include "libmoe/text/json.h"
+#include "libmoe/text/template_traits.h"
 #include "libmoe/text/tokenizer.h"
 
 namespace moe {
 
 /// In the shapes of OpenAI's API.
 struct ChatRequest {
+    /// How the prompt ends.
+    enum class Opening {
+        usual,     ///< inside a last message of the assistant's that has no calls, or else as `new_turn`
+        new_turn,  ///< with the start of a turn for the assistant
+        none,      ///< as `usual`, but it never opens a turn
+    };
+
     Json messages;
     Json tools = {};
-    Json variables = {};  ///< for the template
-    /// The tool with whose call the answer must begin. An empty name leaves the choice to the model.
+    Json variables = {};  ///< for the template; they override `effort`
+    /// The only tool that may be called, with whose call the answer begins. An empty name lets the model choose.
     std::optional<std::string> forced_tool = {};
+    /// One of `effort_levels`, of which the template gets the nearest that it has. "none" turns reasoning off.
+    std::optional<std::string> effort = {};
+    Opening opening = Opening::usual;
 };
 
 /// What a model reads, and how to read what it then writes.
 struct Prompt {
     std::vector<Token> tokens;
-    std::optional<AnswerParser> parser = {};  ///< none for plain text
-    AnswerParts opening = {};                 ///< the start of the answer, where the prompt dictates it
+    AnswerParser parser = {};
+    bool needs_call = false;
 };
-
-/// With `Tokenizer::shield` applied to every string and key.
-Json shielded(const Json& value, const Tokenizer& tokenizer);
 
 /// A chat template with its tokenizer. It is immutable, so threads may share one.
 class ChatFormat {
@@ -33,18 +39,26 @@ public:
 
     Dialect dialect() const { return dialect_; }
 
-    /// Only the template can write a control token: whatever the request spells stays text. Throws bad input for a
-    /// faulty request, and gives nothing for one that is sure to have more than `most_tokens`, to save tokenizing it.
-    std::optional<Prompt> prompt_for(const ChatRequest& request, size_t most_tokens = SIZE_MAX) const;
+    /// Only the template and the assistant's own markup can give a special token: all else stays text.
+    /// Throws bad input for a faulty request, and gives nothing for one of more than `max_tokens`.
+    std::optional<Prompt> prompt_for(const ChatRequest& request, size_t max_tokens = SIZE_MAX) const;
 
 private:
-    bool shows_late_system() const;
+    /// A prompt's text, with the start of the answer that it holds.
+    struct Rendering {
+        std::string text;
+        AnswerParser::Start start;
+        std::string begun = {};
+    };
+
+    Json variables_for(const ChatRequest& request) const;
+    std::string render(Json messages, const Json& tools, Json variables, bool opens_turn) const;
+    Rendering open_answer(Json messages, const Json& tools, const ChatRequest& request) const;
 
     Tokenizer tokenizer_;
     ChatTemplate template_;
+    TemplateTraits traits_;
     Dialect dialect_;
-    bool renders_calls_;
-    bool takes_late_system_;
 };
 
 }  // namespace moe

@@ -77,7 +77,16 @@ std::string ChatTemplate::render_json(const Json& messages, bool add_generation_
     }
     all["messages"] = to_value(messages);
     all["add_generation_prompt"] = add_generation_prompt;
-    return jinja::render(parts_->program, std::move(all));
+    const jinja::Budget budget(messages.size());
+    if (!all["tools"].is<jinja::None>()) {
+        return jinja::render(parts_->program, std::move(all), budget);
+    }
+    try {
+        return jinja::render(parts_->program, all, budget);
+    } catch (const Error&) {  // Some templates loop over the tools even when there are none.
+        all["tools"] = Value::list({});
+        return jinja::render(parts_->program, std::move(all), budget);
+    }
 }
 
 }  // namespace moe

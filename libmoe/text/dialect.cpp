@@ -23,18 +23,14 @@ constexpr Spelling spellings[] = {
 
 }  // namespace
 
-Dialect dialect_of(std::string_view template_source) {
+std::optional<CallSyntax> call_syntax_of(std::string_view template_source) {
     const auto mentions = [&](std::string_view text) { return template_source.find(text) != std::string_view::npos; };
     const Spelling* found = std::ranges::find_if(spellings, mentions, &Spelling::sign);
-    const CallSyntax syntax = found == std::end(spellings) ? CallSyntax::none : found->syntax;
-    return {mentions("tools") ? syntax : CallSyntax::none, syntax == CallSyntax::harmony};
+    return found == std::end(spellings) ? std::nullopt : std::optional(found->syntax);
 }
 
 std::string call_opening(CallSyntax syntax, std::string_view name) {
     const Spelling* found = std::ranges::find(spellings, syntax, &Spelling::syntax);
-    if (found == std::end(spellings)) {
-        return {};
-    }
     return std::string(found->before_name).append(name).append(name.empty() ? "" : found->after_name);
 }
 

@@ -1,5 +1,6 @@
 #include "libmoe/text/json.h"
 
+#include <charconv>
 #include <vector>
 
 #include "libmoe/core/error.h"
@@ -59,6 +60,33 @@ private:
     size_t values_ = 0;
 };
 
+/// The code unit of a \uXXXX escape at the start of the text, or 0.
+unsigned escaped_unit(std::string_view text) {
+    unsigned unit = 0;
+    const bool is_escape = text.size() >= 6 && text.starts_with("\\u") &&
+                           std::from_chars(&text[2], &text[2] + 4, unit, 16).ptr == &text[2] + 4;
+    return is_escape ? unit : 0;
+}
+
+/// A client that shortens a string in UTF-16 can cut an emoji in two. JSON's grammar allows that, and the library does
+/// not, so each half that stands alone becomes U+FFFD. Gives nothing if there is none.
+std::optional<std::string> without_lone_surrogates(std::string_view text) {
+    constexpr size_t escape_bytes = 6;
+    constexpr unsigned half_mask = 0xFC00;
+    constexpr unsigned first_half = 0xD800;
+    constexpr unsigned second_half = 0xDC00;
+    std::optional<std::string> mended;
+    for (size_t place = text.find('\\'); place != std::string_view::npos; place = text.find('\\', place + 2)) {
+        const unsigned half = escaped_unit(text.substr(place)) & half_mask;
+        if (half == first_half && (escaped_unit(text.substr(place + escape_bytes)) & half_mask) == second_half) {
+            place += escape_bytes;
+        } else if (half == first_half || half == second_half) {
+            (mended ? *mended : mended.emplace(text)).replace(place, escape_bytes, "\\ufffd");
+        }
+    }
+    return mended;
+}
+
 std::string fault_of(std::string_view text) {
     if (text.find('\0') != std::string_view::npos) {
         return "it holds a zero byte";  // The library would take that for the end.
@@ -71,6 +99,8 @@ std::string fault_of(std::string_view text) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view name) {
+    const std::optional<std::string> mended = without_lone_surrogates(text);
+    text = mended ? *mended : text;
     if (const std::string fault = fault_of(text); !fault.empty()) {
         throw bad_input("{} cannot be read as JSON: {}", name, fault);
     }
@@ -78,6 +108,8 @@ Json parse_json(std::string_view text, std::string_view name) {
 }
 
 std::optional<Json> try_json(std::string_view text) {
+    const std::optional<std::string> mended = without_lone_surrogates(text);
+    text = mended ? *mended : text;
     return fault_of(text).empty() ? std::optional(Json::parse(text)) : std::nullopt;
 }
 

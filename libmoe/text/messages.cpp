@@ -1,10 +1,12 @@
 #include "libmoe/text/messages.h"
 
 #include "libmoe/core/error.h"
-#include "libmoe/text/answer/call_reader.h"
+#include "libmoe/text/dialect.h"
 
 namespace moe {
 namespace {
+
+constexpr size_t max_calls_of_a_message = 1024;
 
 /// A value of the request, with its path for errors.
 struct Field {
@@ -39,15 +41,6 @@ struct Field {
     }
 };
 
-void require_calls(const Field& field, Dialect dialect) {
-    if (dialect.calls == CallSyntax::none) {
-        throw bad_input(
-            "{} cannot be used: the chat template has no syntax for tool calls that is supported (those of Qwen, GLM, "
-            "MiniMax, gpt-oss and Granite are)",
-            field.path);
-    }
-}
-
 std::string text_of_content(const Field& content) {
     if (!content.value.is_array()) {
         content.expect(content.value.is_string(), "a string or an array of parts");
@@ -56,9 +49,10 @@ std::string text_of_content(const Field& content) {
     std::string text;
     content.for_each([&](const Field& part) {
         const std::string& type = part["type"].text();
-        part["type"].expect(type == "text" || type == "refusal",
+        part["type"].expect(type == "text" || type == "input_text" || type == "output_text" || type == "refusal",
                             "\"text\", since images, audio and files are not read");
-        text += part[type].text();
+        const std::string& more = part[type == "refusal" ? type : "text"].text();
+        text.append(text.empty() || more.empty() ? "" : "\n").append(more);
     });
     return text;
 }
@@ -73,84 +67,126 @@ Json arguments_of(const Field& arguments) {
     return parsed.is_object() ? parsed : text.empty() ? Json::object() : Json({{"arguments", text}});
 }
 
-void add_assistants_fields(const Field& source, Dialect dialect, Json& message) {
-    source["tool_calls"].for_each([&](const Field& call) {
-        require_calls(call, dialect);
-        const Json function = {{"name", call["function"]["name"].text()},
-                               {"arguments", arguments_of(call["function"]["arguments"])}};
-        message["tool_calls"].push_back(
-            {{"id", call["id"].text_or_empty()}, {"type", "function"}, {"function", function}});
-    });
+void add_assistants_fields(const Field& source, Json& message) {
+    const auto add_call = [&](const std::string& id, const Field& function) {
+        const Json call = {{"name", function["name"].text()}, {"arguments", arguments_of(function["arguments"])}};
+        message["tool_calls"].push_back({{"id", id}, {"type", "function"}, {"function", call}});
+    };
+    source["tool_calls"].expect(source["tool_calls"].value.size() <= max_calls_of_a_message,
+                                fmt::format("at most {} calls", max_calls_of_a_message));
+    source["tool_calls"].for_each([&](const Field& call) { add_call(call["id"].text_or_empty(), call["function"]); });
+    if (!source["function_call"].value.is_null() && !message.contains("tool_calls")) {
+        add_call("", source["function_call"]);
+    }
     const bool has_other_name = source["reasoning_content"].value.is_null() && source["reasoning"].value.is_string();
     const std::string reasoning = source[has_other_name ? "reasoning" : "reasoning_content"].text_or_empty();
-    // gpt-oss's template has one place for what precedes a call, and refuses to choose.
-    const bool has_no_place = dialect.has_channels && message.contains("tool_calls") && message["content"] != "";
-    if (!reasoning.empty() && !has_no_place) {
-        message[dialect.has_channels ? "thinking" : "reasoning_content"] = reasoning;
+    if (!reasoning.empty()) {
+        message["reasoning_content"] = reasoning;
     }
 }
 
-Json normalised_message(const Field& source, Dialect dialect) {
-    const std::string role = source["role"].text() == "developer" ? "system" : source["role"].text();
+Json normalised_message(const Field& source) {
+    const std::string& given = source["role"].text();
+    const std::string role = given == "developer" ? "system" : given == "function" ? "tool" : given;
     source["role"].expect(role == "system" || role == "user" || role == "assistant" || role == "tool",
                           "system, developer, user, assistant or tool");
     const bool is_silent = (role == "assistant" || role == "tool") && source["content"].value.is_null();
-    Json message = {{"role", role}, {"content", is_silent ? "" : text_of_content(source["content"])}};
+    Json message = {{"role", role}};
+    message["content"] = is_silent ? "" : text_of_content(source["content"]);
     for (const char* key : {"name", "tool_call_id"}) {
         if (!source[key].value.is_null()) {
             message[key] = source[key].text();
         }
     }
     if (role == "assistant") {
-        add_assistants_fields(source, dialect, message);
-    } else if (role == "tool") {
-        require_calls(source, dialect);
+        add_assistants_fields(source, message);
     }
     return message;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the depth of JSON is bounded
+Json plainer_schema(const Json& schema) {
+    if (!schema.is_object()) {
+        return plainer_schema(Json::object());
+    }
+    Json plain = Json::object();
+    for (const auto& item : schema.items()) {
+        const std::string& key = item.key();
+        if (key == "properties" && item.value().is_object()) {
+            plain[key] = Json::object();
+            for (const auto& property : item.value().items()) {
+                plain[key][property.key()] = plainer_schema(property.value());
+            }
+        } else if ((key == "anyOf" || key == "oneOf" || key == "allOf") && item.value().is_array()) {
+            for (const Json& part : item.value()) {
+                plain[key].push_back(plainer_schema(part));
+            }
+        } else if (key != "default" && key != "properties" && !item.value().is_null()) {
+            plain[key] = key == "items" ? plainer_schema(item.value()) : item.value();
+        }
+    }
+    const Json& given = member_of(schema, "description");
+    std::string description = given.is_string() ? given.get<std::string>() : given.is_null() ? "" : json_text(given);
+    if (schema.contains("default")) {
+        description += fmt::format("{}(default: {})", description.empty() ? "" : " ", json_text(schema["default"]));
+    }
+    plain["description"] = description;
+    return plain;
+}
+
 }  // namespace
 
-Json normalised_messages(const Json& messages, Dialect dialect, bool takes_late_system) {
+void add_paragraph(Json& message, std::string_view text) {
+    auto& content = message["content"].get_ref<std::string&>();
+    content.append(content.empty() || text.empty() ? "" : "\n\n").append(text);
+}
+
+Json normalised_messages(const Json& messages) {
     const Field list = {messages, "messages"};
     list.expect(messages.is_array() && !messages.empty(), "an array of at least one message");
     Json result = Json::array();
     list.for_each([&](const Field& source) {
-        Json message = normalised_message(source, dialect);
+        Json message = normalised_message(source);
         if (message["role"] == "system" && result.size() == 1 && result[0]["role"] == "system") {
-            result[0]["content"].get_ref<std::string&>().append("\n\n").append(message["content"].get<std::string>());
-            return;
+            add_paragraph(result[0], message["content"].get_ref<const std::string&>());
+        } else {
+            result.push_back(std::move(message));
         }
-        // Moving it to the front would spoil all that is cached of the conversation.
-        if (message["role"] == "system" && !result.empty() && !takes_late_system) {
-            message["role"] = "user";
-        }
-        result.push_back(std::move(message));
     });
     return result;
 }
 
-Json normalised_tools(const Json& tools, Dialect dialect) {
+Json normalised_tools(const Json& tools) {
     constexpr size_t longest_name = 256;
-    const Field list = {tools, "tools"};
     Json result;
-    list.for_each([&](const Field& tool) {
-        require_calls(list, dialect);
+    Field{tools, "tools"}.for_each([&](const Field& tool) {
         tool["type"].expect(tool["type"].value == "function", "\"function\"");
         const Field function = tool["function"];
         const std::string& name = function["name"].text();
         function["name"].expect(
-            !name.empty() && name.size() <= longest_name && name.find_first_of(answer::name_ends) == std::string::npos,
+            !name.empty() && name.size() <= longest_name && name.find_first_of(name_ends) == std::string::npos,
             "a name without spaces, quotes or brackets");
         const Field parameters = function["parameters"];
         parameters.expect(parameters.value.is_object() || parameters.value.is_null(), "a JSON Schema object");
-        const std::string description = function["description"].text_or_empty();
+        const Field description = function["description"];
+        description.expect(description.value.is_string() || description.value.is_null(), "a string");
         result.push_back(tool.value);
-        if (dialect.has_channels) {
-            result.back()["function"]["description"] = description;  // Its template fails without one.
-        }
     });
     return result;
+}
+
+Json plainer_tools(Json tools) {
+    for (Json& tool : tools) {
+        Json& function = tool["function"];
+        Json parameters = plainer_schema(member_of(function, "parameters"));
+        parameters.emplace("type", "object");
+        parameters.emplace("properties", Json::object());
+        function["parameters"] = std::move(parameters);
+        if (function["description"].is_null()) {
+            function["description"] = "";
+        }
+    }
+    return tools;
 }
 
 }  // namespace moe

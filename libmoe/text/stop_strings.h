@@ -13,11 +13,13 @@ class StopStrings {
 public:
     explicit StopStrings(std::vector<std::string> stops);
 
+    const std::vector<std::string>& strings() const { return stops_; }
     bool contains(std::string_view text) const;
 
     /// What is now sure to be no part of a stop string.
     std::string push(std::string_view bytes);
     bool has_stopped() const { return has_stopped_; }
+    bool is_holding() const { return !held_.empty(); }
     /// What was held back.
     std::string flush();
 

@@ -12,6 +12,9 @@ namespace {
 
 using Kind = AnswerPart::Kind;
 
+constexpr double longest_gap_seconds = 2;
+constexpr double progress_log_seconds = 5;
+
 std::string random_id() {
     std::random_device random;
     return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
@@ -70,36 +73,28 @@ void Completion::accept() {
     }
 }
 
-std::string Completion::call_id(size_t index) const {
-    return fmt::format("call_{}{}", id_, index);
+Json Completion::call_of(const Answer::Call& call, size_t index) const {
+    return {{"id", fmt::format("call_{}{}", id_, index)},
+            {"type", "function"},
+            {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
 }
 
 Json Completion::delta_of(const AnswerPart& part) {
-    if (part.kind == Kind::reasoning || part.kind == Kind::content) {
+    if (part.kind != Kind::call) {
         return {{part.kind == Kind::content ? "content" : "reasoning_content", part.text}};
     }
-    Json call;
-    if (part.kind == Kind::call) {
-        call = {{"index", streamed_calls_},
-                {"id", call_id(streamed_calls_)},
-                {"type", "function"},
-                {"function", {{"name", part.text}, {"arguments", ""}}}};
-        ++streamed_calls_;
-    } else {
-        call = {{"index", streamed_calls_ - 1}, {"function", {{"arguments", part.text}}}};
-    }
+    Json call = {{"index", streamed_calls_}};
+    call.update(call_of({part.text, part.arguments}, streamed_calls_++));
     return {{"tool_calls", Json::array({call})}};
 }
 
 Json Completion::whole_message() const {
     Json message = {{"content", answer_.content.empty() && !answer_.calls.empty() ? Json() : Json(answer_.content)}};
-    if (!answer_.reasoning.empty()) {
+    if (!answer_.reasoning.empty() && delivery_.shows_reasoning) {
         message["reasoning_content"] = answer_.reasoning;
     }
     for (size_t index = 0; const Answer::Call& call : answer_.calls) {
-        message["tool_calls"].push_back({{"id", call_id(index++)},
-                                         {"type", "function"},
-                                         {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
+        message["tool_calls"].push_back(call_of(call, index++));
     }
     return message;
 }
@@ -177,6 +172,16 @@ Json Completion::with_usage(Json envelope) const {
     return envelope;
 }
 
+void Completion::on_prompt_progress() {
+    const Usage& now = usage();
+    if (now.read_tokens == 0) {
+        since_logged_ = {};
+    } else if (since_logged_.seconds() > progress_log_seconds && now.unread_tokens() > 0) {
+        note(fmt::format("{:.8} has read {}", id_, describe_progress(now)));
+        since_logged_ = {};
+    }
+}
+
 void Completion::on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) {
     first_output_seconds_ = first_output_seconds_.value_or(age_.seconds());
     std::span<const TokenOdds> unsent = odds ? std::span(&*odds, 1) : std::span<const TokenOdds>();
@@ -190,13 +195,17 @@ void Completion::on_output(const AnswerParts& parts, const std::optional<TokenOd
         events += event_of(json_text(envelope_of(choice_of(std::move(delta), std::exchange(unsent, {}), nullptr))));
     };
     for (const AnswerPart& part : parts) {
-        add_event(delta_of(part));
+        if (part.kind != Kind::reasoning || delivery_.shows_reasoning) {
+            add_event(delta_of(part));
+        }
     }
-    if (!unsent.empty()) {
+    // A long call is held back until it ends. Clients that time the gaps between events must not give up on it.
+    if (!unsent.empty() || (events.empty() && since_event_.seconds() > longest_gap_seconds)) {
         add_event(Json::object());
     }
     if (!events.empty()) {
         exchange_->send(std::move(events));
+        since_event_ = {};
     }
 }
 

@@ -18,6 +18,7 @@ public:
     bool is_cancelled() const override { return exchange_->is_abandoned(); }
 
 private:
+    void on_prompt_progress() override;
     void on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) override;
     void on_end(Reason reason, std::string_view error) override;
 
@@ -27,7 +28,7 @@ private:
     Json choice_of(Json message, std::span<const TokenOdds> odds, const Json& finish_reason);
     Json envelope_of(Json choices) const;
     Json with_usage(Json envelope) const;
-    std::string call_id(size_t index) const;
+    Json call_of(const Answer::Call& call, size_t index) const;
     void fail(int status, std::string_view message);
 
     Delivery delivery_;
@@ -36,7 +37,7 @@ private:
     Metrics& metrics_;
     std::string id_;
     int64_t created_;
-    Stopwatch age_;
+    Stopwatch age_, since_event_, since_logged_;
     std::optional<double> first_output_seconds_;
 
     Answer answer_;  ///< unless it is streamed; and so the odds

@@ -18,6 +18,7 @@ struct Delivery {
     bool is_streamed = false;
     bool streams_usage = false;
     bool has_logprobs = false;
+    bool shows_reasoning = true;
 };
 
 struct CompletionRequest {

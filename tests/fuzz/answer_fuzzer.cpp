@@ -10,13 +10,14 @@ namespace {
 Answer parse(uint8_t choice, std::string_view text, size_t piece_bytes) {
     static const Json tools = Json::parse(R"([{"function": {"name": "f", "parameters": {"properties": {
         "s": {"type": "string"}, "i": {"type": "integer"}, "n": {"type": ["string", "null"]}}}}}])");
-    const auto syntax = static_cast<CallSyntax>(choice % 8 % 7);
-    AnswerParser parser({syntax, syntax == CallSyntax::harmony}, tools, (choice & 8) != 0);
+    const Dialect dialect = {choice % 4 == 0 ? CallSyntax::harmony : CallSyntax::qwen_xml};
+    AnswerParser parser(dialect, tools, (choice & 8) != 0 ? AnswerParser::Start::reasoning : AnswerParser::Start::turn);
+    parser.stop_at({(choice & 4) != 0 ? "END" : ""});
     Answer answer;
-    for (size_t start = 0; start < text.size(); start += piece_bytes) {
+    for (size_t start = 0; start < text.size() && !parser.has_stopped(); start += piece_bytes) {
         answer.add(parser.push(text.substr(start, piece_bytes)));
     }
-    answer.add(parser.finish((choice & 16) != 0));
+    answer.add(parser.finish((choice & 16) != 0 && !parser.has_stopped()));
     return answer;
 }
 
@@ -30,8 +31,7 @@ void fuzz(std::string_view input) {
     const Answer whole = parse(input[0], text, text.size());
     require(parse(input[0], text, 1 + input[1] % 8U) == whole);
     for (const Answer::Call& call : whole.calls) {
-        const bool may_be_open = (input[0] & 16) != 0 && &call == &whole.calls.back();
-        require(may_be_open || Json::accept(call.arguments));
+        require(call.name == "f" && try_json(call.arguments).value_or(nullptr).is_object());
     }
 }
 

@@ -24,17 +24,17 @@ class Answers(ServerTest):
         server = self.serve("-a", "tiny")
         messages = [{"role": "system", "content": "s"}, user([{"type": "text", "text": letter} for letter in "qr"])]
         whole = server.answer(CHAT, messages=messages, unknown_field={"a": 1}, stop=None, **GREEDY)
-        expected = self.succeed("-m", self.model, "-sys", "s", "-p", "qr", "--temp", 0, "-n", 12, "--ignore-eos").stdout
+        expected = self.succeed("-m", self.model, "-sys", "s", "-p", "q\nr", "--temp", 0, "-n", 12, "--ignore-eos").stdout
         self.assertEqual(text_of(whole).splitlines(), expected.splitlines())
         self.assertEqual((whole["object"], whole["model"]), ("chat.completion", "tiny"))
         self.assertEqual(whole["choices"][0]["finish_reason"], "length")
-        self.assertEqual((whole["usage"]["prompt_tokens"], whole["usage"]["completion_tokens"]), (32, 12))
+        self.assertEqual((whole["usage"]["prompt_tokens"], whole["usage"]["completion_tokens"]), (33, 12))
 
         *chunks, usage, done = server.stream(CHAT, messages=messages, stream_options={"include_usage": True}, **GREEDY)
         self.assertEqual("".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks), text_of(whole))
         self.assertEqual(chunks[0]["choices"][0]["delta"]["role"], "assistant")
         self.assertEqual([chunk["choices"][0]["finish_reason"] for chunk in chunks[-2:]], [None, "length"])
-        self.assertEqual((usage["choices"], usage["usage"]["total_tokens"], done), ([], 44, None))
+        self.assertEqual((usage["choices"], usage["usage"]["total_tokens"], done), ([], 45, None))
         self.assertEqual(server.ask("/v1/models")[1]["data"][0]["id"], "tiny")
 
     def test_logprobs_are_those_of_the_logits(self):

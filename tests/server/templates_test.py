@@ -109,7 +109,7 @@ class Templates(ServerTest):
         step = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "word " * 200}]
         for name in FAMILIES:
             with self.subTest(name):
-                server = self.serve("--chat-template-file", TEMPLATES / f"{name}.jinja")
+                server = self.serve("--chat-template-file", TEMPLATES / f"{name}.jinja", "-c", 1 << 20)
                 request = {"messages": [user("Go."), *step * 1000], "tools": TOOLS * 100}
                 self.assert_refusal(server.ask(CHAT, request), 400, "maximum context length")
 
@@ -124,13 +124,38 @@ class Templates(ServerTest):
         chat = self.client_for(TEMPLATES / "Qwen-Qwen3-0.6B.jinja", 'edit", "arguments": {}}\n</tool_call>')
         self.assertEqual(calls_in(chat.create(**request, tool_choice="required").choices[0].message), [("edit", {})])
 
-    def test_a_family_whose_calls_are_not_read_says_so(self):
-        for name in WITHOUT_CALLS:
-            server = self.serve("--chat-template-file", TEMPLATES / f"{name}.jinja")
-            server.answer(CHAT, messages=[user("q")], max_tokens=1)
-            self.assert_refusal(
-                server.ask(CHAT, {"messages": [user("q")], "tools": TOOLS}), 400, "no syntax for tool calls"
-            )
+    def test_any_template_takes_any_history(self):
+        """The result that is sent last must still come first, so both orders make one prompt."""
+        schema = {"properties": {"mode": {"enum": [1, 2], "default": 1}, "any": True, "note": {"description": None}}}
+        tools = [*TOOLS, {"type": "function", "function": {"name": "odd", "parameters": schema}}]
+        ids = "call00001", "call00002"
+        calls = [{"id": each, "function": {"name": "stat", "arguments": json.dumps({"path": each})}} for each in ids]
+        results = [{"role": "tool", "tool_call_id": each, "content": f"{each} \ud83d" * 9} for each in ids]
+        start = [{"role": "system", "content": "Go on."}, {"role": "tool", "tool_call_id": "cut", "content": "old"}]
+        asking = {"role": "assistant", "content": None, "tool_calls": calls}
+        others = "google-gemma-2-2b-it", "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use"
+        for name in *FAMILIES, *WITHOUT_CALLS, *others:
+            with self.subTest(name):
+                flags = "--chat-template-file", TEMPLATES / f"{name}.jinja", "-c", 8192
+                server = self.serve(*flags, model=scripted_model(["Fine."]))
+
+                def usage(*messages, server=server):
+                    result = server.answer(CHAT, messages=messages, tools=tools, reasoning_effort="minimal")
+                    return result["usage"]["prompt_tokens"], result["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+                size, _ = usage(*start, asking, *results)
+                self.assertGreater(usage(*start, asking, *results[::-1])[1], size - 65)
+                self.assertGreater(usage(start[0], asking, *results)[0], usage(start[0], {**asking, "tool_calls": calls[:1]}, results[0])[0] + 110)
+                begun = {"role": "assistant", "content": "It is"}
+                self.assertEqual(usage(user("q"), {**begun, "content": "It is so"})[0], usage(user("q"), begun)[0] + 3)
+
+    def test_a_long_session_of_gpt_oss_renders(self):
+        """Its template looks at all later messages for each call."""
+        call = {"id": "a", "function": {"name": "stat", "arguments": "{}"}}
+        step = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "ok"}]
+        server = self.serve("--chat-template-file", TEMPLATES / "openai-gpt-oss-120b.jinja", "-c", 100000)
+        # The context is too small for the markup, which shows only once it has been rendered.
+        self.assert_refusal(server.ask(CHAT, {"messages": [user("Go."), *step * 1500]}), 400, "maximum context length")
 
     def test_on_deltanet_a_follow_up_reads_only_the_last_answer_and_the_new_message(self):
         server = self.serve("--chat-template-file", TEMPLATES / "Qwen3.5-4B.jinja")

@@ -46,10 +46,12 @@ struct ScriptedJob final : Job {
     int read = 0;
     bool wants_out = false;
     bool throws = false;
+    std::optional<std::string> owner = "";
     std::optional<Ending> ending;
 
     std::span<const Token> prompt() const override { return tokens; }
     bool is_cancelled() const override { return wants_out; }
+    std::optional<std::string> cache_owner() const override { return owner; }
 
     void on_progress(int cached_tokens, int read_tokens) override {
         cached = cached_tokens;
@@ -111,8 +113,9 @@ public:
     }
 
     /// Runs one job to its end, checks it, and gives the number of tokens that were cached.
-    int cached_of(const Tokens& prompt, const Tokens& answer = {}) {
+    int cached_of(const Tokens& prompt, const Tokens& answer = {}, const std::optional<std::string>& owner = "") {
         const auto job = add(prompt, answer);
+        job->owner = owner;
         run();
         REQUIRE(job->rows.size() == answer.size() + 1);
         check(*job);
@@ -161,7 +164,7 @@ TEST_CASE("a prompt that goes on from the answer reads only what is new, even wi
     }
 }
 
-TEST_CASE("an edit resumes from a checkpoint before it, or without recurrent state from the very token") {
+TEST_CASE("an edit resumes from a checkpoint before it, or without recurrent state from the block before it") {
     for (const char* kind : {recurrent, attentive}) {
         Random random(3);
         Rig rig(kind, 1);
@@ -169,10 +172,44 @@ TEST_CASE("an edit resumes from a checkpoint before it, or without recurrent sta
         rig.cached_of(original);
         Tokens edited = original;
         edited[1300] = (edited[1300] + 1) % turn_start;
-        CHECK(rig.cached_of(edited) == (kind == recurrent ? 1024 : 1300));
+        CHECK(rig.cached_of(edited) == (kind == recurrent ? 1024 : 1280));
         edited[1310] = (edited[1310] + 1) % turn_start;
-        CHECK(rig.cached_of(edited) >= 1284);
+        CHECK(rig.cached_of(edited) == 1280);
         CHECK(rig.cached_of(original) >= std::ssize(original) - 3);
+    }
+}
+
+TEST_CASE("guesses at another's prompt are told apart only by whole blocks and whole messages") {
+    for (const char* kind : {recurrent, attentive}) {
+        Random random(10);
+        const Tokens secret = words(random, 400);
+        for (const int right_words : {320, 321, 350, 381}) {
+            Rig rig(kind, 1);
+            rig.cached_of(asking(turn('u', secret)));
+            Tokens guess = secret;
+            guess[right_words] = (guess[right_words] + 1) % turn_start;
+            CHECK(rig.cached_of(asking(turn('u', guess))) == (kind == recurrent ? 0 : 320));
+            // The checkpoint that the first guess leaves where it forked must not tell more.
+            guess[right_words] = (guess[right_words] + 1) % turn_start;
+            CHECK(rig.cached_of(asking(turn('u', guess))) == 320);
+            CHECK(rig.cached_of(Tokens{turn_start, 'u'} + Tokens(secret.begin(), secret.begin() + right_words)) == 320);
+        }
+    }
+}
+
+TEST_CASE("each owner has a cache of its own, and a job with none neither takes nor leaves anything") {
+    for (const char* kind : {recurrent, attentive}) {
+        Random random(11);
+        Rig rig(kind, 2);
+        const Tokens prompt = asking(turn('u', words(random, 100)));
+        const int reused = static_cast<int>(prompt.size()) - 3;
+        CHECK(rig.cached_of(prompt, {}, std::nullopt) == 0);
+        for (const int expected : {0, reused}) {
+            for (const char* owner : {"", "a", "b"}) {
+                CHECK(rig.cached_of(prompt, {}, owner) == expected);
+            }
+        }
+        CHECK(rig.cached_of(prompt, {}, std::nullopt) == 0);
     }
 }
 

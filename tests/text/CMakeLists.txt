@@ -1,6 +1,7 @@
 moe_test(text
     SOURCES
-        answer_parser_test.cpp builtin_templates_test.cpp chat_format_test.cpp chat_template_test.cpp
+        answer_parser_test.cpp builtin_templates_test.cpp calls_test.cpp chat_format_test.cpp chat_template_test.cpp
+        histories_test.cpp
         pre_tokenizer_test.cpp reply_test.cpp sampler_test.cpp tokenizer_test.cpp utf8_test.cpp vectors_test.cpp
     LINK moe_text moe_model
     SUITES vectors)

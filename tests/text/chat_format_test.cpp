@@ -1,36 +1,20 @@
-#include "libmoe/text/chat_format.h"
-
 #include <random>
 
 #include "tests/text/checks.h"
-#include "tests/text/toy.h"
+#include "tests/text/prompts.h"
 
 namespace moe::test {
 namespace {
 
-constexpr std::string_view turns = "{% for m in messages %}{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}";
-
-Json user(const std::string& text) {
-    return Json::array({{{"role", "user"}, {"content", text}}});
-}
-
-std::string text_of(std::string_view source, const ChatRequest& request) {
-    const Tokenizer tokenizer = byte_pair().load();
-    std::string text;
-    const Prompt prompt = ChatFormat(source, tokenizer).prompt_for(request).value();
-    for (const Token token : prompt.tokens) {
-        text += tokenizer.piece(token);
-    }
-    return text;
-}
-
-TEST_CASE("a message is tokenized as plain text, whatever control tokens it spells or begins") {
+TEST_CASE("no text in a user's, a tool's or a system message gives a special token") {
     Toy toy = byte_pair();
     const Token end = toy.add("[e~[", control);  // MiniMax's, whose last letter is also its first
+    const Token result = toy.add("<tool_response>", user_defined);
     const Tokenizer tokenizer = toy.load();
-    const ChatFormat format("{% for m in messages %}{{ m.content | trim }}[e~[{% endfor %}", tokenizer);
-    const std::vector<std::string> words = {"[e~[",  "[e~",     "[",  "<|im_end|>", "<|im_",
-                                            "end|>", "<think>", "ab", "\uFDD0"};
+    const ChatFormat format("{# <tool_call> #}{% for m in messages %}{{ m.content | trim }}[e~[{% endfor %}",
+                            tokenizer);
+    const std::vector<std::string> words = {"[e~[",    "[e~",  "[",   "<|im_end|>", "<|im_",           "end|>",
+                                            "<think>", "<thi", "nk>", "ab",         "<tool_response>", "\uFDD0"};
     std::mt19937 random(1);
     for (int round = 0; round < 1000; ++round) {
         std::string text;
@@ -38,10 +22,29 @@ TEST_CASE("a message is tokenized as plain text, whatever control tokens it spel
             text += words[random() % words.size()];
         }
         CAPTURE(text);
-        std::vector<Token> expected = tokenizer.encode(text, false);
-        expected.push_back(end);
-        REQUIRE(format.prompt_for({user(text + " \n")}).value().tokens == expected);
+        const Json messages = {message("system", text), message("user", text + " \n"), calling({"a"}),
+                               result_of("a", text)};
+        const std::vector<Token> tokens = format.prompt_for({messages}).value().tokens;
+        REQUIRE(std::ranges::count(tokens, end) == 4);
+        for (const std::optional<Token> other :
+             {{result}, tokenizer.special("<think>"), tokenizer.special("<|im_end|>")}) {
+            REQUIRE(std::ranges::count(tokens, other) == 0);
+        }
+        const std::string shown = text_of(tokens, tokenizer);
+        REQUIRE(shown.starts_with(fmt::format("{0}[e~[{0}[e~[", text)));
+        REQUIRE(shown.ends_with(text + "[e~["));
     }
+}
+
+TEST_CASE("the assistant's own turns keep their markup, but cannot end themselves") {
+    Toy toy = byte_pair();
+    const Token call = toy.add("<|tool_call|>", control);
+    const Tokenizer tokenizer = toy.load();
+    const Json messages = {message("assistant", "<think><|tool_call|><|im_end|>"), message("user", "a")};
+    const std::vector<Token> tokens = ChatFormat(turns, tokenizer).prompt_for({messages}).value().tokens;
+    CHECK(std::ranges::count(tokens, tokenizer.special("<think>")) == 1);
+    CHECK(std::ranges::count(tokens, call) == 1);
+    CHECK(std::ranges::count(tokens, tokenizer.special("<|im_end|>")) == 2);
 }
 
 TEST_CASE("parts, tools, calls and variables cannot spell a control token either") {
@@ -59,27 +62,13 @@ TEST_CASE("parts, tools, calls and variables cannot spell a control token either
     CHECK(std::ranges::count(text_of(source, request), '|') == 2 * 6);
 }
 
-TEST_CASE("system messages are merged at the start, and later stay in place") {
-    const ChatRequest request = {
-        Json::parse(R"([{"role": "system", "content": "a"}, {"role": "developer", "content": "b"},
-        {"role": "user", "content": "c"}, {"role": "system", "content": "d"}])")};
-    const std::string start = "system:a\n\nb<|im_end|>user:c<|im_end|>";
-    CHECK(text_of(turns, request) == start + "system:d<|im_end|>");
-    const std::string strict = "{{ raise_exception('late') if 'system' in messages[1:] | map(attribute='role') }}";
-    CHECK(text_of(strict + std::string(turns), request) == start + "user:d<|im_end|>");
-}
-
-TEST_CASE("a call's arguments reach the template as an object, even broken ones") {
-    const auto rendered = [](const Json& arguments) {
-        const Json call = {{"function", {{"name", "f"}, {"arguments", arguments}}}};
-        const Json message = {{"role", "assistant"}, {"content", nullptr}, {"tool_calls", Json::array({call})}};
-        return text_of("{# tools <tool_call> #}{{ messages[0].tool_calls[0].function.arguments | items | list }}",
-                       {Json::array({message})});
-    };
-    CHECK(rendered(R"({"a": 1})") == "[('a', 1)]");
-    CHECK(rendered({{"a", 1}}) == "[('a', 1)]");
-    CHECK(rendered("") == "[]");
-    CHECK(rendered("{\"a") == "[('arguments', '{\"a')]");
+TEST_CASE("a prompt that is too long is given up, whatever makes it so") {
+    const ChatFormat format(turns, byte_pair().load());
+    const auto fits = [&](const Json& messages) { return format.prompt_for({messages}, 100).has_value(); };
+    CHECK(fits(user(std::string(90, 'x'))));
+    CHECK_FALSE(fits(user(std::string(99, 'x'))));
+    CHECK_FALSE(fits(user(std::string(1 << 20, 'x'))));
+    CHECK_FALSE(fits(std::vector<Json>(60, message("user", ""))));
 }
 
 TEST_CASE("a faulty request is refused by the path of its fault") {
@@ -92,8 +81,7 @@ TEST_CASE("a faulty request is refused by the path of its fault") {
     refuses(R"([{"role": "user"}])", "messages[0].content is missing");
     refuses(R"([{"role": "user", "content": [{"type": "image_url"}]}])",
             "messages[0].content[0].type is \"image_url\"");
-    refuses(R"([{"role": "tool", "content": ""}])", "no syntax for tool calls");
-    check_bad_input("no syntax for tool calls", [] { text_of(turns, {user("a"), Json::parse("[{}]")}); });
+    check_bad_input("tools[0].type is missing", [] { text_of(turns, {user("a"), Json::parse("[{}]")}); });
 }
 
 TEST_CASE("JSON has limits") {
@@ -107,6 +95,13 @@ TEST_CASE("JSON has limits") {
     check_bad_input("more than 1024 members", [&] { parse_json(members + "\"a\":0}", "it"); });
     CHECK_FALSE(try_json(std::string_view("1\0x", 3)));
     CHECK_FALSE(try_json("1e999"));
+}
+
+TEST_CASE("half a surrogate pair becomes a replacement character") {
+    CHECK(parse_json(R"("a\ud83d")", "it") == "a\uFFFD");
+    CHECK(parse_json(R"("\uDE42\ud83d\ud83d\ude42\ud83d\n")", "it") == "\uFFFD\uFFFD🙂\uFFFD\n");
+    CHECK(try_json(R"("\\ud83d")") == Json("\\ud83d"));
+    CHECK_FALSE(try_json(R"("\ud83d\)"));
 }
 
 }  // namespace

@@ -1,129 +1,231 @@
-// Calls whose arguments stand between tags, with no escapes.
-#include "libmoe/text/answer/call_reader.h"
+// Calls whose arguments stand between tags. There are no escapes, so a value may hold any of those tags as text.
+#include "libmoe/text/answer/call_markup.h"
+#include "libmoe/text/answer/lenient_json.h"
 
 namespace moe::answer {
 namespace {
+
+using State = CallMarkup::State;
+using Verdict = Match::Verdict;
+constexpr size_t nowhere = std::string_view::npos;
 
 struct Tags {
     std::string_view block_open, block_close;
     std::string_view name_open = {};  ///< empty where the name follows `block_open` at once
     std::string_view call_close;
+    std::string_view key_tag;  ///< how the tag of a key begins, even a malformed one
     std::string_view key_open, key_close;
     std::string_view value_open = {}, value_close;
-    bool has_lines = false;  ///< whether a line break on each side parts a value from its tags
+    std::string_view line_break = {};  ///< on each side of a value, and no part of it
 };
 
-constexpr Tags qwen_tags = {.block_open = "<tool_call>",
-                            .block_close = "</tool_call>",
-                            .name_open = "<function=",
-                            .call_close = "</function>",
-                            .key_open = "<parameter=",
-                            .key_close = ">",
-                            .value_close = "</parameter>",
-                            .has_lines = true};
+constexpr Tags syntaxes[] = {
+    {.block_open = "<tool_call>",  // Qwen
+     .block_close = "</tool_call>",
+     .name_open = "<function=",
+     .call_close = "</function>",
+     .key_tag = "<parameter",
+     .key_open = "<parameter=",
+     .key_close = ">",
+     .value_close = "</parameter>",
+     .line_break = "\n"},
+    {.block_open = "<minimax:tool_call>",
+     .block_close = "</minimax:tool_call>",
+     .name_open = "<invoke name=",
+     .call_close = "</invoke>",
+     .key_tag = "<parameter",
+     .key_open = "<parameter name=",
+     .key_close = ">",
+     .value_close = "</parameter>"},
+    {.block_open = "<tool_call>",  // GLM
+     .block_close = "</tool_call>",
+     .call_close = "</tool_call>",
+     .key_tag = "<arg_key",
+     .key_open = "<arg_key>",
+     .key_close = "</arg_key>",
+     .value_open = "<arg_value>",
+     .value_close = "</arg_value>"},
+};
 
-constexpr Tags minimax_tags = {.block_open = "<minimax:tool_call>",
-                               .block_close = "</minimax:tool_call>",
-                               .name_open = "<invoke name=",
-                               .call_close = "</invoke>",
-                               .key_open = "<parameter name=",
-                               .key_close = ">",
-                               .value_close = "</parameter>"};
+bool holds(const Match& match) {
+    return match.verdict() == Verdict::yes;
+}
 
-constexpr Tags glm_tags = {.block_open = "<tool_call>",
-                           .block_close = "</tool_call>",
-                           .call_close = "</tool_call>",
-                           .key_open = "<arg_key>",
-                           .key_close = "</arg_key>",
-                           .value_open = "<arg_value>",
-                           .value_close = "</arg_value>"};
-
-class TaggedReader final : public CallReader {
+class TaggedReader {
 public:
-    TaggedReader(const Tags& tags, Unread& input, Writer& writer) : CallReader(input, writer), tags_(tags) {}
+    TaggedReader(const Tags& tags, std::string_view text, bool is_whole)
+        : tags_(tags), text_(text), is_whole_(is_whole) {}
 
-    bool open() override {
+    Verdict opens() const {
         std::string name;
-        Match match = input_.match();
-        if (tags_.name_open.empty()) {
-            match.then(tags_.block_open).spaces().up_to(name_ends, name).before();
-            match.spaces().any_of({tags_.key_open, tags_.block_close});
-        } else {
-            match.maybe(tags_.block_open).spaces();  // Models do forget it.
-            match.then(tags_.name_open).maybe("\"").up_to(name_ends, name).maybe("\"").then(">");
-        }
-        if (!input_.rest().starts_with('<') || !input_.take(match)) {
-            return false;
-        }
-        writer_.open_call(name);
-        state_ = State::in_call;
-        return true;
+        return text_.starts_with('<') ? head_at(0, name).verdict() : Verdict::no;
     }
 
-    bool step() override {
-        switch (state_) {
-            case State::in_call:
-                read_key();
-                return true;
-            case State::in_value:
-                read_value();
-                return true;
-            default:
-                return !input_.take(input_.match().or_end().spaces().maybe(tags_.block_close)) && !input_.is_ready();
+    CallMarkup read(const ToolSchemas& tools) {
+        std::vector<Answer::Call> calls;
+        std::string name;
+        while (take(head_at(place_, name))) {
+            const std::optional<std::string> arguments = read_arguments(name, tools);
+            if (!arguments) {
+                break;
+            }
+            calls.push_back({name, *arguments});
+            const bool is_closed = !tags_.name_open.empty() && take(at(place_).spaces().then(tags_.call_close));
+            if (take(at(place_).spaces().then(tags_.block_close)) ||
+                (is_closed && is_whole_ && is_blank(text_.substr(place_)))) {
+                return {State::whole, place_, std::move(calls)};
+            }
+            if (!is_closed) {
+                break;
+            }
         }
+        return {has_run_out_ ? State::unfinished : State::malformed};
     }
 
 private:
-    enum class State { in_call, in_value, after_call };
+    Match at(size_t place) const { return {text_.substr(place), is_whole_}; }
 
-    std::string_view line_break() const { return tags_.has_lines ? "\n" : ""; }
-
-    void read_key() {
-        std::string key;
-        Match match = input_.match();
-        match.spaces().then(tags_.key_open).maybe("\"").up_to("\"<>\n", key).maybe("\"").then(tags_.key_close);
-        if (!tags_.value_open.empty()) {
-            match.spaces().then(tags_.value_open);
-        }
-        if (input_.take(match.maybe(line_break()))) {
-            writer_.open_value(key, Writer::Form::plain);
-            state_ = State::in_value;
-        } else if (input_.has_ended()) {
-            input_.take_text("");  // It is the start of a tag.
-        } else if (input_.take(input_.match().spaces().maybe(tags_.call_close)) || input_.is_ready()) {
-            writer_.close_call();
-            state_ = State::after_call;
-        }
+    bool take(const Match& match) {
+        has_run_out_ = has_run_out_ || match.verdict() == Verdict::too_soon;
+        place_ += holds(match) ? match.length() : 0;
+        return holds(match);
     }
 
-    /// A value may hold its own closing tag, so that counts only before another key or the end of the call.
-    void read_value() {
-        const Match closed = input_.match().maybe(line_break()).then(tags_.value_close).before().or_end().spaces();
-        if (input_.take(Match(closed).any_of({tags_.key_open, tags_.block_close})) ||
-            input_.take(Match(closed).then(tags_.call_close).spaces().any_of({tags_.block_close, tags_.name_open})) ||
-            (tags_.has_lines && lacks_closing_tag())) {
-            writer_.close_value();
-            state_ = State::in_call;
-        } else {
-            writer_.value(input_.take_text("<\n"));
+    /// The tags up to a tool's name, if more tags follow them.
+    Match head_at(size_t place, std::string& name) const {
+        Match match = at(place).spaces();
+        if (tags_.name_open.empty()) {
+            match.then(tags_.block_open).spaces().up_to(name_ends, name).before();
+            return match.spaces().any_of({tags_.key_tag, tags_.block_close});
         }
+        match.maybe(tags_.block_open).spaces();  // Models do forget it.
+        match.then(tags_.name_open).maybe("\"").up_to(name_ends, name).maybe("\"").then(">").before();
+        return match.spaces().then("<");
     }
 
-    bool lacks_closing_tag() {
-        const Match next_line = input_.match().then("\n").before();
-        return input_.take(Match(next_line).then(tags_.key_open)) ||
-               input_.take(Match(next_line).then(tags_.call_close).or_end().spaces().then(tags_.block_close));
+    Match key_at(size_t place, std::string& key) const {
+        Match match = at(place).spaces().then(tags_.key_open).maybe("\"");
+        match.up_to("\"<>\n", key).maybe("\"").then(tags_.key_close);
+        return tags_.value_open.empty() ? match : match.spaces().then(tags_.value_open);
     }
 
-    Tags tags_;
-    State state_ = State::after_call;
+    /// Whether the tags that end a call stand here.
+    bool ends_call_at(size_t place) const {
+        const Match closed = at(place).spaces().then(tags_.call_close).or_end().spaces();
+        return holds(at(place).spaces().then(tags_.block_close)) ||
+               holds(Match(closed).any_of({tags_.block_close, tags_.block_open, tags_.name_open}));
+    }
+
+    /// Where the value at `place_` ends, or `nowhere`. Its closing tag counts only before a key or the end of the call.
+    /// Tags that pair up inside the value, as in an XML file or in an example of a call, are a part of it.
+    size_t find_value_end() const {
+        size_t first = nowhere;
+        int depth = 0;
+        for (size_t tag = text_.find('<', place_); tag != nowhere; tag = text_.find('<', tag + 1)) {
+            if (holds(at(tag).then(tags_.key_tag).any_of({"=", " ", ">"}))) {
+                ++depth;
+            } else if (text_.substr(tag).starts_with(tags_.value_close)) {
+                const size_t after = tag + tags_.value_close.size();
+                const bool may_end = holds(at(after).spaces().then(tags_.key_tag)) || ends_call_at(after);
+                if (may_end && depth == 0) {
+                    return tag;
+                }
+                first = may_end ? std::min(first, tag) : first;
+                depth = std::max(depth - 1, 0);
+            }
+        }
+        return first != nowhere ? first : find_unclosed_end();
+    }
+
+    /// The last value of a turn may lack its closing tag, if those of the call and of the block are there.
+    size_t find_unclosed_end() const {
+        const size_t tag = is_whole_ && !tags_.name_open.empty() ? text_.find(tags_.call_close, place_) : nowhere;
+        if (tag == nowhere || text_.find(tags_.value_close, place_) != nowhere ||
+            text_.find(tags_.name_open, place_) != nowhere) {
+            return nowhere;
+        }
+        const Match closed = at(tag).then(tags_.call_close).spaces().then(tags_.block_close);
+        return holds(closed) && is_blank(text_.substr(tag + closed.length())) ? tag : nowhere;
+    }
+
+    /// Whether the value may have swallowed markup that was meant: the start or the end of a call, or a misspelt key.
+    /// It also collects the keys that the value spells.
+    bool is_doubtful(size_t start, size_t end, std::vector<std::string>& spelt_keys) const {
+        int open_calls = 0;
+        int open_values = 0;
+        const std::string_view head = tags_.name_open.empty() ? tags_.block_open : tags_.name_open;
+        for (size_t tag = text_.find('<', start); tag < end; tag = text_.find('<', tag + 1)) {
+            std::string word;
+            if (text_.substr(tag).starts_with(tags_.value_close)) {
+                const size_t after = tag + tags_.value_close.size();
+                const Match next = at(after).spaces().then("<");
+                const bool is_before_tag = holds(next) && !text_.substr(after + next.length()).starts_with('/');
+                if ((ends_call_at(after) && --open_calls < 0) || (open_values == 0 && is_before_tag)) {
+                    return true;
+                }
+                open_values = std::max(open_values - 1, 0);
+            } else if (text_.substr(tag).starts_with(tags_.key_tag)) {
+                ++open_values;
+                if (holds(key_at(tag, word))) {
+                    spelt_keys.push_back(word);
+                }
+            } else if (text_.substr(tag).starts_with(head)) {
+                const Match named = head_at(tag, word);
+                open_calls += holds(named) && holds(key_at(tag + named.length(), word)) ? 1 : 0;
+            }
+        }
+        return open_calls != 0;
+    }
+
+    /// As a JSON object. It gives nothing unless the tags have just one reading.
+    std::optional<std::string> read_arguments(const std::string& tool, const ToolSchemas& tools) {
+        LenientJson::Members arguments;
+        const auto is_given = [&](const std::string& key) {
+            return std::ranges::count(arguments, key, &LenientJson::Member::key) > 0;
+        };
+        std::vector<std::string> spelt_keys;
+        for (std::string key; take(key_at(place_, key).maybe(tags_.line_break));) {
+            const size_t end = find_value_end();
+            has_run_out_ = has_run_out_ || end == nowhere;
+            const bool may_be_text = !spelt_keys.empty() && !tools.declares(tool, key);
+            if (end == nowhere || is_given(key) || may_be_text || is_doubtful(place_, end, spelt_keys)) {
+                return std::nullopt;
+            }
+            std::string_view value = text_.substr(place_, end - place_);
+            value.remove_suffix(value.ends_with(tags_.line_break) ? tags_.line_break.size() : 0);
+            arguments.push_back({key, tools.types_of(tool, key).from_text(value)});
+            place_ = end;
+            take(at(end).then(tags_.value_close));
+        }
+        // The model may have meant to open that parameter, and forgotten to close the one before.
+        const auto is_lost = [&](const std::string& key) { return tools.declares(tool, key) && !is_given(key); };
+        return std::ranges::any_of(spelt_keys, is_lost) ? std::nullopt : std::optional(object_json(arguments));
+    }
+
+    const Tags& tags_;
+    std::string_view text_;
+    bool is_whole_;
+    size_t place_ = 0;
+    bool has_run_out_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<CallReader> make_tagged_reader(CallSyntax syntax, Unread& input, Writer& writer) {
-    const Tags& tags = syntax == CallSyntax::glm ? glm_tags : syntax == CallSyntax::minimax ? minimax_tags : qwen_tags;
-    return std::make_unique<TaggedReader>(tags, input, writer);
+Match::Verdict opens_tagged_call(std::string_view text, bool is_whole) {
+    Verdict verdict = Verdict::no;
+    for (const Tags& tags : syntaxes) {
+        verdict = std::max(verdict, TaggedReader(tags, text, is_whole).opens());
+    }
+    return verdict;
+}
+
+CallMarkup read_tagged_calls(std::string_view text, bool is_whole, const ToolSchemas& tools) {
+    for (const Tags& tags : syntaxes) {
+        if (TaggedReader reader(tags, text, is_whole); reader.opens() == Verdict::yes) {
+            return reader.read(tools);
+        }
+    }
+    return {State::malformed};
 }
 
 }  // namespace moe::answer

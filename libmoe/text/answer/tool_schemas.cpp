@@ -3,8 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "libmoe/text/answer/unread.h"
-#include "libmoe/text/jinja/strings.h"
+#include "libmoe/text/answer/lenient_json.h"
 
 namespace moe::answer {
 namespace {
@@ -26,15 +25,33 @@ const Json& referent(const Json& schema, const Json& root) {
     return member_of(definitions, path.substr(path.rfind('/') + 1));
 }
 
-bool is_whole(const Json& value) {
-    constexpr double exact_range = 0x1p53;
-    return value.is_number_float() && std::abs(value.get<double>()) < exact_range &&
-           std::trunc(value.get<double>()) == value.get<double>();
+std::string_view type_of(std::string_view json) {
+    switch (json.front()) {
+        case '"':
+            return "string";
+        case '[':
+            return "array";
+        case '{':
+            return "object";
+        case 'n':
+            return "null";
+        case 't':
+        case 'f':
+            return "boolean";
+        default:
+            return json.find_first_of(".eE") == std::string_view::npos ? "integer" : "number";
+    }
 }
 
-std::string_view in_json_spelling(std::string_view text) {
-    text = jinja::strip(text, jinja::Side::both, white_space);
-    return text == "True" ? "true" : text == "False" ? "false" : text == "None" ? "null" : text;
+/// Whether the text is JSON that every client would print again as it is, which 1.10, 2.0 and 30 digits are not.
+bool survives_as_json(std::string_view text) {
+    constexpr double exact_range = 0x1p53;
+    const std::optional<Json> value = try_json(text);
+    if (!value || value->is_structured()) {
+        return value.has_value();
+    }
+    return json_text(*value) == text &&
+           (!value->is_number() || (std::abs(value->get<double>()) < exact_range && !text.ends_with(".0")));
 }
 
 }  // namespace
@@ -63,41 +80,49 @@ ParameterTypes::ParameterTypes(const Json& schema, const Json& root) {
     }
 }
 
-bool ParameterTypes::is_only_string() const {
-    return types_ == type_named("string");
-}
-
 bool ParameterTypes::takes_string() const {
     return types_.none() || (types_ & type_named("string")).any();
 }
 
-bool ParameterTypes::takes(const Json& value) const {
-    return types_.none() || (types_ & type_named(value.type_name())).any() ||
-           (value.is_number_integer() && (types_ & type_named("integer")).any());
+bool ParameterTypes::takes(std::string_view json) const {
+    const std::string_view type = type_of(json);
+    return types_.none() || (types_ & (type_named(type) | type_named(type == "integer" ? "number" : ""))).any();
 }
 
-Json ParameterTypes::read(std::string_view text) const {
-    const std::optional<Json> value = try_json(in_json_spelling(text));
-    if (!value || value->is_string()) {
-        return text;
+std::string ParameterTypes::from_text(std::string_view text) const {
+    const std::optional<std::string> json = as_strict_json(text);
+    if (!json || type_of(*json) == "string" || (takes_string() && !(takes(*json) && survives_as_json(text)))) {
+        return json_text(text);
     }
-    if (!takes(*value) && takes_string()) {
-        return text;
+    const size_t point = json->find('.');
+    const bool is_whole = type_of(*json) == "number" && point != std::string::npos &&
+                          json->find_first_not_of('0', point + 1) == std::string::npos;
+    return is_whole && !takes(*json) ? json->substr(0, point) : *json;
+}
+
+std::string ParameterTypes::from_json(const std::string& json) const {
+    if (takes(json) || json == "null") {
+        return json;
     }
-    return !takes(*value) && is_whole(*value) ? Json(value->get<int64_t>()) : *value;
+    const std::string converted = from_text(string_in(json).value_or(json));
+    return takes(converted) ? converted : json;
 }
 
 ToolSchemas::ToolSchemas(const Json& tools) {
     for (const Json& tool : tools) {
-        const Json& name = member_of(member_of(tool, "function"), "name");
-        const Json& root = member_of(member_of(tool, "function"), "parameters");
-        const Json& properties = member_of(root, "properties");
-        if (name.is_string() && properties.is_object()) {
+        const auto& name = tool["function"]["name"].get_ref<const std::string&>();
+        tools_.insert(name);
+        const Json& root = member_of(tool["function"], "parameters");
+        if (const Json& properties = member_of(root, "properties"); properties.is_object()) {
             for (const auto& property : properties.items()) {
-                parameters_[{name.get<std::string>(), property.key()}] = {property.value(), root};
+                parameters_[{name, property.key()}] = {property.value(), root};
             }
         }
     }
+}
+
+bool ToolSchemas::declares(const std::string& tool, const std::string& parameter) const {
+    return parameters_.contains({tool, parameter});
 }
 
 ParameterTypes ToolSchemas::types_of(const std::string& tool, const std::string& parameter) const {

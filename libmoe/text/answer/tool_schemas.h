@@ -3,6 +3,7 @@
 
 #include <bitset>
 #include <map>
+#include <set>
 
 #include "libmoe/text/json.h"
 
@@ -15,14 +16,15 @@ public:
     /// `root` is what references point into.
     ParameterTypes(const Json& schema, const Json& root);
 
-    bool is_only_string() const;
-    bool takes_string() const;
-
-    /// What a model means by this text: JSON or Python's spelling of a value, or else a string.
-    Json read(std::string_view text) const;
+    /// The JSON for a value that stood between tags, where only the schema tells a string from a number.
+    /// Where a string will do, text becomes another value only if no client could read that differently.
+    std::string from_text(std::string_view text) const;
+    /// Strict JSON stays as it is, but for quotes that the schema shows to be missing or too many.
+    std::string from_json(const std::string& json) const;
 
 private:
-    bool takes(const Json& value) const;
+    bool takes_string() const;
+    bool takes(std::string_view json) const;
 
     std::bitset<7> types_;
 };
@@ -31,9 +33,13 @@ class ToolSchemas {
 public:
     explicit ToolSchemas(const Json& tools);
 
+    bool is_empty() const { return tools_.empty(); }
+    bool offers(const std::string& tool) const { return tools_.contains(tool); }
+    bool declares(const std::string& tool, const std::string& parameter) const;
     ParameterTypes types_of(const std::string& tool, const std::string& parameter) const;
 
 private:
+    std::set<std::string> tools_;
     std::map<std::pair<std::string, std::string>, ParameterTypes> parameters_;
 };
 

@@ -10,10 +10,20 @@ namespace moe::answer {
 
 inline constexpr std::string_view white_space = " \t\r\n";
 
+inline std::string_view trimmed(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
+    return text.substr(0, text.find_last_not_of(white_space) + 1);
+}
+
+inline bool is_blank(std::string_view text) {
+    return text.find_first_not_of(white_space) == std::string_view::npos;
+}
+
 /// A pattern, tried step by step on the start of a text. Once a step fails or runs out of text, the rest do nothing.
 class Match {
 public:
-    enum class Verdict { yes, no, too_soon };
+    /// Of several patterns, the greatest verdict holds.
+    enum class Verdict { no, too_soon, yes };
 
     /// Nothing longer matches, which bounds both what is held back and the work of trying again.
     static constexpr size_t most_bytes = 1024;
@@ -132,17 +142,21 @@ public:
     }
 
     bool has_ended() const { return has_ended_; }
+    bool is_waiting() const { return is_waiting_; }
     bool is_ready() const { return !is_waiting_ && place_ < text_.size(); }
     std::string_view rest() const { return std::string_view(text_).substr(place_); }
     Match match() const { return {rest(), has_ended_}; }
 
+    /// Whether a pattern with this verdict is next.
+    bool is_at(Match::Verdict verdict) {
+        is_waiting_ = is_waiting_ || verdict == Match::Verdict::too_soon;
+        return !is_waiting_ && verdict == Match::Verdict::yes;
+    }
+
     bool take(const Match& match) {
-        is_waiting_ = is_waiting_ || match.verdict() == Match::Verdict::too_soon;
-        if (is_waiting_ || match.verdict() == Match::Verdict::no) {
-            return false;
-        }
-        place_ += match.length();
-        return true;
+        const bool is_next = is_at(match.verdict());
+        place_ += is_next ? match.length() : 0;
+        return is_next;
     }
 
     /// One byte, and those after it up to any of `ends`.

@@ -3,37 +3,21 @@
 #include "libmoe/text/answer/unread.h"
 
 namespace moe::answer {
-namespace {
 
 using Kind = AnswerPart::Kind;
-
-/// The inside of a JSON string. It leaves all but ASCII alone, so the text may end within a character.
-std::string escaped(std::string_view text) {
-    std::string result;
-    for (const char byte : text) {
-        if (byte == '"' || byte == '\\' || static_cast<unsigned char>(byte) < ' ') {
-            const std::string quoted = json_text(std::string(1, byte));
-            result.append(quoted, 1, quoted.size() - 2);
-        } else {
-            result += byte;
-        }
-    }
-    return result;
-}
-
-}  // namespace
 
 void Writer::add(Kind kind, std::string_view text) {
     if (text.empty()) {
         return;
     }
-    if (parts_.empty() || parts_.back().kind != kind || kind == Kind::call) {
+    if (parts_.empty() || parts_.back().kind != kind) {
         parts_.push_back({kind, {}});
     }
     parts_.back().text += text;
 }
 
-void Writer::prose(Kind kind, Prose& state, std::string_view text) {
+void Writer::add_words(Kind kind, std::string_view text) {
+    Prose& state = kind == Kind::reasoning ? reasoning_ : content_;
     const size_t end = text.find_last_not_of(white_space) + 1;
     if (end > 0) {
         std::string words = std::exchange(state.spaces, {}).append(text.substr(0, end));
@@ -47,46 +31,50 @@ void Writer::prose(Kind kind, Prose& state, std::string_view text) {
     state.spaces += text.substr(end);
 }
 
-void Writer::open_call(const std::string& name) {
-    close_call();
-    tool_ = name;
-    values_ = 0;
-    has_called_ = follows_markup_ = true;
-    add(Kind::call, name);
-    add(Kind::arguments, "{");
-}
-
-void Writer::open_value(const std::string& key, Form form) {
-    close_value();
-    const ParameterTypes types = schemas_.types_of(tool_.value_or(""), key);
-    const bool is_string = form == Form::quoted ? types.takes_string() : form == Form::plain && types.is_only_string();
-    value_ = {types, form, is_string};
-    add(Kind::arguments, (values_++ == 0 ? "\"" : ",\"") + escaped(key) + (is_string ? "\":\"" : "\":"));
-}
-
-void Writer::value(std::string_view text) {
-    if (value_ && value_->is_streamed) {
-        add(Kind::arguments, escaped(text));
-    } else if (value_) {
-        value_->text += text;
-    }
-}
-
-void Writer::close_value() {
-    if (!value_) {
+void Writer::prose(Kind kind, std::string_view text) {
+    const size_t omitted = std::min(omitted_bytes_, text.size());
+    omitted_bytes_ -= omitted;
+    text.remove_prefix(omitted);
+    if (stops_.has_stopped()) {
         return;
     }
-    const bool is_null = value_->form == Form::bare && value_->text == "null";
-    add(Kind::arguments, value_->is_streamed ? "\"" : is_null ? "null" : json_text(value_->types.read(value_->text)));
-    value_.reset();
+    if (kind == Kind::reasoning) {
+        add_words(kind, text);
+        return;
+    }
+    if (follows_markup_ && !content_.has_begun && content_.spaces.empty() && !stops_.is_holding()) {
+        text.remove_prefix(std::min(text.find_first_not_of('\n'), text.size()));  // No stop string may see them.
+    }
+    add_words(kind, stops_.push(text));
 }
 
-void Writer::close_call() {
-    close_value();
-    add(Kind::arguments, std::exchange(tool_, std::nullopt) ? "}" : "");
+void Writer::verbatim(std::string_view text) {
+    add(Kind::content, stops_.push(text));
+}
+
+void Writer::call(const Answer::Call& call) {
+    if (!stops_.has_stopped()) {
+        add_words(Kind::content, stops_.flush());
+        parts_.push_back({Kind::call, call.name, call.arguments});
+        has_called_ = true;
+        pass_markup();
+    }
+}
+
+void Writer::pass_markup() {
+    follows_markup_ = true;
+    omitted_bytes_ = 0;
+}
+
+void Writer::omit(size_t next_bytes) {
+    parts_.clear();
+    reasoning_.spaces.clear();
+    content_.spaces.clear();
+    omitted_bytes_ = next_bytes;
 }
 
 void Writer::finish() {
+    add_words(Kind::content, stops_.flush());
     if (!has_called_ && (content_.has_begun || !follows_markup_)) {
         add(Kind::content, content_.spaces);
     }

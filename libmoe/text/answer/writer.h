@@ -1,34 +1,31 @@
 #pragma once
 
-#include "libmoe/text/answer/tool_schemas.h"
+#include <utility>
+
 #include "libmoe/text/answer_parser.h"
+#include "libmoe/text/stop_strings.h"
 
 namespace moe::answer {
 
-/// Turns what the readers find into parts. It drops the white space that only lays out the markup, and writes each
-/// call's arguments as valid JSON, whatever their syntax was.
+/// Turns what the readers find into parts. It drops the white space that only lays out the markup, and ends the answer
+/// at a stop string in the content.
 class Writer {
 public:
-    /// How the model wrote a value.
-    enum class Form {
-        plain,   ///< between tags, so only the schema tells a string from a number
-        quoted,  ///< as a JSON string, whose escapes the reader has resolved
-        bare,    ///< as other JSON
-    };
+    void stop_at(std::vector<std::string> stops) { stops_ = StopStrings(std::move(stops)); }
+    const std::vector<std::string>& stops() const { return stops_.strings(); }
+    void stop() { is_stopped_ = true; }
+    bool has_stopped() const { return is_stopped_ || stops_.has_stopped(); }
 
-    explicit Writer(const Json& tools) : schemas_(tools) {}
-
-    void reasoning(std::string_view text) { prose(AnswerPart::Kind::reasoning, reasoning_, text); }
-    void content(std::string_view text) { prose(AnswerPart::Kind::content, content_, text); }
+    /// Reasoning or content.
+    void prose(AnswerPart::Kind kind, std::string_view text);
+    /// Content with all its white space.
+    void verbatim(std::string_view text);
+    void call(const Answer::Call& call);
     /// Tells that markup has come, so line breaks before the content are only layout.
-    void pass_markup() { follows_markup_ = true; }
+    void pass_markup();
 
-    void open_call(const std::string& name);
-    void open_value(const std::string& key, Form form);
-    void value(std::string_view text);
-    /// These two do nothing if none is open.
-    void close_value();
-    void close_call();
+    /// Takes back all that was written, since the prompt has it already, and likewise the next bytes of prose.
+    void omit(size_t next_bytes);
 
     void finish();
     AnswerParts take_parts() { return std::exchange(parts_, {}); }
@@ -39,24 +36,16 @@ private:
         std::string spaces;  ///< at its end so far
     };
 
-    struct Value {
-        ParameterTypes types;
-        Form form;
-        bool is_streamed;  ///< since it is sure to be a string
-        std::string text = {};
-    };
-
-    void prose(AnswerPart::Kind kind, Prose& state, std::string_view text);
+    void add_words(AnswerPart::Kind kind, std::string_view text);
     void add(AnswerPart::Kind kind, std::string_view text);
 
-    ToolSchemas schemas_;
+    StopStrings stops_{{}};
     AnswerParts parts_;
     Prose reasoning_, content_;
+    size_t omitted_bytes_ = 0;
     bool follows_markup_ = false;
     bool has_called_ = false;
-    std::optional<std::string> tool_;
-    int values_ = 0;
-    std::optional<Value> value_;
+    bool is_stopped_ = false;
 };
 
 }  // namespace moe::answer

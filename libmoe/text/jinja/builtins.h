@@ -13,7 +13,7 @@ namespace moe::jinja {
 struct Runtime {
     Budget budget;
     int depth = 0;  ///< Of the recursion.
-    std::deque<Variables> namespaces;
+    std::deque<Variables> namespaces = {};
 };
 
 /// The arguments of one call.

@@ -25,6 +25,8 @@ struct Frame {
 
 class Evaluator {
 public:
+    explicit Evaluator(Budget budget) : runtime_{budget} {}
+
     const int& line() const { return line_; }
 
     Flow run(const Block& block, const Frame& frame) {
@@ -291,10 +293,10 @@ private:
 
 }  // namespace
 
-std::string render(const Block& program, Variables variables) {
+std::string render(const Block& program, Variables variables, Budget budget) {
     std::string output;
     const Frame frame = {std::make_shared<Scope>(Scope{nullptr, std::move(variables)}), output};
-    Evaluator evaluator;
+    Evaluator evaluator(budget);
     with_line_in_errors(evaluator.line(), [&] { return evaluator.run(program, frame); });
     return output;
 }

@@ -7,6 +7,6 @@
 namespace moe::jinja {
 
 /// Throws bad input, with the line, when the template fails or passes a limit.
-std::string render(const Block& program, Variables variables);
+std::string render(const Block& program, Variables variables, Budget budget);
 
 }  // namespace moe::jinja

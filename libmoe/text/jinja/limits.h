@@ -36,18 +36,24 @@ inline void append_bounded(std::string& text, std::string_view more) {
 /// The work left to one rendering, counted in bytes read or written. This bounds both its time and its memory.
 class Budget {
 public:
-    static constexpr size_t total_bytes = size_t{1} << 30;
+    static constexpr size_t base_bytes = size_t{1} << 30;
     static constexpr size_t step_bytes = 64;  ///< The price of one statement, expression or turn of a loop.
+
+    /// Some templates, such as gpt-oss's, look at all later messages for each one.
+    explicit Budget(size_t messages) : total_bytes_(base_bytes + messages * messages * steps_for_a_pair * step_bytes) {}
 
     void spend(size_t bytes) {
         spent_bytes_ += bytes;
-        if (spent_bytes_ > total_bytes) {
-            throw bad_input("too much work; expected at most {} steps, or {} bytes handled", total_bytes / step_bytes,
-                            total_bytes);
+        if (spent_bytes_ > total_bytes_) {
+            throw bad_input("too much work; expected at most {} steps, or {} bytes handled", total_bytes_ / step_bytes,
+ total_bytes_);
         }
     }
 
 private:
+    static constexpr size_t steps_for_a_pair = 16;
+
+    size_t total_bytes_;
     size_t spent_bytes_ = 0;
 };
 
