@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
+#include "libmoe/text/template_traits.h"
 #include "placement/notation.h"
 
 namespace moe::program {
@@ -118,10 +118,9 @@ void add_reasoning(Flags& flags, AnswerOptions& options) {
     };
     flags.add("--reasoning-budget", "0|-1", set_budget, "0 is --reasoning off, and -1 sets no limit");
     const auto set_effort = [&](const std::string& text) {
-        constexpr std::array levels = {"default", "none", "minimal", "low", "medium", "high", "xhigh", "max"};
         const std::string level = lower_case(text);
-        if (std::ranges::count(levels, level) == 0) {
-            throw bad_input("--reasoning-effort is \"{}\"; expected one of {}", text, fmt::join(levels, ", "));
+        if (level != "default" && std::ranges::count(effort_levels, level) == 0) {
+            throw bad_input("--reasoning-effort is \"{}\"; expected one of {}", text, fmt::join(effort_levels, ", "));
         }
         options.effort = level == "default" ? std::nullopt : std::optional(level);
     };

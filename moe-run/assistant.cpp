@@ -117,11 +117,10 @@ Assistant::Assistant(const Metadata& metadata, const AnswerOptions& options, boo
         }
         defaults_.biases.emplace_back(token, bias);
     }
-    if (options.reasons) {
-        new_chat_.variables["enable_thinking"] = *options.reasons;
-    }
-    if (options.effort) {
-        new_chat_.variables["reasoning_effort"] = *options.effort;
+    defaults_.reuses_prefix = options.reuses_prefix;
+    new_chat_.effort = options.reasons == false ? "none" : options.effort;
+    if (options.reasons == true) {
+        new_chat_.variables["enable_thinking"] = true;
     }
 }
 

@@ -3,12 +3,28 @@
 import json
 import re
 import shlex
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from harness import MOE_RUN_EMULATED, ProgramTest, main, run
 from tiny_model import TinyModel
 
 COMMANDS = ("", "serve", "tokenize", "logits", "perplexity", "inspect", "plan", "bench", "tune", "replay", "selftest")
 SHOW = "{{ messages[0].content }}{{ enable_thinking }}{{ reasoning_effort }}"
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Lists two models, has neither, and records what it is asked."""
+
+    def do_GET(self):
+        self.server.asked.append((self.path, self.headers["Authorization"]))
+        paths = ("m-Q4_K_M.gguf", "big/m-Q8_0-00001-of-00002.gguf", "big/m-Q8_0-00002-of-00002.gguf")
+        self.send_response(200 if "/tree/" in self.path else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps([{"type": "file", "path": path, "size": 100} for path in paths]).encode())
+
+    def log_message(self, *_):
+        pass
 
 
 class Typed(ProgramTest):
@@ -124,7 +140,7 @@ class Typed(ProgramTest):
             (("--reasoning", "off"), "qFalse"),
             (("--reasoning-budget", 0), "qFalse"),
             (("--reasoning-budget", -1, "-rea", "auto"), "q"),
-            (("--reasoning-effort", "high"), "qhigh"),
+            (("--reasoning-effort", "high"), "qTruehigh"),
         ):
             with self.subTest(flags):
                 self.assertEqual(
@@ -137,6 +153,20 @@ class Typed(ProgramTest):
         for flags, reuses in ((), True), (("--no-cache-prompt",), False):
             notes = self.succeed("-m", self.model, "-n", 1, *flags, stdin="x" * 200 + "\ny\n").stderr
             self.assertEqual("cached" in notes, reuses)
+
+    def test_the_file_and_token_for_a_download(self):
+        hub = HTTPServer(("127.0.0.1", 0), Hub)
+        hub.asked = []
+        threading.Thread(target=hub.serve_forever).start()
+        self.addCleanup(hub.server_close)
+        self.addCleanup(hub.shutdown)
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "*", "HF_TOKEN": "other"}
+        flags = ("inspect", "-hf", "some/m:Q4_K_M", "-hff", "big/m-Q8_0-00001-of-00002.gguf", "-hft", "token")
+        run(*flags, "--offline", **variables)
+        self.assertEqual(hub.asked, [])
+        run(*flags, **variables)
+        self.assertRegex(hub.asked[-1][0], "big/m-Q8_0-0000.-of-00002.gguf")
+        self.assertEqual({token for _, token in hub.asked}, {"Bearer token"})
 
     def test_bench_takes_ranges_and_repeated_flags(self):
         flags = ("-p", "2-8*2", "-p", "3-7+4", "-n", 0, "-r", 1, "-o", "json")

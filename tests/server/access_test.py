@@ -34,6 +34,15 @@ class Keys(ServerTest):
                     self.assertEqual(server.ask(COMPLETIONS, BRIEF, **{"X-Api-Key": key})[0], 200)
                 self.assertNotIn("secret", server.notes())
 
+    def test_each_key_has_its_own_cached_prompts(self):
+        server = self.serve("--api-key", "one,two")
+
+        def cached(key):
+            answer = server.ask(COMPLETIONS, {**BRIEF, "prompt": "x" * 200}, Authorization=f"Bearer {key}")[1]
+            return answer["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
+
+        self.assertEqual([cached(key) for key in ("one", "one", "two", "two")], [False, True, False, True])
+
     def test_a_source_without_a_key_never_leaves_the_server_open(self):
         file = self.folder / "keys.txt"
         for content, words in (b"", "no key"), (b"# secret\n", "no key"), (b"sec\0ret", "keys.txt"):

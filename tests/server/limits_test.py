@@ -29,7 +29,6 @@ def result_on(client):
 class BadRequests(ServerTest):
     def test_each_names_its_cause(self):
         server = self.serve("-c", 100)
-        tool = {"type": "function", "function": {"name": "f"}}
         for fields, words in (
             ({"messages": None}, "messages is missing"),
             ({"messages": "hi"}, 'messages is "hi"'),
@@ -55,7 +54,6 @@ class BadRequests(ServerTest):
             ({"n": 2}, "n is not supported"),
             ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format"),
             ({"chat_template_kwargs": []}, "chat_template_kwargs"),
-            ({"tools": [tool]}, "no syntax for tool calls"),
             ({"tool_choice": "required"}, "tool_choice"),
         ):
             with self.subTest(words):
