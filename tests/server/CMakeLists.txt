@@ -20,4 +20,6 @@ set_property(TEST server.templates APPEND PROPERTY ENVIRONMENT MOE_TEMPLATES=${M
 program_test(clients clients CASES OpenAi PYTHON ${Python_EXECUTABLE})
 set_tests_properties(server.clients PROPERTIES DEPENDS program.real_model)
 program_test(clients.full clients CASES GuideLlm PYTHON ${Python_EXECUTABLE} LABELS full)
+program_test(open_webui.full open_webui PYTHON ${Python_EXECUTABLE} LABELS full)
 set_tests_properties(server.clients.full PROPERTIES DEPENDS "program.real_model;python.torch.full")
+set_tests_properties(server.open_webui.full PROPERTIES DEPENDS program.real_model)
