@@ -7,6 +7,7 @@
 
 #include "libmoe/core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
+#include "libmoe/text/tokenizer/nfc.h"
 #include "libmoe/text/tokenizer/special_tokens.h"
 #include "libmoe/text/tokenizer/vocabulary.h"
 #include "libmoe/text/utf8.h"
@@ -52,16 +53,30 @@ SpecialTokens::Match find_unmarked(const SpecialTokens& specials, std::string_vi
     }
 }
 
+/// Extends a match over the white space that its token takes in.
+SpecialTokens::Match with_stripped_space(SpecialTokens::Match match, std::string_view text,
+                                         const Vocabulary& vocabulary) {
+    constexpr std::string_view spaces = " \t\n\v\f\r";
+    size_t end = match.position + match.length;
+    if (vocabulary.strips_left(match.token)) {
+        match.position = text.substr(0, match.position).find_last_not_of(spaces) + 1;
+    }
+    if (vocabulary.strips_right(match.token)) {
+        end = std::min(text.find_first_not_of(spaces, end), text.size());
+    }
+    return {match.position, end - match.position, match.token};
+}
+
 /// Calls `encode_plain(text, tokens)` for what lies between the special tokens that `find(text)` gives.
 template <class Finder, class Encoder>
-std::optional<std::vector<Token>> encode_around(std::string_view text, size_t max_tokens, const Finder& find,
-                                                const Encoder& encode_plain) try {
+std::optional<std::vector<Token>> encode_around(const Vocabulary& vocabulary, std::string_view text, size_t max_tokens,
+                                                const Finder& find, const Encoder& encode_plain) try {
     if (text.size() > max_text_bytes) {
         throw bad_input("the text has {} bytes; expected at most {}", text.size(), max_text_bytes);
     }
     TokenList tokens(max_tokens);
     while (!text.empty()) {
-        const SpecialTokens::Match special = find(text);
+        const SpecialTokens::Match special = with_stripped_space(find(text), text, vocabulary);
         encode_plain(text.substr(0, special.position), tokens);
         if (special.token != no_token) {
             tokens.push_back(special.token);
@@ -74,6 +89,16 @@ std::optional<std::vector<Token>> encode_around(std::string_view text, size_t ma
 }
 
 std::unique_ptr<Encoding> make_encoding(const Metadata& metadata, const Vocabulary& vocabulary) {
+    for (const char* key : {"tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents",
+                            "tokenizer.ggml.remove_extra_whitespaces"}) {
+        if (metadata.integer(key, 0) != 0) {
+            throw bad_input("the model sets {}, which is not supported", key);
+        }
+    }
+    if (constexpr std::string_view key = "tokenizer.ggml.suppress_tokens";
+        metadata.contains(key) && !metadata.integers(key).empty()) {
+        throw bad_input("the model sets {}, which is not supported", key);
+    }
     const std::string_view model = metadata.string("tokenizer.ggml.model");
     if (model == "gpt2") {
         return make_byte_pair(metadata, vocabulary);
@@ -115,7 +140,8 @@ struct Tokenizer::Parts {
           encoding(make_encoding(metadata, vocabulary)),
           bos(token_for(metadata, "bos", "<s>")),
           eos(token_for(metadata, "eos", "</s>")),
-          adds_bos(bos && metadata.integer("tokenizer.ggml.add_bos_token", encoding->adds_bos_by_default()) != 0) {
+          adds_bos(bos && metadata.integer("tokenizer.ggml.add_bos_token", encoding->habits().adds_bos) != 0),
+          composes(metadata.integer("tokenizer.ggml.normalizer.nfc", encoding->habits().composes) != 0) {
         for (Token token = 0; token < vocabulary.size(); ++token) {
             pieces.push_back(piece_of(token, vocabulary, *encoding));
             longest_piece = std::max(longest_piece, pieces[token].size());
@@ -126,6 +152,9 @@ struct Tokenizer::Parts {
         for (const uint8_t byte : shield_mark) {
             longest_piece_with[byte] = 0;
         }
+        if (metadata.contains("moe.lstrip_token_ids") || metadata.contains("moe.rstrip_token_ids")) {
+            std::fill_n(longest_piece_with.begin(), ' ' + 1, 0);
+        }
     }
 
     /// A byte is at least 1/n of a token, if the longest piece that holds it has n bytes. Adding that up refuses most
@@ -135,15 +164,32 @@ struct Tokenizer::Parts {
             return false;
         }
         double least = -0.5;  // Allows for rounding.
-        return std::ranges::any_of(text, [&](uint8_t byte) {
-            least += longest_piece_with[byte] > 0 ? 1 / static_cast<double>(longest_piece_with[byte]) : 0;
-            return least > static_cast<double>(max_tokens);
-        });
+        while (!text.empty() && least <= static_cast<double>(max_tokens)) {
+            for (const uint8_t byte : take_prepared(text)) {
+                least += longest_piece_with[byte] > 0 ? 1 / static_cast<double>(longest_piece_with[byte]) : 0;
+            }
+        }
+        return least > static_cast<double>(max_tokens);
+    }
+
+    /// A short stretch from the start of the text, as the encoding is to see it.
+    std::string take_prepared(std::string_view& text) const {
+        if (composes) {
+            return take_composed(text);
+        }
+        std::string stretch(text.substr(0, max_spelling_bytes));
+        text.remove_prefix(stretch.size());
+        return stretch;
     }
 
     void encode_plain(std::string_view text, TokenList& tokens) const {
-        if (!text.empty()) {
-            encoding->encode(text, tokens);
+        std::string prepared;
+        prepared.reserve(text.size());
+        while (!text.empty()) {
+            prepared += take_prepared(text);
+        }
+        if (!prepared.empty()) {
+            encoding->encode(prepared, tokens);
         }
     }
 
@@ -173,6 +219,7 @@ struct Tokenizer::Parts {
     std::optional<Token> bos;
     std::optional<Token> eos;
     bool adds_bos;
+    bool composes;
 };
 
 Tokenizer::Tokenizer(const Metadata& metadata) : parts_(std::make_shared<Parts>(metadata)) {}
@@ -188,7 +235,7 @@ std::optional<std::vector<Token>> Tokenizer::encode_within(std::string_view text
     }
     const SpecialTokens& specials = parse_special ? parts_->all_special_tokens : parts_->user_defined_tokens;
     return encode_around(
-        text, max_tokens, [&](std::string_view rest) { return specials.find(rest); },
+        parts_->vocabulary, text, max_tokens, [&](std::string_view rest) { return specials.find(rest); },
         [&](std::string_view plain, TokenList& tokens) { parts_->encode_plain(plain, tokens); });
 }
 
@@ -215,7 +262,8 @@ std::optional<std::vector<Token>> Tokenizer::encode_shielded_within(std::string_
         return std::nullopt;
     }
     return encode_around(
-        text, max_tokens, [&](std::string_view rest) { return find_unmarked(parts_->all_special_tokens, rest); },
+        parts_->vocabulary, text, max_tokens,
+        [&](std::string_view rest) { return find_unmarked(parts_->all_special_tokens, rest); },
         [&](std::string_view marked, TokenList& tokens) { parts_->encode_plain(without_marks(marked), tokens); });
 }
 

@@ -32,9 +32,72 @@ TEST_CASE("BPE applies the earliest merge, leftmost first, within each word") {
     CHECK(byte_pair().load().encode("\n\xAD", false) == std::vector<Token>{'\n', 0xAD});
 }
 
-TEST_CASE("Llama 3 takes a word whole when it is a token") {
-    CHECK(pieces(byte_pair("llama-bpe"), "abc") == "abc|");
-    CHECK(pieces(byte_pair("glm4"), "abc") == "a|bc|");
+TEST_CASE("Llama 3 and its kin take a word whole when it is a token") {
+    for (const char* family : {"llama-bpe", "glm4", "gpt-4o"}) {
+        CHECK(pieces(byte_pair(family), "abc") == "abc|");
+    }
+    Toy toy = byte_pair("qwen2");
+    CHECK(pieces(toy, "abc") == "a|bc|");
+    toy.settings.set("moe.ignore_merges", int64_t{1});
+    CHECK(pieces(toy, "abc") == "abc|");
+}
+
+TEST_CASE("a file that names no pre-tokenizer is known by its tokens, or else by its architecture") {
+    const auto check = [](const char* named, const char* architecture, const char* token, std::string_view expected) {
+        Toy toy = byte_pair();
+        toy.settings = {};
+        toy.settings.set("tokenizer.ggml.model", "gpt2");
+        toy.settings.set("general.architecture", architecture);
+        if (named != nullptr) {
+            toy.settings.set("tokenizer.ggml.pre", named);
+        }
+        toy.merge("(", "x");
+        toy.merge("1", "2");
+        toy.add(token, control);
+        CHECK(pieces(toy, "abc(x12") == expected);
+    };
+    check(nullptr, "llama", "<s>", "abc|(x|12|");
+    check("default", "llama", "<|start_header_id|>", "abc|(x|12|");
+    check("default", "llama", "<s>", "a|bc|(|x|12|");
+    check(nullptr, "llama", "<gh_stars>", "a|bc|(|x|1|2|");
+    check("default", "qwen3moe", "<s>", "a|bc|(x|1|2|");
+}
+
+TEST_CASE("Qwen's tokenizer composes accents and Hangul, wherever they stand in a text") {
+    Toy toy = byte_pair("qwen2");
+    const Tokenizer tokenizer = toy.load();
+    for (size_t length = 0; length < 200; ++length) {
+        const std::string lead(length, 'x');
+        const std::string text = lead +
+                                 "e\u0301\u1112\u1161\u11AB\xFF"
+                                 "a\u0302\u0323\u212B";
+        const std::vector<Token> tokens = tokenizer.encode(text, false);
+        REQUIRE(decode(tokenizer, tokens) == lead + "\u00E9\uD55C\xFF\u1EAD\u00C5");
+        REQUIRE(tokenizer.encode_within(text, false, tokens.size()) == tokens);
+    }
+    toy.settings.set("tokenizer.ggml.normalizer.nfc", int64_t{0});
+    CHECK(pieces(toy, "e\u0301") == "e|\xCC|\x81|");
+}
+
+TEST_CASE("Metaspace adds a space to the first stretch, to all or to none, and never a second one") {
+    Toy toy = sentence_piece();
+    const auto under = [&](const char* scheme, std::string_view text) {
+        toy.settings.set("tokenizer.ggml.metaspace.prepend_scheme", scheme);
+        return pieces(toy, text, true);
+    };
+    CHECK(under("first", "ab</s>ab") == " ab|</s>|ab|");
+    CHECK(under("first", "<s>ab") == "<s>|ab|");
+    CHECK(under("always", " ab</s>ab") == " ab|</s>| ab|");
+    CHECK(under("never", "ab") == "ab|");
+    check_bad_input("'last'", [&] { under("last", "ab"); });
+}
+
+TEST_CASE("a special token may take in the white space beside it") {
+    Toy toy = byte_pair();
+    toy.settings.set("moe.lstrip_token_ids", Metadata::Integers{toy.add("<l>", control)});
+    toy.settings.set("moe.rstrip_token_ids", Metadata::Integers{toy.add("<r>", control)});
+    CHECK(pieces(toy, "x \n<l> x <r>\n x", true) == "x|<l>| |x| |<r>|x|");
+    CHECK(toy.load().encode_within("<r>" + std::string(100, ' '), true, 1));
 }
 
 TEST_CASE("SentencePiece merges by score, adds a space and falls back on bytes") {
@@ -186,7 +249,9 @@ TEST_CASE("BOS follows the file, or else the family") {
 TEST_CASE("any bytes survive the round trip") {
     std::mt19937 random(3);
     for (const char* family : families) {
-        const Tokenizer tokenizer = byte_pair(family).load();
+        Toy toy = byte_pair(family);
+        toy.settings.set("tokenizer.ggml.normalizer.nfc", int64_t{0});
+        const Tokenizer tokenizer = toy.load();
         for (int round = 0; round < 300; ++round) {
             const std::string text = random_text(random);
             REQUIRE(decode(tokenizer, tokenizer.encode(text, round % 2 == 0)) == text);
@@ -223,6 +288,7 @@ TEST_CASE("a faulty vocabulary is refused") {
         check_bad_input(words, [&] { toy.load(); });
     };
     check("'bert'", [](Toy& toy) { toy.settings.set("tokenizer.ggml.model", "bert"); });
+    check("lowercase", [](Toy& toy) { toy.settings.set("tokenizer.ggml.normalizer.lowercase", int64_t{1}); });
     check("0 tokens", [](Toy& toy) { toy.tokens.clear(); });
     check("token_type has 3 entries", [](Toy& toy) { toy.types.resize(3); });
     check("token 2 has type 9", [](Toy& toy) { toy.types[2] = 9; });

@@ -92,17 +92,38 @@ private:
     std::vector<Slot> slots_;
 };
 
-/// Ollama's gpt-oss files, which spell the architecture their own way, name the wrong one.
-std::string_view pre_tokenizer_of(const Metadata& metadata) {
-    const bool misnamed = metadata.string("general.architecture", "") == "gptoss";
-    return misnamed ? "gpt-4o" : metadata.string("tokenizer.ggml.pre", "default");
+/// Ollama's files may name no pre-tokenizer, or "default", and leave the choice to its code for each architecture.
+/// Early files of llama.cpp's name none either. A token that only one family has tells best.
+std::string_view pre_tokenizer_of(const Metadata& metadata, const Vocabulary& vocabulary) {
+    const std::string_view named = metadata.string("tokenizer.ggml.pre", "");
+    const std::string_view architecture = metadata.string("general.architecture", "");
+    if (architecture == "gptoss") {
+        return "gpt-4o";
+    }
+    if (!named.empty() && named != "default") {
+        return named;
+    }
+    constexpr std::pair<std::string_view, std::string_view> by_token[] = {
+        {"<|start_header_id|>", "llama-bpe"}, {"<|channel|>", "gpt-4o"}, {"[gMASK]", "glm4"}, {"]~!b[", "minimax-m2"},
+        {"<gh_stars>", "starcoder"},
+    };
+    for (const auto& [spelling, name] : by_token) {
+        if (vocabulary.find(spelling) != no_token) {
+            return name;
+        }
+    }
+    if (architecture.starts_with("qwen")) {
+        return architecture.starts_with("qwen35") ? "qwen35" : "qwen2";
+    }
+    return named.empty() && architecture == "llama" ? "llama-bpe" : "default";
 }
 
 class BytePair final : public Encoding {
 public:
     BytePair(const Metadata& metadata, const Vocabulary& vocabulary)
         : vocabulary_(vocabulary),
-          words_(pre_tokenizer_of(metadata)),
+          words_(pre_tokenizer_of(metadata, vocabulary)),
+          ignores_merges_(metadata.integer("moe.ignore_merges", words_.habits().ignores_merges) != 0),
           merges_(metadata.strings("tokenizer.ggml.merges"), vocabulary) {
         for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
             byte_tokens_[byte] = vocabulary.find(spell(std::string(1, static_cast<char>(byte))));
@@ -134,7 +155,7 @@ public:
         return bytes;
     }
 
-    bool adds_bos_by_default() const override { return words_.is_like_llama3(); }
+    Habits habits() const override { return words_.habits(); }
 
     Symbol first_symbol(std::string_view text) const {
         return {text.substr(0, 1), byte_tokens_[static_cast<uint8_t>(text.front())]};
@@ -150,13 +171,14 @@ public:
 
 private:
     Token whole_word(std::string_view word) const {
-        const bool may_be_token = words_.is_like_llama3() && word.size() <= max_spelling_bytes;
+        const bool may_be_token = ignores_merges_ && word.size() <= max_spelling_bytes;
         const Token token = may_be_token ? vocabulary_.find(spell(word)) : no_token;
         return token != no_token && vocabulary_.type(token) == TokenType::normal ? token : no_token;
     }
 
     const Vocabulary& vocabulary_;
     PreTokenizer words_;
+    bool ignores_merges_;
     MergeTable merges_;
     std::array<Token, 256> byte_tokens_{};
 };
@@ -164,6 +186,10 @@ private:
 }  // namespace
 
 std::unique_ptr<Encoding> make_byte_pair(const Metadata& metadata, const Vocabulary& vocabulary) {
+    if (metadata.string("tokenizer.ggml.metaspace.prepend_scheme", "never") != "never") {
+        throw bad_input(
+            "the model sets tokenizer.ggml.metaspace.prepend_scheme, which byte-level BPE does not support");
+    }
     return std::make_unique<BytePair>(metadata, vocabulary);
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "libmoe/core/metadata.h"
+#include "libmoe/text/tokenizer/pre_tokenizer.h"
 #include "libmoe/text/tokenizer/token_list.h"
 #include "libmoe/text/tokenizer/vocabulary.h"
 
@@ -22,7 +23,7 @@ public:
     virtual std::string decode(std::string_view spelling) const = 0;
 
     /// For files that do not say.
-    virtual bool adds_bos_by_default() const = 0;
+    virtual Habits habits() const = 0;
 };
 
 // `vocabulary` must outlive the encoding.

@@ -17,7 +17,7 @@ namespace {
 struct Family {
     std::vector<std::string_view> names;
     std::vector<std::string> passes;  ///< Each divides the pieces of the last into matches and the gaps between.
-    bool like_llama3 = false;
+    Habits habits = {};
 };
 
 /// The patterns are part of each model's definition. None can match the empty string.
@@ -39,14 +39,18 @@ std::vector<Family> families() {
 
     return {
         {{"default"}, {R"([\p{P}$+<=>^~|]+)", gpt2, R"(\p{N}+)", "[0-9]{3}"}},
-        {{"gpt-2", "phi-2", "mpt", "olmo"}, {gpt2}},
+        {{"gpt-2", "phi-2"}, {gpt2}},
+        {{"mpt", "olmo"}, {gpt2}, {.composes = true}},
         {{"refact", "starcoder", "smollm", "command-r"}, {R"(\p{N})", gpt2}},
         {{"falcon"}, {R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9]{3}"}},
-        {{"qwen2", "deepseek-r1-qwen", "hunyuan"}, {qwen2}},
-        {{"qwen35"}, {qwen35}},
-        {{"llama-bpe", "llama3", "llama-v3"}, {llama3}, /*like_llama3=*/true},
-        {{"glm4", "chatglm-bpe", "dbrx", "smaug-bpe"}, {llama3}},
-        {{"gpt-4o", "llama4", "minimax-m2"}, {gpt4o}},
+        {{"qwen2", "deepseek-r1-qwen"}, {qwen2}, {.composes = true}},
+        {{"hunyuan"}, {qwen2}},
+        {{"qwen35"}, {qwen35}, {.composes = true}},
+        {{"llama-bpe", "llama3", "llama-v3"}, {llama3}, {.ignores_merges = true, .adds_bos = true}},
+        {{"glm4", "glm5", "chatglm-bpe"}, {llama3}, {.ignores_merges = true}},
+        {{"dbrx", "smaug-bpe"}, {llama3}},
+        {{"gpt-4o", "llama4"}, {gpt4o}, {.ignores_merges = true}},
+        {{"minimax-m2"}, {gpt4o}},
         {{"deepseek-v3"}, {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", deepseek3}},
     };
 }
@@ -135,7 +139,7 @@ private:
 
 PreTokenizer::PreTokenizer(std::string_view name) {
     const Family family = family_of(name);
-    like_llama3_ = family.like_llama3;
+    habits_ = family.habits;
     for (const std::string& pattern : family.passes) {
         passes_.push_back(compile(pattern.c_str()));
     }

@@ -9,6 +9,13 @@ struct pcre2_real_code_8;
 
 namespace moe::tokenizer {
 
+/// What else a family of tokenizers does, where the file does not say.
+struct Habits {
+    bool composes = false;        ///< Text is put into NFC first.
+    bool ignores_merges = false;  ///< A word that is in the vocabulary skips the merges.
+    bool adds_bos = false;
+};
+
 /// Divides text into the words that byte-level BPE encodes one by one.
 class PreTokenizer {
 public:
@@ -21,12 +28,11 @@ public:
     /// Visits the words in order. Together they are the text. A byte that is not UTF-8 is a word of its own.
     void split(std::string_view text, const Visit& visit) const;
 
-    /// In the manner of Llama 3, a word that is in the vocabulary skips the merges, and prompts begin with BOS.
-    bool is_like_llama3() const { return like_llama3_; }
+    const Habits& habits() const { return habits_; }
 
 private:
     std::vector<Pattern> passes_;
-    bool like_llama3_ = false;
+    Habits habits_;
 };
 
 }  // namespace moe::tokenizer

@@ -34,12 +34,28 @@ std::vector<uint32_t> rank_by_score(const Metadata& metadata, const Vocabulary& 
     return ranks;
 }
 
+/// Which stretches of text between special tokens get a space in front. SentencePiece itself gives one to `each`.
+/// The other three are the schemes of Hugging Face's Metaspace, which leaves a stretch alone if it has one already.
+enum class Prefix { each, always, first, never };
+
+Prefix prefix_of(const Metadata& metadata) {
+    constexpr std::string_view key = "tokenizer.ggml.metaspace.prepend_scheme";
+    if (!metadata.contains(key)) {
+        return metadata.integer("tokenizer.ggml.add_space_prefix", 1) != 0 ? Prefix::each : Prefix::never;
+    }
+    const std::string_view scheme = metadata.string(key);
+    if (scheme != "always" && scheme != "first" && scheme != "never") {
+        throw bad_input("the model's {} is '{:.64}'; expected always, first or never", key, scheme);
+    }
+    return scheme == "always" ? Prefix::always : scheme == "first" ? Prefix::first : Prefix::never;
+}
+
 class SentencePiece final : public Encoding {
 public:
     SentencePiece(const Metadata& metadata, const Vocabulary& vocabulary)
         : vocabulary_(vocabulary),
           ranks_(rank_by_score(metadata, vocabulary)),
-          adds_space_(metadata.integer("tokenizer.ggml.add_space_prefix", 1) != 0),
+          prefix_(prefix_of(metadata)),
           unknown_(vocabulary.token_for(metadata, "unknown").value_or(vocabulary.find("<unk>"))) {
         for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
             byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
@@ -53,7 +69,7 @@ public:
     }
 
     void encode(std::string_view text, TokenList& tokens) const override {
-        const std::string marked = mark_spaces(text);
+        const std::string marked = mark_spaces(text, /*is_first=*/tokens.size() == 0);
         SymbolChain chain(*this);
         const char* start = marked.data();
         for (std::string_view rest = marked; !rest.empty();) {
@@ -75,7 +91,7 @@ public:
         return bytes;
     }
 
-    bool adds_bos_by_default() const override { return true; }
+    Habits habits() const override { return {.adds_bos = true}; }
 
     Symbol first_symbol(std::string_view text) const {
         const std::string_view character = first_character(text).bytes;
@@ -105,8 +121,10 @@ private:
         return static_cast<uint8_t>(first) * 256 + static_cast<uint8_t>(second);
     }
 
-    std::string mark_spaces(std::string_view text) const {
-        std::string marked(adds_space_ ? space_mark : "");
+    std::string mark_spaces(std::string_view text, bool is_first) const {
+        const bool needs_space = prefix_ == Prefix::always || (prefix_ == Prefix::first && is_first);
+        const bool has_space = text.starts_with(' ') || text.starts_with(space_mark);
+        std::string marked(prefix_ == Prefix::each || (needs_space && !has_space) ? space_mark : "");
         for (const char& byte : text) {
             marked += byte == ' ' ? space_mark : std::string_view(&byte, 1);
         }
@@ -125,7 +143,7 @@ private:
 
     const Vocabulary& vocabulary_;
     std::vector<uint32_t> ranks_;
-    bool adds_space_;
+    Prefix prefix_;
     Token unknown_;
     std::array<Token, 256> byte_tokens_{};
     std::bitset<size_t{256} * 256> inner_pairs_;  ///< The pairs of bytes that stand side by side in some token.

@@ -45,6 +45,8 @@ Vocabulary::Vocabulary(const Metadata& metadata) {
         }
     }
     find_generation_ends(metadata);
+    left_strippers_ = listed_ids(metadata, "moe.lstrip_token_ids");
+    right_strippers_ = listed_ids(metadata, "moe.rstrip_token_ids");
 }
 
 bool Vocabulary::ends_generation(Token token) const {
@@ -64,6 +66,16 @@ Token Vocabulary::checked_id(std::string_view key, int64_t id) const {
         throw bad_input("the model's {} is {}; expected 0 to {}", key, id, size() - 1);
     }
     return static_cast<Token>(id);
+}
+
+std::vector<Token> Vocabulary::listed_ids(const Metadata& metadata, std::string_view key) const {
+    std::vector<Token> tokens;
+    if (metadata.contains(key)) {
+        for (const int64_t id : metadata.integers(key)) {
+            tokens.push_back(checked_id(key, id));
+        }
+    }
+    return tokens;
 }
 
 void Vocabulary::check_length(std::string_view key, size_t length) const {
@@ -107,11 +119,7 @@ void Vocabulary::find_generation_ends(const Metadata& metadata) {
             generation_ends_.push_back(*token);
         }
     }
-    if (constexpr std::string_view ollamas = "tokenizer.ggml.eos_token_ids"; metadata.contains(ollamas)) {
-        for (const int64_t id : metadata.integers(ollamas)) {
-            generation_ends_.push_back(checked_id(ollamas, id));
-        }
-    }
+    std::ranges::copy(listed_ids(metadata, "tokenizer.ggml.eos_token_ids"), std::back_inserter(generation_ends_));
 }
 
 size_t Vocabulary::slot_of(std::string_view text) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -47,6 +48,10 @@ public:
     }
     bool ends_generation(Token token) const;
 
+    /// Whether the token takes in the white space before it, or after it.
+    bool strips_left(Token token) const { return std::ranges::count(left_strippers_, token) > 0; }
+    bool strips_right(Token token) const { return std::ranges::count(right_strippers_, token) > 0; }
+
     /// Special tokens are cut out of a text before it is encoded, and are spelt as plain text.
     bool is_special(Token token) const { return is_control(token) || type(token) == TokenType::user_defined; }
 
@@ -61,6 +66,7 @@ public:
 
 private:
     Token checked_id(std::string_view key, int64_t id) const;
+    std::vector<Token> listed_ids(const Metadata& metadata, std::string_view key) const;
     void read_types(const Metadata& metadata);
     void find_generation_ends(const Metadata& metadata);
     size_t slot_of(std::string_view spelling) const;
@@ -69,6 +75,8 @@ private:
     std::vector<TokenType> types_;
     std::vector<Token> slots_;  ///< A hash table by spelling, probed linearly.
     std::vector<Token> generation_ends_;
+    std::vector<Token> left_strippers_;
+    std::vector<Token> right_strippers_;
 };
 
 }  // namespace moe::tokenizer
