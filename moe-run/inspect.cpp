@@ -15,23 +15,23 @@ void print_row(std::string_view label, std::string_view value) {
 }
 
 /// One short line. The file is untrusted, so its text may not steer the terminal.
-std::string printable(std::string_view text) {
+std::string short_line(std::string_view text) {
     constexpr size_t longest = 70;
     std::string line(text.substr(0, longest));
     std::replace_if(
-        line.begin(), line.end(), [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, ' ');
-    return text.size() > longest ? line + "..." : line;
+        line.begin(), line.end(), [](unsigned char byte) { return byte < ' '; }, ' ');
+    return printable(line) + (text.size() > longest ? "..." : "");
 }
 
 struct ValueText {
     std::string operator()(int64_t value) const { return std::to_string(value); }
     std::string operator()(double value) const { return fmt::format("{:g}", value); }
-    std::string operator()(const std::string& value) const { return printable(value); }
+    std::string operator()(const std::string& value) const { return short_line(value); }
 
     template <class T>
     std::string operator()(const std::vector<T>& values) const {
         return values.size() > 8 ? fmt::format("[{} values]", values.size())
-                                 : printable(fmt::format("[{}]", fmt::join(values, ", ")));
+                                 : short_line(fmt::format("[{}]", fmt::join(values, ", ")));
     }
 };
 
@@ -41,13 +41,13 @@ int64_t weights_in(const TensorInfo& tensor) {
 
 void print_file(const GgufFile& file, bool tensors) {
     for (const auto& [key, value] : file.metadata().entries()) {
-        print(fmt::format("{:<49} {}\n", printable(key), std::visit(ValueText(), value)));
+        print(fmt::format("{:<49} {}\n", short_line(key), std::visit(ValueText(), value)));
     }
     std::map<std::string, int64_t> weights_by_type;
     for (const TensorInfo& tensor : file.tensors()) {
         weights_by_type[tensor.type_name()] += weights_in(tensor);
         if (tensors) {
-            print(fmt::format("{:<49} {:<8} [{}]\n", printable(tensor.name), tensor.type_name(),
+            print(fmt::format("{:<49} {:<8} [{}]\n", short_line(tensor.name), tensor.type_name(),
                               fmt::join(tensor.shape, ", ")));
         }
     }

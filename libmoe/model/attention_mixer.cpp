@@ -18,6 +18,16 @@ Norm load_norm(VectorSource source, float epsilon, DeviceMemory& memory) {
     return {memory.vector(source), source == nullptr ? 0 : static_cast<int>(source->shape[0]), epsilon};
 }
 
+/// `first` is where this bias starts if the tensor holds those of the queries, keys and values together.
+const float* load_bias(VectorSource source, int first, int count, DeviceMemory& memory) {
+    if (source == nullptr || source->shape[0] == count) {
+        return memory.vector(source);
+    }
+    return memory.floats(count, [&](std::vector<float>& values) {
+        std::copy_n(read_floats(*source).begin() + first, count, values.begin());
+    });
+}
+
 class AttentionMixer final : public Mixer {
 public:
     AttentionMixer(const AttentionDescription& source, float epsilon, const Limits& limits, DeviceMemory& memory)
@@ -26,9 +36,9 @@ public:
           value_(memory.matrix(source.value)),
           gate_(memory.matrix(source.gate)),
           output_(memory.matrix(source.output)),
-          query_bias_(memory.vector(source.query_bias)),
-          key_bias_(memory.vector(source.key_bias)),
-          value_bias_(memory.vector(source.value_bias)),
+          query_bias_(load_bias(source.query_bias, 0, query_.rows, memory)),
+          key_bias_(load_bias(source.key_bias, query_.rows, key_.rows, memory)),
+          value_bias_(load_bias(source.value_bias, query_.rows + key_.rows, value_.rows, memory)),
           output_bias_(memory.vector(source.output_bias)),
           sinks_(memory.vector(source.sinks)),
           query_norm_(load_norm(source.query_norm, epsilon, memory)),

@@ -24,9 +24,12 @@ constexpr Architecture architectures[] = {
 void refuse_companion(const GgufFile& file) {
     const Metadata& metadata = file.metadata();
     const std::string_view type = metadata.string("general.type", "model");
+    const std::string_view architecture = metadata.string("general.architecture", "");
     std::string_view kind;
-    if (metadata.string("general.architecture", "") == "clip") {
+    if (architecture == "clip") {
         kind = "a vision projector";
+    } else if (architecture == "eagle3" || architecture == "dflash" || architecture == "dspark") {
+        kind = "a draft head for speculative decoding";
     } else if (type == "adapter") {
         kind = "a LoRA adapter";
     } else if (type == "imatrix") {
@@ -55,6 +58,7 @@ Description describe(const GgufFile& file) {
         if (architecture.name == reader.architecture()) {
             Description model = architecture.describe(reader);
             reader.refuse_unused_tensors(static_cast<int>(model.layers.size()));
+            reader.refuse_unread_settings();
             return model;
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.name);

@@ -11,15 +11,19 @@
 
 namespace moe {
 
+/// A small tensor that is widened to floats. Null where an optional one is absent.
+using VectorSource = const TensorInfo*;
+
 /// Some rows of a tensor: from `first_row` on, the first `group_rows` of every `period_rows`.
 struct MatrixSource {
     const TensorInfo* tensor = nullptr;
-    WeightType type = WeightType::f32;
+    WeightType type = WeightType::f32;  ///< in memory, where FP8 becomes Q8_0
     int rows = 0;
     int columns = 0;
     int64_t first_row = 0;
     int group_rows = 1;
     int period_rows = 1;
+    VectorSource scales = nullptr;  ///< of FP8 weights: one for the tensor, or one for each expert
 
     explicit operator bool() const { return tensor != nullptr; }
 
@@ -27,15 +31,14 @@ struct MatrixSource {
 
     /// Cuts these rows, which have no gaps, into `periods` equal parts, and takes `count` from `first` on in each.
     MatrixSource part_of_each(int periods, int first, int count) const {
-        return {tensor, type, periods * count, columns, first_row + first, count, rows / periods};
+        return {tensor, type, periods * count, columns, first_row + first, count, rows / periods, scales};
     }
 
     /// Rows that lie within one group.
-    MatrixSource stretch(int first, int count) const { return {tensor, type, count, columns, file_row(first)}; }
+    MatrixSource stretch(int first, int count) const {
+        return {tensor, type, count, columns, file_row(first), 1, 1, scales};
+    }
 };
-
-/// A small tensor that is widened to floats. Null where an optional one is absent.
-using VectorSource = const TensorInfo*;
 
 struct RopeDescription {
     int pairs = 0;
@@ -53,6 +56,7 @@ struct AttentionDescription {
     RopeDescription rope;
     MatrixSource query, key, value, output;
     MatrixSource gate;  ///< optional: a logistic gate on what the heads give
+    /// The first three may be one tensor, which holds them in this order.
     VectorSource query_bias = nullptr, key_bias = nullptr, value_bias = nullptr, output_bias = nullptr;
     VectorSource query_norm = nullptr, key_norm = nullptr;  ///< as wide as one head, or as all of them
     VectorSource sinks = nullptr;

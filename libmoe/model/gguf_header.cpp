@@ -171,6 +171,7 @@ TensorInfo read_tensor_info(Cursor& cursor) {
     tensor.type_id = cursor.number<uint32_t>();
     tensor.offset = cursor.number<uint64_t>();
     tensor.type = weight_type_from_id(tensor.type_id);
+    tensor.size_bytes = tensor.is_fp8() ? values : 0;
     if (tensor.type) {
         const WeightTypeInfo info = info_of(*tensor.type);
         if (tensor.shape[0] % info.block_values != 0) {
@@ -240,11 +241,11 @@ void locate_tensors(GgufHeader& header, const InputFile& file, const Cursor& cur
 }  // namespace
 
 std::string TensorInfo::type_name() const {
-    constexpr std::array<std::string_view, 43> names = {
+    constexpr std::array<std::string_view, 44> names = {
         "F32",   "F16",    "Q4_0",  "Q4_1", "",     "",        "Q5_0",   "Q5_1",    "Q8_0",  "Q8_1",   "Q2_K",
         "Q3_K",  "Q4_K",   "Q5_K",  "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S",
         "IQ2_S", "IQ4_XS", "I8",    "I16",  "I32",  "I64",     "F64",    "IQ1_M",   "BF16",  "",       "",
-        "",      "TQ1_0",  "TQ2_0", "",     "",     "",        "MXFP4",  "NVFP4",   "Q1_0",  "Q2_0"};
+        "",      "TQ1_0",  "TQ2_0", "",     "",     "",        "MXFP4",  "NVFP4",   "Q1_0",  "Q2_0",   "F8_E4M3"};
     const bool named = type_id < names.size() && !names[type_id].empty();
     return named ? std::string(names[type_id]) : fmt::format("number {}", type_id);
 }

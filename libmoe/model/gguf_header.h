@@ -22,6 +22,8 @@ struct TensorInfo {
 
     std::string type_name() const;
     bool has_ik_llama_type() const;
+    /// F8_E4M3 has no kernels and so no `type`, but it has a size, and the loader converts it.
+    bool is_fp8() const { return type_id == 43; }
 };
 
 struct GgufHeader {

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "cpu/memory.h"
+#include "libmoe/core/eight_bits.h"
+#include "libmoe/core/error.h"
 
 namespace moe {
 namespace {
@@ -84,6 +86,37 @@ void Loader::add_jobs(const MatrixSource& source, WeightType target_type, int ta
     }
 }
 
+void Loader::read_rows(const Job& job, cpu::Range rows, std::byte* target) {
+    const MatrixSource& source = job.source;
+    if (source.tensor->is_fp8()) {
+        return read_fp8_rows(job, rows, target);
+    }
+    const size_t stride_bytes = row_bytes(source.type, source.columns);
+    const bool has_gaps = source.group_rows != source.period_rows;
+    for (int row = rows.begin; row < rows.end;) {
+        const int count = std::min(rows.end - row, has_gaps ? source.group_rows - row % source.group_rows : INT32_MAX);
+        source.tensor->file->read(job.offset(row), {target + (row - rows.begin) * stride_bytes, count * stride_bytes});
+        row += count;
+    }
+}
+
+void Loader::read_fp8_rows(const Job& job, cpu::Range rows, std::byte* target) {
+    const MatrixSource& source = job.source;
+    const std::vector<float> scales = source.scales != nullptr ? read_floats(*source.scales) : std::vector{1.0F};
+    std::vector<std::byte> codes(source.columns);
+    std::vector<float> values(source.columns);
+    for (int row = rows.begin; row < rows.end; ++row) {
+        source.tensor->file->read(job.offset(row), codes);
+        const float scale = scales[source.file_row(row) / source.tensor->shape[1]];
+        std::ranges::transform(codes, values.begin(),
+                               [&](std::byte code) { return e4m3_values[std::to_integer<size_t>(code)] * scale; });
+        if (!is_storable(values)) {
+            throw bad_input("tensor {} is damaged: it holds a NaN or an absurdly large value", source.tensor->name);
+        }
+        quantise_q8_0(values, target + (row - rows.begin) * row_bytes(source.type, source.columns));
+    }
+}
+
 void Loader::pack_rows(const Job& job, std::byte* const* targets, std::vector<std::byte>& buffer) {
     const MatrixSource& source = job.source;
     if (job.target_type != source.type) {
@@ -97,12 +130,7 @@ void Loader::pack_rows(const Job& job, std::byte* const* targets, std::vector<st
     buffer.resize(std::max(buffer.size(), step * stride_bytes));
     for (int first = job.rows.begin; first < job.rows.end; first += step) {
         const int end = std::min(job.rows.end, first + step);
-        for (int row = first; row < end;) {
-            const bool has_gaps = source.group_rows != source.period_rows;
-            const int count = has_gaps ? std::min(end - row, source.group_rows - row % source.group_rows) : end - row;
-            source.tensor->file->read(job.offset(row), {&buffer[(row - first) * stride_bytes], count * stride_bytes});
-            row += count;
-        }
+        read_rows(job, {first, end}, buffer.data());
         for (int target = 0; target < job.targets(); ++target) {
             const int columns = job.columns(target);
             pack(source.type, &buffer[row_bytes(source.type, target * job.target_columns)], stride_bytes, end - first,

@@ -1,9 +1,12 @@
 """Publishers store the same weights in several ways. Each gives the very same logits."""
 
+import random
+import re
 from array import array
 
-from harness import ProgramTest, main, run
+from harness import QUANTISED_TOLERANCE, ProgramTest, main, run
 from tiny_model import (
+    ARCHITECTURES,
     CACHE_HEADS,
     DELTA_WIDTH,
     EXPERTS,
@@ -18,11 +21,28 @@ from tiny_model import (
     write_gguf,
 )
 
-BF16 = 30
+BF16, F8_E4M3 = 30, 43
 
 
 def joined(parts):
     return sum(parts, array("f"))
+
+
+def merge(model, whole, *parts):
+    """As the converter does: the rows of one part after those of the other, in each layer that has them all."""
+    for layer in range(model.layers):
+        for suffix in "weight", "bias":
+            names = [f"blk.{layer}.{part}.{suffix}" for part in parts]
+            if all(name in model.tensors for name in names):
+                values = joined(model.tensors.pop(name).values for name in names)
+                shape = (HIDDEN, len(values) // HIDDEN) if suffix == "weight" else (len(values),)
+                model.tensors[f"blk.{layer}.{whole}.{suffix}"] = Tensor(shape, values)
+    return model
+
+
+def fp8_value(code):
+    exponent, fraction = code >> 3 & 15, code & 7
+    return (-1 if code & 128 else 1) * (fraction / 8 + (exponent > 0)) * 2.0 ** (max(exponent, 1) - 7)
 
 
 class Layouts(ProgramTest):
@@ -98,6 +118,70 @@ class Layouts(ProgramTest):
         model.add_layer("blk.4.", recurrent=False)
         model.add("blk.4.nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
         self.check(model)
+
+    def test_the_tensors_tell_whether_there_is_an_mtp_block(self):
+        model = self.start("qwen3moe")
+        self.check(model.set({"nextn_predict_layers": 1}))
+        self.check(model.set({"block_count": 3}))
+        model.add_layer("blk.2.", recurrent=False)
+        model.add("blk.2.nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
+        self.check(model.set({"nextn_predict_layers": 0}))
+
+    def test_queries_keys_and_values_in_one_tensor(self):
+        for kind in ARCHITECTURES:
+            with self.subTest(kind):
+                self.check(merge(self.start(kind), "attn_qkv", "attn_q", "attn_k", "attn_v"))
+
+    def test_merged_deltanet_inputs(self):
+        model = merge(self.start("qwen35"), "attn_qkv_gate", "attn_qkv", "attn_gate")
+        self.check(merge(model, "ssm_beta_alpha", "ssm_beta", "ssm_alpha"))
+
+    def test_fp8_with_a_scale_for_each_matrix_and_expert(self):
+        """It runs as Q8_0, so its logits are only close."""
+        self.choose_tokens(20)
+        model, generator, stored = TinyModel(), random.Random(1), {}
+        for name, tensor in model.tensors.items():
+            if name.startswith("blk") and len(tensor.shape) > 1 and not re.search("gate_inp|conv1d", name):
+                count = tensor.shape[2] if len(tensor.shape) > 2 else 1
+                scales = array("f", [generator.uniform(1, 3) / 400 / tensor.shape[0] ** 0.5 for _ in range(count)])
+                codes = array("B", generator.choices([*range(96, 127), *range(224, 255), 0, 1], k=len(tensor.values)))
+                each = len(codes) // count
+                tensor.values = array("f", [fp8_value(code) * scales[at // each] for at, code in enumerate(codes)])
+                stored[name] = Tensor(tensor.shape, codes, F8_E4M3)
+                stored[name.replace(".weight", ".scale")] = Tensor((count,), scales)
+                stored[name.replace(".weight", ".input_scale")] = Tensor((count,), array("f", [7] * count))
+        expected = self.logits(model.write(self.folder / "plain.gguf"))
+        model.tensors.update(stored)
+        self.assert_close(self.logits(model.write(self.folder / "fp8.gguf")), expected, QUANTISED_TOLERANCE, "FP8")
+
+    def test_a_setting_that_would_change_the_logits_is_not_ignored(self):
+        self.check(self.start("qwen3moe").set({"expert_weights_scale": 0.0, "attention.sliding_window": 4096}))
+        for key, value in {
+            "attention.causal": False,
+            "attention.sliding_window": 8,
+            "expert_gating_func": 2,
+            "expert_weights_norm": False,
+            "final_logit_softcapping": 30.0,
+            "hidden_activation": "gelu",
+            "swiglu_clamp_exp": [0.0, 7.0],
+            "block_count": 1,
+        }.items():
+            result = run("inspect", "-m", TinyModel("qwen3moe").set({key: value}).write(self.folder / "other.gguf"))
+            self.assertEqual(result.returncode, 2, key)
+            self.assertIn("blk.1." if key == "block_count" else key, result.stderr)
+
+    def test_yarn_has_the_frequencies_of_transformers(self):
+        """The divisors are the ratios of transformers' `inv_freq` without and with gpt-oss's YaRN settings."""
+        self.choose_tokens(150)
+        model = TinyModel("gpt-oss").set({"rope.freq_base": 150000.0, "rope.scaling.factor": 32.0})
+        model.set({"rope.scaling.original_context_length": 4096})
+        del model.keys["gpt-oss.rope.scaling.yarn_truncate"]
+        usual = self.logits(model.write(self.folder / "usual.gguf"))
+        louder = self.logits(model.set({"rope.scaling.yarn_attn_factor": 1.5}).write(self.folder / "louder.gguf"))
+        model.tensors["rope_freqs.weight"] = Tensor((8,), array("f", [1, 1, 1, 1.685695, 5.656254, 32, 32, 32]))
+        for actual, amplitude in (usual, 1.3465736), (louder, 1.5):
+            model.set({"rope.scaling.type": "none", "rope.scaling.attn_factor": amplitude})
+            self.assert_close(actual, self.logits(model.write(self.folder / "spelt.gguf")), 1e-4, "YaRN")
 
     def test_gate_and_up_in_one_tensor(self):
         model = self.start()

@@ -160,6 +160,7 @@ class TinyModel:
         if self.kind == "gpt-oss":
             self.set({"attention.sliding_window": 21, "rope.scaling.type": "yarn", "rope.scaling.factor": 4.0})
             self.set({"rope.scaling.original_context_length": 1024})
+            self.set({"rope.scaling.yarn_truncate": True})  # llama.cpp always does, unlike the real model.
         if self.kind in ("glm4moe", "minimax-m2"):
             self.set({"expert_gating_func": 2, "rope.dimension_count": self.head_width // 2})
         if self.kind == "glm4moe":

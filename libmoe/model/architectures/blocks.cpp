@@ -12,21 +12,33 @@ namespace {
 constexpr int most_layers = 1024;
 constexpr int most_heads = 1024;
 
+/// The factor on cosines and sines. A file's own replaces the usual one, as `attention_factor` does in transformers.
+float yarn_amplitude(const Reader& reader, float factor) {
+    const float usual = 1 + 0.1F * std::log(std::max(factor, 1.0F));
+    const float given = reader.positive("rope.scaling.yarn_attn_factor", usual);
+    // The converter writes vLLM's `attn_factor` to the same key. It is there to cancel the usual one, and
+    // transformers ignores it.
+    return std::abs(given * usual - 1) < 1e-3F ? usual : given;
+}
+
 /// YaRN leaves fast pairs alone, slows the slow ones by the whole factor, and blends those between.
-void stretch_by_yarn(const Reader& reader, double base, float factor, RopeDescription& rope) {
+void stretch_by_yarn(const Reader& reader, double base, float factor, bool rounds_range, RopeDescription& rope) {
     const int original = reader.count("rope.scaling.original_context_length",
                                       reader.count("context_length", {}, 1, INT32_MAX), 1, INT32_MAX);
     const auto pair_that_turns = [&](double times) {
         return rope.pairs * std::log(original / (2 * std::numbers::pi * times)) / std::log(base);
     };
-    const double low = std::max(0.0, std::floor(pair_that_turns(reader.positive("rope.scaling.yarn_beta_fast", 32))));
-    const double high =
-        std::min(2.0 * rope.pairs - 1, std::ceil(pair_that_turns(reader.positive("rope.scaling.yarn_beta_slow", 1))));
+    double low = std::max(0.0, pair_that_turns(reader.positive("rope.scaling.yarn_beta_fast", 32)));
+    double high = std::min(2.0 * rope.pairs - 1, pair_that_turns(reader.positive("rope.scaling.yarn_beta_slow", 1)));
+    if (reader.count("rope.scaling.yarn_truncate", rounds_range, 0, 1) != 0) {
+        low = std::floor(low);
+        high = std::ceil(high);
+    }
     for (int pair = 0; pair < rope.pairs; ++pair) {
         const double blend = std::clamp((pair - low) / std::max(high - low, 1e-3), 0.0, 1.0);
         rope.frequencies[pair] *= static_cast<float>(1 - blend + blend / factor);
     }
-    rope.amplitude *= 1 + 0.1F * std::log(std::max(factor, 1.0F));
+    rope.amplitude *= yarn_amplitude(reader, factor);
 }
 
 RopeDescription read_rope(Reader& reader, int head_width, const AttentionStyle& style) {
@@ -46,11 +58,53 @@ RopeDescription read_rope(Reader& reader, int head_width, const AttentionStyle& 
             frequency /= factor;
         }
     } else if (scaling == "yarn") {
-        stretch_by_yarn(reader, base, factor, rope);
+        stretch_by_yarn(reader, base, factor, style.rounds_yarn_range, rope);
     } else if (scaling != "none") {
         throw bad_input("{} is \"{:.64}\"; expected none, linear or yarn", reader.key("rope.scaling.type"), scaling);
     }
     return rope;
+}
+
+/// The weights and biases of the queries, keys and values, which may be three tensors or one.
+void read_attention_inputs(Reader& reader, int layer, int hidden, bool gated, AttentionDescription& attention) {
+    const int width = attention.head_width;
+    const int query_rows = attention.heads * width * (gated ? 2 : 1);
+    const int cache_rows = attention.cache_heads * width;
+    if (const std::string fused = in_layer(layer, "attn_qkv"); reader.has_tensor(fused)) {
+        const MatrixSource all = reader.matrix(fused, hidden, query_rows + 2 * cache_rows);
+        attention.query = all.stretch(0, query_rows);
+        attention.key = all.stretch(query_rows, cache_rows);
+        attention.value = all.stretch(query_rows + cache_rows, cache_rows);
+    } else {
+        attention.query = reader.matrix(in_layer(layer, "attn_q"), hidden, query_rows);
+        attention.key = reader.matrix(in_layer(layer, "attn_k"), hidden, cache_rows);
+        attention.value = reader.matrix(in_layer(layer, "attn_v"), hidden, cache_rows);
+    }
+    if (gated) {
+        attention.gate = attention.query.part_of_each(attention.heads, width, width);
+        attention.query = attention.query.part_of_each(attention.heads, 0, width);
+    } else if (const std::string fused = in_layer(layer, "attn_qkv", ".bias"); reader.has_tensor(fused)) {
+        attention.query_bias = attention.key_bias = attention.value_bias =
+            reader.vector(fused, query_rows + 2 * cache_rows);
+    } else {
+        attention.query_bias = reader.optional_vector(in_layer(layer, "attn_q", ".bias"), query_rows);
+        attention.key_bias = reader.optional_vector(in_layer(layer, "attn_k", ".bias"), cache_rows);
+        attention.value_bias = reader.optional_vector(in_layer(layer, "attn_v", ".bias"), cache_rows);
+    }
+}
+
+/// Blocks for multi-token prediction follow the layers. Files declare such a block and lack it, with or without
+/// counting it, and hold one that they do not declare. So the tensors decide.
+int count_layers(const Reader& reader) {
+    const int blocks = reader.count("block_count", {}, 1, most_layers);
+    const int first_declared = blocks - reader.count("nextn_predict_layers", 0, 0, blocks - 1);
+    for (int block = 1; block < blocks; ++block) {
+        const bool is_absent = !reader.has_tensor(in_layer(block, "attn_norm"));
+        if (reader.is_prediction_block(block) || (block >= first_declared && is_absent)) {
+            return block;
+        }
+    }
+    return blocks;
 }
 
 DenseDescription read_dense(Reader& reader, int layer, int hidden, const std::string& ending, int width) {
@@ -89,8 +143,7 @@ Description read_frame(Reader& reader) {
     model.hidden = reader.count("embedding_length");
     model.trained_context = reader.count("context_length", {}, 1, INT32_MAX);
     model.epsilon = reader.positive("attention.layer_norm_rms_epsilon");
-    const int blocks = reader.count("block_count", {}, 1, most_layers);
-    model.layers.resize(blocks - reader.count("nextn_predict_layers", 0, 0, blocks - 1));
+    model.layers.resize(count_layers(reader));
 
     const std::string tokens = "tokenizer.ggml.tokens";
     model.vocabulary = reader.metadata().contains(tokens) ? static_cast<int>(reader.metadata().strings(tokens).size())
@@ -116,13 +169,7 @@ AttentionDescription read_attention(Reader& reader, int layer, int hidden, Atten
     attention.rope = read_rope(reader, width, style);
 
     const int cache_width = attention.cache_heads * width;
-    attention.query = reader.matrix(in_layer(layer, "attn_q"), hidden, heads * width * (style.gated ? 2 : 1));
-    if (style.gated) {
-        attention.gate = attention.query.part_of_each(heads, width, width);
-        attention.query = attention.query.part_of_each(heads, 0, width);
-    }
-    attention.key = reader.matrix(in_layer(layer, "attn_k"), hidden, cache_width);
-    attention.value = reader.matrix(in_layer(layer, "attn_v"), hidden, cache_width);
+    read_attention_inputs(reader, layer, hidden, style.gated, attention);
     attention.output = reader.matrix(in_layer(layer, style.output_name), heads * width, hidden);
     if (style.norms != HeadNorms::none) {
         const bool whole = style.norms == HeadNorms::all_heads;
@@ -130,9 +177,6 @@ AttentionDescription read_attention(Reader& reader, int layer, int hidden, Atten
         attention.key_norm = reader.vector(in_layer(layer, "attn_k_norm"), whole ? cache_width : width);
     }
     if (!style.gated) {
-        attention.query_bias = reader.optional_vector(in_layer(layer, "attn_q", ".bias"), heads * width);
-        attention.key_bias = reader.optional_vector(in_layer(layer, "attn_k", ".bias"), cache_width);
-        attention.value_bias = reader.optional_vector(in_layer(layer, "attn_v", ".bias"), cache_width);
         attention.output_bias = reader.optional_vector(in_layer(layer, style.output_name, ".bias"), hidden);
     }
     return attention;

@@ -17,6 +17,7 @@ struct AttentionStyle {
     bool gated = false;  ///< each head's query rows are followed by as many gate rows
     std::string_view output_name = "attn_output";
     std::string_view usual_scaling = "linear";  ///< of RoPE, where the file names none
+    bool rounds_yarn_range = true;              ///< where the file does not say
 };
 
 AttentionDescription read_attention(Reader& reader, int layer, int hidden, AttentionStyle style);

@@ -12,7 +12,7 @@ Description describe_glm4(Reader& reader) {
         read_feed_forward(reader, index, model.hidden, "post_attention_norm", layer);
         if (layer.routed) {
             read_sigmoid_routing(reader, index, *layer.routed);
-            layer.routed->routing.normalised = reader.count("expert_weights_norm", 0, 0, 1) != 0;
+            layer.routed->routing.normalised = reader.count("expert_weights_norm", 1, 0, 1) != 0;
         }
     }
     return model;

@@ -16,7 +16,8 @@ void read_biases(Reader& reader, int layer, RoutedDescription& routed) {
 
 Description describe_gpt_oss(Reader& reader) {
     const bool ollamas = reader.has_tensor(in_layer(0, "attn_out"));
-    const AttentionStyle style = {.output_name = ollamas ? "attn_out" : "attn_output", .usual_scaling = "yarn"};
+    const AttentionStyle style = {
+        .output_name = ollamas ? "attn_out" : "attn_output", .usual_scaling = "yarn", .rounds_yarn_range = false};
     Description model = read_frame(reader);
     for (int index = 0; index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];

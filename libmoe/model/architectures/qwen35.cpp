@@ -45,6 +45,10 @@ void read_delta_inputs(Reader& reader, int layer, int hidden, DeltaDescription& 
         delta.mixed = {all.part_of_each(groups, 0, width), all.part_of_each(groups, width, width),
                        all.part_of_each(groups, 2 * width, ratio * width)};
         delta.gate = all.part_of_each(groups, (2 + ratio) * width, ratio * width);
+    } else if (const std::string merged = in_layer(layer, "attn_qkv_gate"); reader.has_tensor(merged)) {
+        const MatrixSource both = reader.matrix(merged, hidden, delta.channels() + delta.value_heads * width);
+        delta.mixed = {both.stretch(0, delta.channels())};
+        delta.gate = both.stretch(delta.channels(), delta.value_heads * width);
     } else {
         delta.mixed = {reader.matrix(in_layer(layer, "attn_qkv"), hidden, delta.channels())};
         delta.gate = reader.matrix(in_layer(layer, "attn_gate"), hidden, delta.value_heads * width);
@@ -56,6 +60,10 @@ void read_delta_inputs(Reader& reader, int layer, int hidden, DeltaDescription& 
         const MatrixSource both = reader.matrix(in_layer(layer, "ssm_ba"), hidden, 2 * delta.value_heads);
         delta.beta = both.part_of_each(groups, 0, ratio);
         delta.alpha = both.part_of_each(groups, ratio, ratio);
+    } else if (const std::string merged = in_layer(layer, "ssm_beta_alpha"); reader.has_tensor(merged)) {
+        const MatrixSource both = reader.matrix(merged, hidden, 2 * delta.value_heads);
+        delta.beta = both.stretch(0, delta.value_heads);
+        delta.alpha = both.stretch(delta.value_heads, delta.value_heads);
     } else {
         delta.beta = reader.matrix(in_layer(layer, "ssm_beta"), hidden, delta.value_heads);
         delta.alpha = reader.matrix(in_layer(layer, "ssm_alpha"), hidden, delta.value_heads);

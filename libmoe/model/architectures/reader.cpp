@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 
@@ -17,19 +18,87 @@ std::vector<int64_t> without_trailing_ones(std::vector<int64_t> shape) {
     return shape;
 }
 
-/// Multi-token prediction blocks follow the last layer or have a prefix of their own, as do vision weights.
-bool is_skipped(std::string_view name, int layers) {
-    constexpr std::string_view block = "blk.";
-    int layer = 0;
-    if (name.starts_with(block)) {
-        std::from_chars(name.data() + block.size(), name.data() + name.size(), layer);
+/// The N of "blk.N.", or else -1.
+int block_of(std::string_view name) {
+    constexpr std::string_view prefix = "blk.";
+    int block = -1;
+    if (name.starts_with(prefix)) {
+        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), block);
     }
-    return layer >= layers || name.starts_with("mtp.") || name.starts_with("v.") || name.starts_with("mm.");
+    return block;
+}
+
+struct Setting {
+    std::string_view name;
+    double neutral;
+    bool zero_is_unset = true;
+};
+
+constexpr Setting settings[] = {
+    {"attention.causal", 1, false},
+    {"attention.clamp_kqv", 0},
+    {"attention.max_alibi_bias", 0},
+    {"attention.output_scale", 1},
+    {"attention.rope_pattern", 1, false},
+    {"attention.scale", 0},
+    {"attention.sliding_window_pattern", 0},
+    {"attention.temperature_scale", 0},
+    {"attention.value_scale", 1},
+    {"attn_logit_softcapping", 0},
+    {"embedding_scale", 1},
+    {"expert_gating_func", 1},  // softmax
+    {"expert_group_count", 1},
+    {"expert_weights_norm", 1, false},
+    {"expert_weights_scale", 1},
+    {"final_logit_softcapping", 0},
+    {"logit_scale", 1},
+    {"num_loops", 1},
+    {"residual_scale", 1},
+    {"rope.scaling.alpha", 1},
+    {"rope.scaling.yarn_ext_factor", 1, false},
+    {"rope.scaling.yarn_log_multiplier", 0},
+    {"router_logit_softcapping", 0},
+    {"swiglu_clamp", 0},
+    {"swiglu_clamp_exp", 0},
+    {"swiglu_clamp_shexp", 0},
+    {"use_parallel_residual", 0},
+};
+
+/// A value is one number, or one for each layer.
+bool is_neutral(const Metadata::Value& value, const Setting& setting) {
+    const auto is_fine = [&](double number) {
+        return number == setting.neutral || (number == 0 && setting.zero_is_unset);
+    };
+    return std::visit(
+        [&]<class T>(const T& held) {
+            if constexpr (std::is_arithmetic_v<T>) {
+                return is_fine(held);
+            } else if constexpr (std::is_same_v<T, Metadata::Integers> || std::is_same_v<T, Metadata::Reals>) {
+                return std::ranges::all_of(held, is_fine);
+            } else {
+                return false;
+            }
+        },
+        value);
 }
 
 }  // namespace
 
-Reader::Reader(const GgufFile& file) : file_(file), architecture_(file.metadata().string("general.architecture")) {}
+Reader::Reader(const GgufFile& file) : file_(file), architecture_(file.metadata().string("general.architecture")) {
+    for (const TensorInfo& tensor : file.tensors()) {
+        if (tensor.name.find(".nextn.") != std::string::npos) {
+            prediction_blocks_.insert(block_of(tensor.name));
+        }
+    }
+}
+
+bool Reader::is_prediction_block(int block) const {
+    return prediction_blocks_.contains(block);
+}
+
+std::string Reader::key_to_read(std::string_view name) const {
+    return *read_keys_.insert(key(name)).first;
+}
 
 int Reader::checked(std::string_view name, int64_t value, int least, int most) const {
     if (value < least || value > most) {
@@ -40,7 +109,7 @@ int Reader::checked(std::string_view name, int64_t value, int least, int most) c
 }
 
 int Reader::count(std::string_view name, std::optional<int> fallback, int least, int most) const {
-    return checked(name, metadata().integer(key(name), fallback), least, most);
+    return checked(name, metadata().integer(key_to_read(name), fallback), least, most);
 }
 
 int Reader::layer_count(std::string_view name, int layer, std::optional<int> fallback, int most) const {
@@ -56,7 +125,7 @@ int Reader::layer_count(std::string_view name, int layer, std::optional<int> fal
 }
 
 float Reader::positive(std::string_view name, std::optional<float> fallback) const {
-    const auto value = static_cast<float>(metadata().real(key(name), fallback));
+    const auto value = static_cast<float>(metadata().real(key_to_read(name), fallback));
     if (value == 0 && fallback) {
         return *fallback;
     }
@@ -95,7 +164,8 @@ MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int 
             "Q4_K_M or IQ4_XS",
             name, tensor.type_name());
     }
-    if (!tensor.type) {
+    const bool is_fp8 = tensor.is_fp8() && rows > 1 && columns % info_of(WeightType::q8_0).block_values == 0;
+    if (!tensor.type && !is_fp8) {
         throw bad_input("tensor {} has type {}; the supported types are {}", name, tensor.type_name(),
                         weight_type_names());
     }
@@ -103,12 +173,24 @@ MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int 
         throw bad_input("tensor {} has {} x {} rows; the limit is {}", name, rows, stacked, largest_count);
     }
     used_.insert(&tensor);
-    return {&tensor, *tensor.type, rows * stacked, columns};
+    MatrixSource source = {&tensor, tensor.type.value_or(WeightType::q8_0), rows * stacked, columns};
+    source.scales = is_fp8 ? scales_of(name, stacked) : nullptr;
+    return source;
+}
+
+/// An FP8 matrix may have a scale for its weights, and one for engines that round its inputs to FP8 too.
+VectorSource Reader::scales_of(const std::string& name, int stacked) {
+    const std::string stem = name.substr(0, name.rfind('.'));
+    optional_vector(stem + ".input_scale", stacked);
+    return optional_vector(stem + ".scale", stacked);
 }
 
 VectorSource Reader::vector(const std::string& name, int size, int rows) {
     if (int64_t{size} * rows > largest_count) {
         throw bad_input("tensor {} would have {} x {} values; the limit is {}", name, size, rows, largest_count);
+    }
+    if (find(name).is_fp8()) {
+        throw bad_input("tensor {} has type F8_E4M3, which is supported only for matrices", name);
     }
     return matrix(name, size, rows).tensor;
 }
@@ -127,11 +209,36 @@ VectorSource Reader::optional_vector(const std::string& name, int size) {
 }
 
 void Reader::refuse_unused_tensors(int layers) const {
+    // Multi-token prediction blocks follow the last layer or have a prefix of their own, as do vision weights.
+    const bool predicts = !prediction_blocks_.empty() || count("nextn_predict_layers", 0, 0) > 0;
     for (const TensorInfo& tensor : file_.tensors()) {
-        if (!used_.contains(&tensor) && !is_skipped(tensor.name, layers)) {
-            throw bad_input("tensor {} is not supported in a {} model", tensor.name, architecture_);
+        const std::string& name = tensor.name;
+        const bool is_skipped = (predicts && block_of(name) >= layers) || name.starts_with("mtp.") ||
+                                name.starts_with("v.") || name.starts_with("mm.");
+        if (!used_.contains(&tensor) && !is_skipped) {
+            throw bad_input("tensor {} is not supported in a {} model of {} layers", name, architecture_, layers);
         }
     }
+}
+
+void Reader::refuse_unread_settings() const {
+    const auto refuse_if = [&](bool matters, const std::string& full_key) {
+        if (matters && !read_keys_.contains(full_key)) {
+            throw bad_input("the file sets {}, which is not supported in a {} model", full_key, architecture_);
+        }
+    };
+    for (const Setting& setting : settings) {
+        const auto entry = metadata().entries().find(key(setting.name));
+        refuse_if(entry != metadata().entries().end() && !is_neutral(entry->second, setting), key(setting.name));
+    }
+    const int64_t window = metadata().integer(key("attention.sliding_window"), 0);
+    refuse_if(window > 0 && window < count("context_length", {}, 1, INT32_MAX), key("attention.sliding_window"));
+    const std::string_view activation = metadata().string(key("hidden_activation"), "silu");
+    refuse_if(activation != "silu" && activation != "swish" && activation != "swiglu", key("hidden_activation"));
+    const double base = positive("rope.freq_base", 10000);
+    refuse_if(metadata().real(key("rope.freq_base_swa"), base) != base, key("rope.freq_base_swa"));
+    // Such a file's weights expect their inputs rotated.
+    refuse_if(metadata().contains("prism.hadamard.version"), "prism.hadamard.version");
 }
 
 std::string in_layer(int layer, std::string_view name, std::string_view suffix) {

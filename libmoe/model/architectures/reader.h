@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_set>
 
 #include "libmoe/model/description.h"
@@ -26,6 +27,8 @@ public:
     float positive(std::string_view name, std::optional<float> fallback = {}) const;
 
     bool has_tensor(const std::string& name) const { return file_.find(name) != nullptr; }
+    /// Whether a block has the tensors that only one for multi-token prediction has.
+    bool is_prediction_block(int block) const;
     /// The number of rows that a tensor has, where no key tells.
     int rows_of(const std::string& name) const;
 
@@ -38,14 +41,20 @@ public:
 
     /// Running without a tensor that the model was trained with would give wrong text and no error.
     void refuse_unused_tensors(int layers) const;
+    /// So would running without a setting. This knows those that change the arithmetic in some architecture.
+    void refuse_unread_settings() const;
 
 private:
     const TensorInfo& find(const std::string& name) const;
+    std::string key_to_read(std::string_view name) const;
+    VectorSource scales_of(const std::string& name, int stacked);
     int checked(std::string_view name, int64_t value, int least, int most) const;
 
     const GgufFile& file_;
     std::string architecture_;
     std::unordered_set<const TensorInfo*> used_;
+    std::set<int> prediction_blocks_;
+    mutable std::set<std::string> read_keys_;
 };
 
 /// "blk.3.attn_q.weight" for layer 3 and "attn_q".
