@@ -47,13 +47,21 @@ fs::path gguf_in(const fs::path& folder, const std::vector<hub::Variant>& models
     return folder / *names.begin();
 }
 
+/// Empty unless the name has the form of one on Hugging Face.
+std::string hub_suggestion(const std::string& name) try {
+    return fmt::format(". If it is a model on Hugging Face, use -hf {}", hub::ModelName::parse(name).text());
+} catch (const Error&) {
+    return "";
+}
+
 GgufFile open_from_ollama(const std::string& name) {
     const hub::OllamaStores stores = hub::OllamaStores::from_environment();
     const std::optional<hub::OllamaModel> model = stores.find(name);
     if (!model) {
         const std::string present = hub::comma_separated(stores.names());
-        throw bad_input("there is no file or folder {}, and no such model in Ollama's store{}", name,
-                        present.empty() ? "; OLLAMA_MODELS tells where that is" : ", which has " + present);
+        throw bad_input("there is no file or folder {}, and no such model in Ollama's store{}{}", name,
+                        present.empty() ? "; OLLAMA_MODELS tells where that is" : ", which has " + present,
+                        hub_suggestion(name));
     }
     GgufFile file(model->file);
     for (const auto& [key, value] : model->advice.entries()) {

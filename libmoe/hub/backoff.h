@@ -26,11 +26,18 @@ public:
 
     /// Waits until the next attempt is due. Throws `error` when too many have failed in a row.
     void after(const NetworkError& error, const std::function<void()>& tick) {
-        if (failures_ == max_retries) {
-            throw failure("{}; gave up after {} attempts", error.what(), max_retries + 1);
+        const bool is_limited = dynamic_cast<const RateLimited*>(&error) != nullptr;
+        if (failures_ >= (is_limited ? max_limited_retries : max_retries)) {
+            throw failure("{}; gave up after {} attempts", error.what(), failures_ + 1);
         }
-        options_.note(fmt::format("{}; trying again", error.what()));
-        pause_for(options_.retry_pause * (1 << failures_++), tick);
+        const std::chrono::seconds asked = error.asked_pause();
+        if (asked > longest_pause) {
+            throw failure("{}; it asks for a pause of {} minutes. Run this again then, and the download will resume",
+                          error.what(), std::chrono::ceil<std::chrono::minutes>(asked).count());
+        }
+        const std::string when = asked.count() > 0 ? fmt::format(" in {} s, as it asks", asked.count()) : "";
+        options_.note(fmt::format("{}; trying again{}", error.what(), when));
+        pause_for(std::max<std::chrono::milliseconds>(asked, options_.retry_pause * (1 << failures_++)), tick);
     }
 
     /// Forgets the failures so far, because the job has advanced.
@@ -38,6 +45,8 @@ public:
 
 private:
     static constexpr int max_retries = 5;
+    static constexpr int max_limited_retries = 9;  ///< Their pauses outlast the five minutes of the hub's quotas.
+    static constexpr std::chrono::hours longest_pause{1};
 
     const Options& options_;
     int failures_ = 0;

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "libmoe/hub/backoff.h"
+#include "libmoe/hub/choice.h"
 
 namespace moe::hub {
 namespace {
@@ -18,7 +19,7 @@ std::optional<std::filesystem::path> Cache::find(std::string_view quant) const {
     uint64_t size_bytes = 0;
     std::string path;
     while (receipt >> size_bytes && std::getline(receipt.ignore(), path)) {
-        if (!has_size(gguf_folder() / path, size_bytes)) {
+        if (!has_size(gguf_folder() / path, size_bytes) || is_companion(path)) {
             return std::nullopt;
         }
         first_part = first_part.value_or(gguf_folder() / path);
@@ -47,13 +48,49 @@ void Cache::record(std::string_view quant, const RemoteFiles& parts) {
     receipt.publish_as(receipt_path(quant));
 }
 
+std::filesystem::path Cache::convert(const Conversion& conversion, const std::set<std::string>& quants,
+                                     const Options& options) {
+    std::filesystem::path path = gguf_folder() / conversion.file_name();
+    conversion.write(path, options.progress);
+    for (const std::string& quant : quants) {
+        record(quant, {{path.filename(), std::filesystem::file_size(path)}});
+    }
+    return path;
+}
+
 void Cache::clear() {
     std::filesystem::remove_all(folder_ / receipts_folder);
-    std::filesystem::remove_all(gguf_folder());
+    for (const std::string& name : names_in(gguf_folder())) {
+        if (!is_outdated_conversion(gguf_folder() / name)) {
+            std::filesystem::remove(gguf_folder() / name);
+        }
+    }
 }
 
 std::filesystem::path Cache::receipt_path(std::string_view quant) const {
     return folder_ / receipts_folder / (quant.empty() ? default_receipt : quant);
+}
+
+std::filesystem::path renewed(const std::filesystem::path& outdated, const Options& options,
+                              const std::function<std::filesystem::path()>& convert_again) {
+    const auto note_failure = [&](const std::exception& error) {
+        options.note(fmt::format("using {}, which an earlier release converted, since converting it again failed: {}",
+                                 outdated.native(), error.what()));
+    };
+    try {
+        std::filesystem::path path = convert_again();
+        if (path != outdated) {  // A saved sequence opens only with tensors of the types that it was saved with.
+            options.note(
+                fmt::format("{} is an earlier, coarser conversion; delete it unless you saved sequences with it",
+                            outdated.native()));
+        }
+        return path;
+    } catch (const Error& error) {
+        note_failure(error);
+    } catch (const std::filesystem::filesystem_error& error) {
+        note_failure(error);
+    }
+    return outdated;
 }
 
 std::set<std::string> cached_models(const std::filesystem::path& root) {

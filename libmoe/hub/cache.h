@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 
+#include "libmoe/hub/conversion.h"
 #include "libmoe/hub/file.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/hub/repository.h"
@@ -33,6 +34,7 @@ public:
     std::filesystem::path checkpoint_folder() const { return folder_ / "checkpoint"; }
 
     /// The first part of the model recorded for `quant`, if every part is still there at its full size.
+    /// A draft head is no model, though an earlier release may have recorded one.
     std::optional<std::filesystem::path> find(std::string_view quant) const;
 
     /// Waits for any other writer, then keeps them out for the life of this object.
@@ -41,7 +43,11 @@ public:
     /// Records that `parts`, which lie whole in the GGUF folder, answer to `quant`. Needs the lock.
     void record(std::string_view quant, const RemoteFiles& parts);
 
-    /// Removes every model. Needs the lock.
+    /// Writes the converted model into the GGUF folder, and records it under each of `quants`. Needs the lock.
+    std::filesystem::path convert(const Conversion& conversion, const std::set<std::string>& quants,
+                                  const Options& options);
+
+    /// Removes every model that this release can make again. Needs the lock.
     void clear();
 
 private:
@@ -50,6 +56,10 @@ private:
     std::filesystem::path folder_;
     std::unique_ptr<File> lock_;
 };
+
+/// What `convert_again` gives in place of the `outdated` conversion, which has to do if that fails.
+std::filesystem::path renewed(const std::filesystem::path& outdated, const Options& options,
+                              const std::function<std::filesystem::path()>& convert_again);
 
 /// The names under which the cache at `root` has a whole model, in order.
 std::set<std::string> cached_models(const std::filesystem::path& root);

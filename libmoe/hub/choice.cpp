@@ -11,9 +11,17 @@
 namespace moe::hub {
 namespace {
 
-/// The default is the first of these that a repository has: about four bits a weight, else the nearest above.
-constexpr std::array default_quants = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "Q4_K", "Q5_K_M", "Q5_K_S",
-                                       "Q6_K",   "Q8_0",    "BF16",   "F16",  "F32"};
+/// The default is the first of these that a repository has: about four bits a weight, else the nearest above, else
+/// the nearest below.
+constexpr std::array default_quants = {
+    // 4 bits
+    best_quant, "Q4_K_XL", "Q4_K_S", "Q4_K", "Q4_K_L", "MXFP4", "IQ4_XS", "IQ4_NL", "IQ4_NL_XL", "Q4_0", "Q4_1",
+    // more
+    "Q5_K_M", "Q5_K_XL", "Q5_K_S", "Q5_K", "Q5_K_L", "Q5_0", "Q5_1", "Q6_K", "Q6_K_XL", "Q6_K_L", "Q8_0", "Q8_K_XL",
+    "BF16", "F16", "FP16", "F32", "FP32",
+    // fewer
+    "Q3_K_XL", "Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS", "IQ3_XXS", "Q2_K_XL", "Q2_K_L", "Q2_K",
+    "IQ2_M", "Q2_K_S", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"};
 
 /// The last word of `path` that names a quantisation.
 std::string quant_in(std::string_view path) {
@@ -26,14 +34,29 @@ std::string quant_in(std::string_view path) {
     return quant;
 }
 
-/// Vision projectors, importance matrices and draft blocks are GGUF files too.
-bool is_companion(std::string_view path) {
-    const std::string name = upper_case(path.substr(path.rfind('/') + 1));
-    return upper_case(path).find("MMPROJ") != std::string::npos || name.starts_with("MTP-") ||
-           (name.find("IMATRIX") != std::string::npos && quant_in(name).empty());
+/// The first variant that fits. While there is one that is surely a model, those that may be drafts do not count.
+template <class Fits>
+const Variant* first_model(const std::vector<Variant>& variants, const Fits& fits) {
+    const bool all_may_be_drafts = std::ranges::all_of(variants, &Variant::may_be_draft);
+    const auto found = std::ranges::find_if(variants, [&](const Variant& variant) {
+        return (all_may_be_drafts || !variant.may_be_draft) && fits(variant);
+    });
+    return found == variants.end() ? nullptr : &*found;
 }
 
 }  // namespace
+
+bool is_companion(std::string_view path) {
+    static const std::regex draft(R"(^(?:MTP|EAGLE3|DFLASH|DSPARK)[-_.])");
+    const std::string name = upper_case(path.substr(path.rfind('/') + 1));
+    return upper_case(path).find("MMPROJ") != std::string::npos || std::regex_search(name, draft) ||
+           (name.find("IMATRIX") != std::string::npos && quant_in(name).empty());
+}
+
+bool mentions_draft(std::string_view path) {
+    static const std::regex word(R"((?:^|[-._/ ])(?:MTP|EAGLE3?|DFLASH|DSPARK|DRAFT)(?:$|[-._/ ]))");
+    return std::regex_search(upper_case(path), word);
+}
 
 std::vector<Variant> gguf_variants(const RemoteFiles& files) {
     static const std::regex pattern(R"(((?:.*/)?(.+?))(?:-\d{5}-of-(\d{5}))?\.gguf)", std::regex::icase);
@@ -45,6 +68,7 @@ std::vector<Variant> gguf_variants(const RemoteFiles& files) {
             Variant& variant = by_stem_and_count[{match[1], part_count}];
             variant.quant = quant_in(match.str(1));
             variant.name = match[2];
+            variant.may_be_draft = mentions_draft(file.path);
             variant.part_count = part_count;
             variant.parts.push_back(file);
         }
@@ -67,16 +91,23 @@ const Variant* find_variant(const std::vector<Variant>& variants, std::string_vi
                 return variant;
             }
         }
-        return variants.empty() ? nullptr : &variants.front();
+        return first_model(variants, [](const Variant&) { return true; });
     }
-    auto found = std::ranges::find_if(variants, [&](const Variant& variant) {
+    const auto named = std::ranges::find_if(variants, [&](const Variant& variant) {
         const std::string name = upper_case(variant.name);
-        return quant == variant.quant || quant == name || quant == name + ".GGUF";
+        return quant != variant.quant && (quant == name || quant == name + ".GGUF");
     });
-    if (found == variants.end()) {  // Unsloth marks its own recipes with a prefix that people leave out.
-        found = std::ranges::find(variants, fmt::format("UD-{}", quant), &Variant::quant);
+    if (named != variants.end()) {
+        return &*named;
     }
-    return found == variants.end() ? nullptr : &*found;
+    // People leave out the prefix of Unsloth's own recipes, and the suffix of MXFP4_MOE.
+    for (const std::string& full : {std::string(quant), fmt::format("UD-{}", quant), fmt::format("{}_MOE", quant)}) {
+        if (const Variant* found =
+                first_model(variants, [&](const Variant& variant) { return variant.quant == full; })) {
+            return found;
+        }
+    }
+    return nullptr;
 }
 
 const Variant& choose_variant(const std::vector<Variant>& variants, const ModelName& name) {
@@ -84,7 +115,8 @@ const Variant& choose_variant(const std::vector<Variant>& variants, const ModelN
     if (chosen == nullptr) {
         std::set<std::string> present;
         for (const Variant& variant : variants) {
-            present.insert(variant.quant.empty() ? variant.name : variant.quant);
+            const bool goes_by_quant = !variant.quant.empty() && find_variant(variants, variant.quant) != nullptr;
+            present.insert(goes_by_quant ? variant.quant : variant.name);
         }
         throw bad_input("{} has no {}; it has {}", name.repository, name.quant, comma_separated(present));
     }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 
+#include "libmoe/core/eight_bits.h"
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
 #include "libmoe/hub/gatherer.h"
@@ -12,15 +14,42 @@ namespace moe::hub {
 namespace {
 
 constexpr int64_t chunk_values = 1 << 16;  ///< Whole blocks, and few enough to stay in the processor's cache.
-constexpr uint32_t file_type_f32 = 0;
-constexpr uint32_t file_type_q8_0 = 7;
 constexpr uint32_t quantization_version = 2;
+constexpr uint32_t conversion_version = 2;
+constexpr int64_t small_model_weights = 4'000'000'000;
+constexpr float max_half = 65504;
 
 void apply(Treatment treatment, std::span<float> values) {
     if (treatment == Treatment::plus_one) {
         std::ranges::transform(values, values.begin(), [](float value) { return value + 1; });
     } else if (treatment == Treatment::decay) {
         std::ranges::transform(values, values.begin(), [](float value) { return -std::exp(value); });
+    }
+}
+
+bool fits_f16(std::span<const float> values) {
+    return std::ranges::all_of(values, [](float value) { return std::abs(value) <= max_half; });
+}
+
+/// In a small model with experts, a rounding error makes a router pick another expert, and each later layer enlarges
+/// the difference. Q8_0 even in Granite 1B's late experts alone can move a chat by a KL of more than 0.01.
+WeightType usual_type(const ModelConfig& config) {
+    const Sizes& sizes = config.sizes;
+    const double expert_weights = 3.0 * config.layers * sizes.experts * sizes.width * sizes.hidden;
+    return sizes.experts > 0 && expert_weights < small_model_weights ? WeightType::f16 : WeightType::q8_0;
+}
+
+/// The value of `general.file_type`.
+uint32_t file_type_of(WeightType type) {
+    switch (type) {
+        case WeightType::f32:
+            return 0;
+        case WeightType::f16:
+            return 1;
+        case WeightType::q8_0:
+            return 7;
+        default:
+            throw bad_input("cannot convert to {}, only to Q8_0, F16 or F32", info_of(type).name);
     }
 }
 
@@ -37,7 +66,7 @@ public:
                 const auto values = std::span(chunk_).subspan(filled_, std::min(end - first, chunk_values - filled_));
                 source.read(first, values);
                 apply(treatment_, values);
-                if (!is_storable(values)) {
+                if (!is_storable(values) || (type_ == WeightType::f16 && !fits_f16(values))) {
                     throw bad_input("the tensor {} is damaged: it holds a NaN, an infinity or an absurdly large value",
                                     piece.name);
                 }
@@ -72,19 +101,24 @@ private:
 
 }  // namespace
 
-Conversion::Conversion(std::filesystem::path folder, const std::string& model_name, WeightType matrix_type)
+Conversion::Conversion(std::filesystem::path folder, std::string model_name, std::optional<WeightType> matrix_type)
     : folder_(std::move(folder)),
-      file_name_(fmt::format("{}-{}.gguf", model_name, info_of(matrix_type).name)),
-      matrix_type_(matrix_type),
-      config_(ModelConfig::read(folder_)) {
-    if (matrix_type != WeightType::q8_0 && matrix_type != WeightType::f32) {
-        throw bad_input("cannot convert to {}, only to Q8_0 or F32", info_of(matrix_type).name);
-    }
+      model_name_(std::move(model_name)),
+      config_(ModelConfig::read(folder_)),
+      matrix_type_(matrix_type.value_or(usual_type(config_))) {
+    plan_outline();
+}
+
+void Conversion::plan_outline() {
+    outline_ = {};
+    outline_.add_key("general.architecture", std::string(config_.architecture->gguf_name));
+    outline_.add_key("moe.conversion_version", conversion_version);
     config_.add_keys_to(outline_);
-    outline_.add_key("general.name", model_name);
-    outline_.add_key("general.file_type", matrix_type == WeightType::f32 ? file_type_f32 : file_type_q8_0);
+    outline_.add_key("general.name", model_name_);
+    outline_.add_key("general.file_type", file_type_of(matrix_type_));
     outline_.add_key("general.quantization_version", quantization_version);
     add_vocabulary(folder_, config_.sizes.vocabulary, outline_);
+    add_generation_settings(folder_, config_.sizes.vocabulary, outline_);
 
     for (const auto& [rule, layer] : config_.tensors()) {
         const std::string name =
@@ -96,6 +130,10 @@ Conversion::Conversion(std::filesystem::path folder, const std::string& model_na
     }
 }
 
+bool Conversion::has_usual_type() const {
+    return matrix_type_ == usual_type(config_);
+}
+
 WeightType Conversion::type_of(const TensorRule& rule) const {
     const Shape shape = config_.shape_of(rule.axes);
     const bool fills_blocks = shape.back() % info_of(matrix_type_).block_values == 0;
@@ -104,7 +142,7 @@ WeightType Conversion::type_of(const TensorRule& rule) const {
 
 std::string Conversion::announcement(const std::filesystem::path& destination) const {
     return fmt::format("the safetensors in {} are converted once to {}, which takes {} of disk in {}", folder_.native(),
-                       info_of(matrix_type_).name, format_bytes(outline_.file_bytes()), destination.native());
+                       type_name(), format_bytes(outline_.file_bytes()), destination.native());
 }
 
 void Conversion::check_weights() const {
@@ -113,6 +151,13 @@ void Conversion::check_weights() const {
 
 void Conversion::write(const std::filesystem::path& output, const Progress& progress) const {
     Gatherer gatherer(folder_, config_);
+    // Fine-tuning can part the two and leave the configuration as it was. transformers then goes by the weights.
+    if (config_.tied_embeddings && gatherer.has_own_output()) {
+        Conversion untied = *this;
+        untied.config_.tied_embeddings = false;
+        untied.plan_outline();
+        return untied.write(output, progress);
+    }
     const uint64_t total_bytes = outline_.file_bytes();
     GgufWriter writer(output, outline_);
     require_free_space(std::filesystem::absolute(output).parent_path(), total_bytes);
@@ -132,6 +177,13 @@ void Conversion::write(const std::filesystem::path& output, const Progress& prog
     writer.end_tensor();
     report();
     writer.finish();
+}
+
+/// The first key of a conversion is the architecture. The second is now the version, and was the vocabulary's size.
+bool is_outdated_conversion(const std::filesystem::path& path) {
+    std::string start(128, '\0');
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+    return start.find(".vocab_size") != std::string::npos && start.find("moe.conversion_version") == std::string::npos;
 }
 
 }  // namespace moe::hub

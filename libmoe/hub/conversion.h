@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "libmoe/core/progress.h"
+#include "libmoe/hub/generation_config.h"
 #include "libmoe/hub/gguf_writer.h"
 #include "libmoe/hub/model_config.h"
 
@@ -13,17 +15,22 @@ namespace moe::hub {
 
 // The files that a conversion is planned from.
 inline const std::vector<std::string> required_description_files = {"config.json", "tokenizer.json"};
-inline const std::vector<std::string> optional_description_files = {"tokenizer_config.json", "chat_template.jinja"};
+inline const std::vector<std::string> optional_description_files = {"tokenizer_config.json", "chat_template.jinja",
+                                                                    generation_config_file};
 
 /// The way from a safetensors checkpoint to a GGUF file.
 class Conversion {
 public:
     /// Plans the whole file from the configuration and the tokenizer. The weights need not be in `folder` yet.
-    Conversion(std::filesystem::path folder, const std::string& model_name, WeightType matrix_type = WeightType::q8_0);
+    /// Without a `matrix_type`, it takes the usual one for the model.
+    Conversion(std::filesystem::path folder, std::string model_name, std::optional<WeightType> matrix_type = {});
 
     /// Such as "NAME-Q8_0.gguf".
-    const std::string& file_name() const { return file_name_; }
+    std::string file_name() const { return model_name_ + "-" + type_name() + ".gguf"; }
     const GgufOutline& outline() const { return outline_; }
+
+    std::string type_name() const { return std::string(info_of(matrix_type_).name); }
+    bool has_usual_type() const;
 
     /// Tells the user what disk the conversion takes in `destination`.
     std::string announcement(const std::filesystem::path& destination) const;
@@ -35,13 +42,17 @@ public:
     void write(const std::filesystem::path& output, const Progress& progress) const;
 
 private:
+    void plan_outline();
     WeightType type_of(const TensorRule& rule) const;
 
     std::filesystem::path folder_;
-    std::string file_name_;
-    WeightType matrix_type_;
+    std::string model_name_;
     ModelConfig config_;
+    WeightType matrix_type_;
     GgufOutline outline_;
 };
+
+/// Whether `path` is a conversion from before those that read generation_config.json.
+bool is_outdated_conversion(const std::filesystem::path& path);
 
 }  // namespace moe::hub

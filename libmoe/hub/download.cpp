@@ -71,8 +71,14 @@ private:
         uint64_t furthest_bytes = held_bytes_;
         while (held_bytes_ < file_.size_bytes) {
             try {
-                repository_.read(file_, {.url = "", .first_byte = held_bytes_, .receive = receive, .tick = tick});
-                if (held_bytes_ < file_.size_bytes) {
+                const bool is_large = file_.size_bytes > options_.range_bytes;
+                const uint64_t end = std::min(file_.size_bytes, held_bytes_ + options_.range_bytes);
+                repository_.read(file_, {.url = "",
+                                         .first_byte = held_bytes_,
+                                         .end_byte = is_large ? end : 0,
+                                         .receive = receive,
+                                         .tick = tick});
+                if (held_bytes_ < end) {
                     throw NetworkError(
                         fmt::format("{} ended after {} of {} bytes", file_.path, held_bytes_, file_.size_bytes));
                 }

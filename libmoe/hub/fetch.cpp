@@ -14,10 +14,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view converted_quant = "Q8_0";
+/// An outdated conversion up to this size is worth a new download that the user has not asked for.
+constexpr uint64_t most_renewed_bytes = 4 * gibibyte;
+
+/// Nothing for the default, and for a quantisation that conversion cannot give.
+std::optional<WeightType> converted_type(std::string_view quant) {
+    for (const WeightType type : {WeightType::q8_0, WeightType::f16}) {
+        if (quant == info_of(type).name) {
+            return type;
+        }
+    }
+    return std::nullopt;
+}
 
 bool conversion_gives(std::string_view quant) {
-    return quant.empty() || quant == converted_quant;
+    return quant.empty() || converted_type(quant);
 }
 
 /// What the user can run when the hub is of no help.
@@ -37,19 +48,46 @@ Fetch::Fetch(ModelName name, const Options& options)
       repository_(name_.repository, options) {}
 
 fs::path Fetch::model() {
-    if (const auto present = find_gguf()) {
-        return *present;
+    const AtHand at_hand = look_around_or_list();
+    if (at_hand.gguf) {
+        return is_outdated(*at_hand.gguf) ? renew(*at_hand.gguf) : *at_hand.gguf;
     }
-    const auto checkpoint = find_checkpoint();
-    if (!checkpoint) {
-        list_files();
+    return bring_in(at_hand.checkpoint);
+}
+
+bool Fetch::is_outdated(const fs::path& file) const {
+    return file == cache_.gguf_folder() / (model_name() + "-Q8_0.gguf") && is_outdated_conversion(file);
+}
+
+fs::path Fetch::renew(const fs::path& outdated) {
+    const AtHand at_hand = find_checkpoint();
+    if (!at_hand.checkpoint && fs::file_size(outdated) > most_renewed_bytes) {
+        options_.note(
+            fmt::format("an earlier release converted this model without its generation_config.json; to "
+                        "download and convert it again, delete {}",
+                        cache_.folder().native()));
+        return outdated;
     }
+    return renewed(outdated, options_, [&] {
+        if (at_hand.checkpoint && (at_hand.is_sure || !hub_has_better(at_hand))) {
+            return bring_in(at_hand.checkpoint);
+        }
+        files_ = repository_.list();
+        // The publisher may have added GGUF files since, but the user has been running the safetensors.
+        std::erase_if(files_, [](const RemoteFile& file) { return upper_case(file.path).ends_with(".GGUF"); });
+        return bring_in({});
+    });
+}
+
+fs::path Fetch::bring_in(const std::optional<fs::path>& checkpoint) {
     cache_.lock(options_);
-    if (const auto fetched_meanwhile = cache_.find(name_.quant)) {
+    const auto fetched_meanwhile = cache_.find(name_.quant);
+    if (fetched_meanwhile && !is_outdated(*fetched_meanwhile) &&
+        !may_be_draft(fetched_meanwhile->lexically_relative(cache_.folder()))) {
         return *fetched_meanwhile;
     }
     if (checkpoint) {
-        const Conversion conversion(*checkpoint, model_name());
+        const Conversion conversion = conversion_of(*checkpoint);
         options_.note(conversion.announcement(cache_.folder()));
         return convert(conversion);
     }
@@ -58,18 +96,18 @@ fs::path Fetch::model() {
 }
 
 Outline Fetch::outline() {
-    if (const auto present = find_gguf()) {
-        return Outline(*present);
+    const AtHand at_hand = look_around_or_list();
+    if (at_hand.gguf) {
+        return Outline(*at_hand.gguf);
     }
-    if (const auto checkpoint = find_checkpoint()) {
-        return outline_of(Conversion(*checkpoint, model_name()));
+    if (at_hand.checkpoint) {
+        return outline_of(conversion_of(*at_hand.checkpoint));
     }
-    list_files();
     const std::vector<Variant> variants = gguf_variants(files_);
     if (variants.empty()) {
         const ScratchFolder description;
         download_description(description.path());
-        return outline_of(Conversion(description.path(), model_name()));
+        return outline_of(conversion_of(description.path()));
     }
     const auto hollow = std::make_shared<HollowFiles>();
     std::vector<fs::path> paths;
@@ -80,19 +118,54 @@ Outline Fetch::outline() {
     return Outline(paths.front(), hollow);
 }
 
-std::optional<fs::path> Fetch::find_gguf() const {
-    if (auto ours = cache_.find(name_.quant)) {
-        return ours;
+Fetch::AtHand Fetch::look_around() const {
+    if (const auto ours = cache_.find(name_.quant)) {
+        return {ours, {}, !may_be_draft(ours->lexically_relative(cache_.folder()))};
     }
-    auto theirs = other_caches_.find_gguf(name_.quant);
-    if (theirs) {
-        options_.note(fmt::format("using {}", theirs->native()));
+    if (const auto theirs = other_caches_.find_gguf(name_.quant)) {
+        const bool is_chosen = !name_.quant.empty() || theirs == other_caches_.find_gguf(best_quant);
+        return {theirs, {}, is_chosen && !may_be_draft(theirs->filename())};
     }
-    return theirs;
+    return find_checkpoint();
 }
 
-std::optional<fs::path> Fetch::find_checkpoint() const {
-    return conversion_gives(name_.quant) ? other_caches_.find_checkpoint() : std::nullopt;
+Fetch::AtHand Fetch::find_checkpoint() const {
+    const auto checkpoint = conversion_gives(name_.quant) ? other_caches_.find_checkpoint() : std::nullopt;
+    return {{}, checkpoint, checkpoint && fs::exists(*checkpoint / generation_config_file)};
+}
+
+Fetch::AtHand Fetch::look_around_or_list() {
+    AtHand at_hand = look_around();
+    if (!at_hand.gguf && !at_hand.checkpoint) {
+        list_files();
+    } else if (!at_hand.is_sure && hub_has_better(at_hand)) {
+        return {};
+    } else if (at_hand.gguf && at_hand.gguf != cache_.find(name_.quant)) {
+        options_.note(fmt::format("using {}", at_hand.gguf->native()));
+    }
+    return at_hand;
+}
+
+bool Fetch::may_be_draft(const fs::path& file) const {
+    return mentions_draft(file.native()) && !mentions_draft(name_.text());
+}
+
+bool Fetch::hub_has_better(const AtHand& at_hand) {
+    try {
+        files_ = repository_.list();
+    } catch (const Error&) {
+        return false;
+    }
+    if (at_hand.checkpoint) {
+        return !files_named(files_, {generation_config_file}).empty() && gguf_variants(files_).empty();
+    }
+    const std::vector<Variant> variants = gguf_variants(files_);
+    if (variants.empty()) {
+        return false;
+    }
+    const Variant* chosen = find_variant(variants, name_.quant);
+    return chosen == nullptr ||
+           !at_hand.gguf->native().ends_with(fs::path(chosen->parts.front().path).filename().native());
 }
 
 void Fetch::list_files() {
@@ -127,7 +200,7 @@ fs::path Fetch::download_and_convert() {
     // Whatever can be refused is refused before the weights are downloaded.
     const fs::path folder = cache_.checkpoint_folder();
     download_description(folder);
-    const Conversion conversion(folder, model_name());
+    const Conversion conversion = conversion_of(folder);
     fs::remove(folder / weights_index_file);
     download_quietly(files_named(files_, {weights_index_file}), folder);
     const RemoteFiles weights = required_files(weight_files(folder));
@@ -138,19 +211,23 @@ fs::path Fetch::download_and_convert() {
     options_.note(
         fmt::format("{} has no GGUF file, so its safetensors ({}) are downloaded and converted once to {}. "
                     "That takes {} of disk in {}, of which {} stays.",
-                    name_.repository, format_bytes(total_bytes(weights)), converted_quant, format_bytes(needed_bytes),
-                    cache_.folder().native(), format_bytes(output_bytes)));
+                    name_.repository, format_bytes(total_bytes(weights)), conversion.type_name(),
+                    format_bytes(needed_bytes), cache_.folder().native(), format_bytes(output_bytes)));
     require_free_space(cache_.folder(), needed_bytes);
     download(repository_, weights, folder, options_);
     return convert(conversion);
 }
 
+Conversion Fetch::conversion_of(const fs::path& checkpoint) const {
+    return {checkpoint, model_name(), converted_type(name_.quant)};
+}
+
 fs::path Fetch::convert(const Conversion& conversion) {
-    fs::path path = cache_.gguf_folder() / conversion.file_name();
-    conversion.write(path, options_.progress);
-    for (const std::string_view quant : {converted_quant, std::string_view()}) {
-        cache_.record(quant, {{conversion.file_name(), fs::file_size(path)}});
+    std::set<std::string> quants = {conversion.type_name()};
+    if (conversion.has_usual_type()) {
+        quants.insert("");
     }
+    fs::path path = cache_.convert(conversion, quants, options_);
     fs::remove_all(cache_.checkpoint_folder());
     return path;
 }
@@ -160,8 +237,8 @@ void Fetch::download_description(const fs::path& folder) {
         throw bad_input("{} holds neither a GGUF model nor {}", name_.repository, single_weights_file);
     }
     if (!conversion_gives(name_.quant)) {
-        throw bad_input("{} has no {}; it has only safetensors, which convert to {}", name_.repository, name_.quant,
-                        converted_quant);
+        throw bad_input("{} has no {}; it has only safetensors, which convert to Q8_0 or F16", name_.repository,
+                        name_.quant);
     }
     download_quietly(required_files({"config.json"}), folder);
     ModelConfig::read(folder);  // An unknown architecture explains more than a missing tokenizer would.

@@ -56,6 +56,24 @@ std::vector<Piece> Gatherer::pieces_of(const ModelTensor& tensor) {
     return pieces;
 }
 
+bool Gatherer::has_own_output() const {
+    const auto output = checkpoint_.find(std::string(output_tensor.origins.front().name));
+    if (output == checkpoint_.end()) {
+        return false;
+    }
+    const StoredTensor& embeddings = checkpoint_.at(prefix_ + "embed_tokens.weight");
+    if (output->second.shape != embeddings.shape) {
+        return true;
+    }
+    std::vector<float> output_row(config_.sizes.hidden);
+    std::vector<float> embedding_row(config_.sizes.hidden);
+    for (int64_t token = 0; token < config_.sizes.vocabulary && output_row == embedding_row; ++token) {
+        output->second.read(token * config_.sizes.hidden, output_row);
+        embeddings.read(token * config_.sizes.hidden, embedding_row);
+    }
+    return output_row != embedding_row;
+}
+
 /// A weight with no place in the GGUF file means that this is not the model that we take it for.
 void Gatherer::refuse_leftovers() const {
     for (const auto& [name, tensor] : checkpoint_) {

@@ -25,6 +25,9 @@ public:
 
     std::vector<Piece> pieces_of(const ModelTensor& tensor);
 
+    /// Whether there is an output matrix that is no copy of the embeddings.
+    bool has_own_output() const;
+
 private:
     void refuse_leftovers() const;
     std::string stored_name(const ModelTensor& tensor, const Origin& origin, int64_t expert) const;

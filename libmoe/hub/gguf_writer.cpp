@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cassert>
-#include <cmath>
 #include <cstring>
-#include <limits>
 #include <type_traits>
 
+#include "libmoe/core/eight_bits.h"
 #include "libmoe/core/error.h"
-#include "libmoe/core/formats/q8_0.h"
 #include "libmoe/core/host_device.h"
 
 namespace moe::hub {
@@ -19,8 +17,6 @@ static_assert(std::endian::native == std::endian::little, "numbers go into the f
 
 constexpr uint32_t gguf_version = 3;
 constexpr uint64_t alignment = 32;
-constexpr float max_code = 127;
-constexpr float max_half = 65504;
 
 /// GGUF's number for each kind of metadata. What is not listed is an array.
 template <class T>
@@ -53,28 +49,6 @@ void put(std::string& out, const std::vector<Item>& items) {
     put(out, uint64_t{items.size()});
     for (const Item& item : items) {
         put(out, item);
-    }
-}
-
-/// Compares bit patterns, which order as magnitudes do with NaN on top, and which the compiler can vectorise.
-float largest_magnitude(std::span<const float> values) {
-    int32_t largest = 0;
-    for (const float value : values) {
-        largest = std::max(largest, std::bit_cast<int32_t>(value) & INT32_MAX);
-    }
-    return std::bit_cast<float>(largest);
-}
-
-void quantise_block(std::span<const float, Q80::block_values> values, char* __restrict block) {
-    // Adding this before truncation rounds as `std::round` does, with no call.
-    constexpr float just_under_half = 0x1.fffffep-2F;
-    const float scale = largest_magnitude(values) / max_code;
-    const float inverse = scale >= std::numeric_limits<float>::min() ? 1 / scale : 0;
-    const uint16_t half = float_to_half(scale);
-    std::memcpy(block, &half, sizeof half);
-    for (size_t i = 0; i < values.size(); ++i) {
-        const float scaled = values[i] * inverse;
-        block[sizeof half + i] = static_cast<char>(static_cast<int>(scaled + std::copysign(just_under_half, scaled)));
     }
 }
 
@@ -134,11 +108,15 @@ void GgufWriter::append(std::span<const float> values, WeightType type) {
         append_bytes({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
         return;
     }
-    assert(type == WeightType::q8_0 && values.size() % Q80::block_values == 0);
     blocks_.resize(row_bytes(type, values.size()));
-    for (size_t block = 0; block < values.size() / Q80::block_values; ++block) {
-        quantise_block(values.subspan(block * Q80::block_values).first<Q80::block_values>(),
-                       &blocks_[block * Q80::block_bytes]);
+    if (type == WeightType::f16) {
+        for (size_t i = 0; i < values.size(); ++i) {
+            const uint16_t half = float_to_half(values[i]);
+            std::memcpy(&blocks_[i * sizeof half], &half, sizeof half);
+        }
+    } else {
+        assert(type == WeightType::q8_0);
+        quantise_q8_0(values, reinterpret_cast<std::byte*>(blocks_.data()));
     }
     append_bytes(blocks_);
 }
@@ -156,10 +134,6 @@ void GgufWriter::finish() {
 void GgufWriter::append_bytes(std::string_view bytes) {
     partial_.write(position_, bytes);
     position_ += bytes.size();
-}
-
-bool is_storable(std::span<const float> values) {
-    return largest_magnitude(values) <= max_code * max_half;
 }
 
 }  // namespace moe::hub

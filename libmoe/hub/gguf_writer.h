@@ -18,7 +18,7 @@ namespace moe::hub {
 class GgufOutline {
 public:
     /// Unlike `Metadata`, this keeps the width of each value: llama.cpp insists on it.
-    using Value = std::variant<uint32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
+    using Value = std::variant<uint32_t, int32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
                                std::vector<std::string>>;
 
     void add_key(std::string_view key, const Value& value);
@@ -44,7 +44,7 @@ public:
     GgufWriter& operator=(const GgufWriter&) = delete;
     ~GgufWriter();
 
-    /// Adds whole blocks of values to the present tensor, as F32 or Q8_0. They must all be `is_storable`.
+    /// Adds whole blocks of values to the present tensor, as F32, F16 or Q8_0. They must all be `is_storable`.
     void append(std::span<const float> values, WeightType type);
     void end_tensor();
     void finish();
@@ -60,8 +60,5 @@ private:
     File partial_;
     std::string blocks_;
 };
-
-/// False if there is an infinity, a NaN or a value beyond the range of Q8_0: no sound model has one.
-bool is_storable(std::span<const float> values);
 
 }  // namespace moe::hub

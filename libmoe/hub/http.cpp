@@ -5,7 +5,9 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
+#include <sstream>
 
 #include "libmoe/hub/text.h"
 
@@ -60,6 +62,36 @@ std::string next_page_in(std::string_view links, const std::string& base) {
     return url.part(CURLUPART_URL);
 }
 
+/// The number at the start of `text`, after any spaces, or else 0.
+int64_t leading_number(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    uint32_t number = 0;
+    const bool is_vast =
+        std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc::result_out_of_range;
+    return is_vast ? UINT32_MAX : number;
+}
+
+/// `Retry-After` holds seconds or a date.
+int64_t seconds_in_retry_after(const std::string& value) {
+    const std::time_t date = value.find(':') != std::string::npos ? curl_getdate(value.c_str(), nullptr) : -1;
+    return date != -1 ? date - std::time(nullptr) + 1 : leading_number(value);
+}
+
+/// `RateLimit` lists quotas such as `"api";r=0;t=55`: no requests remain, and there are new ones in 55 seconds.
+int64_t seconds_in_rate_limit(std::string value) {
+    std::erase(value, ' ');
+    int64_t seconds = 0;
+    std::istringstream quotas(value);
+    for (std::string quota; std::getline(quotas, quota, ',');) {
+        const auto parameter = [&](std::string_view name) {
+            const size_t place = quota.find(name);
+            return place == std::string::npos ? 0 : leading_number(quota.substr(place + name.size()));
+        };
+        seconds = std::max(seconds, parameter(";r=") == 0 ? parameter(";t=") : 0);
+    }
+    return seconds;
+}
+
 /// libcurl leaves these variables to its callers.
 void choose_certificates(CURL* curl) {
     for (const char* variable : {"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"}) {
@@ -93,7 +125,7 @@ public:
         if (code != CURLE_OK) {
             fail(code, reason[0] != '\0' ? reason.data() : curl_easy_strerror(code));
         }
-        return {status(), next_page_in(links_, url_)};
+        return {status(), next_page_in(links_, url_), std::chrono::seconds(asked_seconds_)};
     }
 
 private:
@@ -149,8 +181,13 @@ private:
 
     void take_header(std::string_view line) {
         const std::string upper = upper_case(line);
+        const std::string value(line.substr(line.find(':') + 1));
         if (upper.starts_with("LINK:")) {
             links_ += line;
+        } else if (upper.starts_with("RETRY-AFTER:")) {
+            asked_seconds_ = std::max(asked_seconds_, seconds_in_retry_after(value));
+        } else if (upper.starts_with("RATELIMIT:")) {
+            asked_seconds_ = std::max(asked_seconds_, seconds_in_rate_limit(value));
         } else if (upper.starts_with("CONTENT-RANGE:") && status() == 206) {
             const size_t digits = std::min(line.find_first_of("0123456789"), line.size());
             std::from_chars(line.data() + digits, line.data() + line.size(), offset_);
@@ -195,6 +232,7 @@ private:
     std::string url_;
     std::string links_;
     uint64_t offset_ = 0;
+    int64_t asked_seconds_ = 0;
     std::exception_ptr exception_;
 };
 
@@ -208,9 +246,20 @@ HttpClient::HttpClient(const std::string& endpoint, std::string token)
     if (home_origin_.empty()) {
         throw bad_input("the endpoint is '{}', expected an http:// or https:// address", endpoint);
     }
-    if (!is_alphanumeric(token_, "-._~+/=")) {
-        throw bad_input("HF_TOKEN holds a space or another character that no access token has");
+}
+
+Response HttpClient::exchange(const Request& request, const std::string& url) {
+    if (token_.empty() || origin_of(url) != home_origin_) {
+        return Exchange(curl_.get(), request, url).run("");
     }
+    if (!is_alphanumeric(token_, "-._~+/=")) {
+        throw bad_input(
+            "HF_TOKEN, or else the token of `hf auth login`, holds a space or another character that no access token "
+            "has");
+    }
+    const Response response = Exchange(curl_.get(), request, url).run(token_);
+    // The hub turns away a token that has expired, even from what it shows to everyone.
+    return response.status == 401 ? Exchange(curl_.get(), request, url).run("") : response;
 }
 
 Response HttpClient::get(const Request& request) {
@@ -220,9 +269,15 @@ Response HttpClient::get(const Request& request) {
         if (origin.empty() || (home_origin_.starts_with("https:") && !origin.starts_with("https:"))) {
             throw failure("{} pointed to an address that is not safe to follow", home_origin_);
         }
-        Response response = Exchange(curl_.get(), request, url).run(origin == home_origin_ ? token_ : "");
-        if (response.status == 408 || response.status == 429 || response.status >= 500) {
-            throw NetworkError(fmt::format("{} is busy or out of order (HTTP {})", origin, response.status));
+        Response response = exchange(request, url);
+        if (response.status == 429) {
+            throw RateLimited(fmt::format("{} has had too many requests (HTTP 429){}", origin,
+                                          token_.empty() ? ", and allows more with HF_TOKEN" : ""),
+                              response.asked_pause);
+        }
+        if (response.status == 408 || response.status >= 500) {
+            throw NetworkError(fmt::format("{} is busy or out of order (HTTP {})", origin, response.status),
+                               response.asked_pause);
         }
         const char* target = nullptr;
         curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &target);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,7 +14,20 @@ namespace moe::hub {
 /// A request failed in a way that may pass.
 class NetworkError : public Error {
 public:
-    explicit NetworkError(const std::string& message) : Error(Kind::failure, message) {}
+    explicit NetworkError(const std::string& message, std::chrono::seconds asked_pause = {})
+        : Error(Kind::failure, message), asked_pause_(asked_pause) {}
+
+    /// How long the server asked us to stay away, or else 0.
+    std::chrono::seconds asked_pause() const { return asked_pause_; }
+
+private:
+    std::chrono::seconds asked_pause_;
+};
+
+/// The server has had too many requests from this user.
+class RateLimited : public NetworkError {
+public:
+    using NetworkError::NetworkError;
 };
 
 /// No connection came about at all.
@@ -36,6 +50,7 @@ struct Request {
 struct Response {
     long status = 0;
     std::string next_page;  ///< The URL of the `Link` header's rel="next", if there is one.
+    std::chrono::seconds asked_pause{};
 
     bool ok() const { return status == 200 || status == 206; }
 };
@@ -50,6 +65,8 @@ public:
     Response get(const Request& request);
 
 private:
+    Response exchange(const Request& request, const std::string& url);
+
     std::unique_ptr<void, void (*)(void*)> curl_;
     std::string home_origin_;
     std::string token_;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "libmoe/hub/fetch.h"
 #include "libmoe/hub/local_checkpoint.h"
 #include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/text.h"
 
 namespace moe::hub {
 namespace {
@@ -25,6 +27,25 @@ fs::path below(const fs::path& folder, const fs::path& name) {
 fs::path first_set(std::initializer_list<fs::path> choices) {
     const auto* found = std::ranges::find_if_not(choices, &fs::path::empty);
     return found != choices.end() ? *found : fs::path();
+}
+
+bool is_on(const char* variable) {
+    const std::string value = upper_case(environment(variable));
+    return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+/// `home` is where Hugging Face's clients keep their files.
+std::string find_token(const fs::path& home) {
+    std::string token = environment("HF_TOKEN");
+    if (token.empty()) {
+        token = environment("HUGGING_FACE_HUB_TOKEN");
+    }
+    if (token.empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+        std::ifstream(first_set({environment("HF_TOKEN_PATH"), below(home, "token")})) >> token;
+    }
+    constexpr const char* padding = " \t\r\n\xEF\xBB\xBF";  // An editor may add a byte order mark.
+    token.erase(token.find_last_not_of(padding) + 1);
+    return token.erase(0, token.find_first_not_of(padding));
 }
 
 /// The options as the rest of this folder takes them: both callbacks set, and no slash after the endpoint.
@@ -57,12 +78,13 @@ Options Options::from_environment() {
     if (const std::string endpoint = environment("HF_ENDPOINT"); !endpoint.empty()) {
         options.endpoint = endpoint;
     }
-    options.token = environment("HF_TOKEN");
+    options.offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
     const fs::path caches = first_set({environment("XDG_CACHE_HOME"), below(environment("HOME"), ".cache")});
+    const fs::path home = first_set({environment("HF_HOME"), below(caches, "huggingface")});
+    options.token = find_token(home);
     options.cache = first_set({environment("MOE_CACHE"), below(caches, "libmoe")});
     options.other_caches = {
-        first_set({environment("HF_HUB_CACHE"), environment("HUGGINGFACE_HUB_CACHE"),
-                   below(environment("HF_HOME"), "hub"), below(caches, "huggingface/hub")}),
+        first_set({environment("HF_HUB_CACHE"), environment("HUGGINGFACE_HUB_CACHE"), below(home, "hub")}),
         first_set({environment("LLAMA_CACHE"), below(caches, "llama.cpp")}),
     };
     std::erase(options.other_caches, fs::path());

@@ -17,7 +17,8 @@ namespace moe::hub {
 
 struct Options {
     std::string endpoint = "https://huggingface.co";
-    std::string token;  ///< Sent to the endpoint's scheme, host and port alone.
+    std::string token;     ///< Sent to the endpoint's scheme, host and port alone.
+    bool offline = false;  ///< Makes no request at all.
     std::filesystem::path cache;
     /// Where Hugging Face's clients and llama.cpp keep their downloads. They are only read.
     std::vector<std::filesystem::path> other_caches;
@@ -29,24 +30,27 @@ struct Options {
 
     /// The pause after a failed request. It doubles with each further failure in a row.
     std::chrono::milliseconds retry_pause{1000};
+    /// The most that one request asks for. The hub's content servers refuse to send 50 GB at once.
+    uint64_t range_bytes = uint64_t{4} << 30;
 
-    /// Reads HF_ENDPOINT, HF_TOKEN and MOE_CACHE; the cache is otherwise `libmoe` in XDG_CACHE_HOME or ~/.cache.
-    /// The other caches are where HF_HUB_CACHE, HF_HOME and LLAMA_CACHE put them.
+    /// Reads the variables of Hugging Face's clients, the token that `hf auth login` has stored, and MOE_CACHE.
+    /// The cache is otherwise `libmoe` in XDG_CACHE_HOME or ~/.cache.
     static Options from_environment();
 };
 
 /// The GGUF file for "OWNER/NAME" or "OWNER/NAME:QUANT"; of a split model, the first part.
-/// A model that is in any of the caches needs no network. After any exception, the next call resumes the download.
+/// A model that is in any of the caches runs without a network. After any exception, the next call resumes the
+/// download.
 std::filesystem::path fetch_model(std::string_view repo_and_quant, const Options& options);
 
 /// Whether `folder` holds safetensors or their index. If the checkpoint is not whole, conversion says what it lacks.
 bool is_checkpoint(const std::filesystem::path& folder);
 
-/// The Q8_0 GGUF file of the checkpoint in `folder`, which is only read. It is written into the cache the first time,
+/// The GGUF file of the checkpoint in `folder`, which is only read. It is written into the cache the first time,
 /// and replaced when one of the checkpoint's files has changed.
 std::filesystem::path converted_model(const std::filesystem::path& folder, const Options& options);
 
-/// Writes the safetensors checkpoint in `folder` as a GGUF file whose matrices have `type`, Q8_0 or F32.
+/// Writes the safetensors checkpoint in `folder` as a GGUF file whose matrices have `type`, Q8_0, F16 or F32.
 /// After any exception, `output` is as it was.
 void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& output, WeightType type,
                         const Progress& progress = {});

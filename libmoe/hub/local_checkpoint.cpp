@@ -35,10 +35,13 @@ std::string plain_name(const fs::path& folder) {
 }
 
 /// From sizes and times of change: checksums would cost minutes on every start.
-std::string version_of(const fs::path& folder) {
+std::string version_of(const fs::path& folder, std::string_view left_out = "") {
     std::string facts;
     for (const auto& paths : {required_description_files, optional_description_files, weight_files(folder)}) {
         for (const std::string& path : paths) {
+            if (path == left_out) {
+                continue;
+            }
             std::error_code missing;  // It gives values of its own.
             facts += fmt::format("{} {} {}\n", path, fs::file_size(folder / path, missing),
                                  fs::last_write_time(folder / path, missing).time_since_epoch().count());
@@ -65,6 +68,14 @@ fs::path LocalCheckpoint::model() {
     if (const auto converted = cache_.find(version_)) {
         return *converted;
     }
+    // Earlier releases did not look at generation_config.json, so their conversions have another version.
+    if (const auto earlier = cache_.find(version_of(folder_, generation_config_file))) {
+        return renewed(*earlier, options_, [&] { return convert(); });
+    }
+    return convert();
+}
+
+fs::path LocalCheckpoint::convert() {
     if (lies_within(cache_.folder(), folder_)) {
         throw bad_input("the cache {} lies inside the checkpoint {}: set MOE_CACHE to another folder",
                         options_.cache.native(), folder_.native());
@@ -76,11 +87,10 @@ fs::path LocalCheckpoint::model() {
         return *converted_meanwhile;
     }
     options_.note(conversion.announcement(cache_.folder()));
-    cache_.clear();
-    fs::path path = cache_.gguf_folder() / conversion.file_name();
-    conversion.write(path, options_.progress);
-    cache_.record(version_, {{conversion.file_name(), fs::file_size(path)}});
-    return path;
+    if (!cache_.find(version_of(folder_, generation_config_file))) {
+        cache_.clear();
+    }
+    return cache_.convert(conversion, {version_}, options_);
 }
 
 Outline LocalCheckpoint::outline() const {

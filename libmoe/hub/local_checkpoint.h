@@ -17,6 +17,8 @@ public:
     Outline outline() const;
 
 private:
+    std::filesystem::path convert();
+
     std::filesystem::path folder_;
     const Options& options_;
     std::string name_;

@@ -58,10 +58,13 @@ void refuse_unsupported_settings(const Json& config, const Architecture& archite
             config[key].reject("\"silu\"");
         }
     }
-    for (const char* key : {"attention_bias", "mlp_bias"}) {
+    for (const char* key : {"attention_bias", "mlp_bias", "use_bidirectional_attention"}) {
         if (config[key].boolean(false)) {
             config[key].reject("false");
         }
+    }
+    if (!config["is_causal"].boolean(true)) {
+        config["is_causal"].reject("true");
     }
     if (architecture.delta_net != nullptr && !config["attn_output_gate"].boolean(true)) {
         config["attn_output_gate"].reject("true");
@@ -273,7 +276,6 @@ void ModelConfig::add_keys_to(GgufOutline& outline) const {
     };
     const auto add_size = [&](std::string_view key, int64_t size) { add(key, static_cast<uint32_t>(size)); };
 
-    outline.add_key("general.architecture", std::string(architecture->gguf_name));
     add_size("vocab_size", sizes.vocabulary);
     add_size("block_count", layers);
     add_size("context_length", context);

@@ -48,6 +48,10 @@ void parse_page(std::string_view body, const std::string& url, RemoteFiles& file
 }  // namespace
 
 ModelName ModelName::parse(std::string_view repo_and_quant) {
+    const std::string_view typed = repo_and_quant;
+    for (const std::string_view prefix : {"https://", "huggingface.co/", "hf.co/"}) {
+        repo_and_quant.remove_prefix(repo_and_quant.starts_with(prefix) ? prefix.size() : 0);
+    }
     const size_t colon = repo_and_quant.find(':');
     const bool has_quant = colon != std::string_view::npos;
     const std::string_view repository = repo_and_quant.substr(0, colon);
@@ -55,17 +59,21 @@ ModelName ModelName::parse(std::string_view repo_and_quant) {
     const size_t slash = repository.find('/');
     if (slash == std::string_view::npos || !is_name(repository.substr(0, slash)) ||
         !is_name(repository.substr(slash + 1)) || (has_quant && !is_name(quant))) {
-        throw bad_input("'{}' names no Hugging Face model: expected OWNER/NAME or OWNER/NAME:QUANT", repo_and_quant);
+        throw bad_input("'{}' names no Hugging Face model: expected OWNER/NAME or OWNER/NAME:QUANT", typed);
     }
-    return {std::string(repository), upper_case(quant)};
+    return {std::string(repository), upper_case(quant) == "LATEST" ? "" : upper_case(quant)};
 }
 
 Repository::Repository(std::string name, const Options& options)
     : name_(std::move(name)), options_(options), client_(options.endpoint, options.token) {}
 
 RemoteFiles Repository::list() {
+    if (options_.offline) {
+        throw Unreachable("offline mode is on (HF_HUB_OFFLINE)");
+    }
+    revision_ = find_commit();
     RemoteFiles files;
-    std::string url = fmt::format("{}/api/models/{}/tree/main?recursive=true", options_.endpoint, name_);
+    std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true", options_.endpoint, name_, revision_);
     for (int page = 0; !url.empty(); ++page) {
         if (page == max_pages) {
             throw failure("the list of files in {} has more than {} pages", name_, max_pages);
@@ -80,12 +88,25 @@ RemoteFiles Repository::list() {
 }
 
 void Repository::read(const RemoteFile& file, Request request) {
-    request.url = fmt::format("{}/{}/resolve/main/{}", options_.endpoint, name_, escape_path(file.path));
+    request.url = fmt::format("{}/{}/resolve/{}/{}", options_.endpoint, name_, revision_, escape_path(file.path));
     const Response response = client_.get(request);
     if (response.status == range_not_satisfiable) {
         throw failure("the server has less of {} than the {} bytes that it lists", file.path, file.size_bytes);
     }
     require_success(response, fmt::format("{} in {}", file.path, name_));
+}
+
+/// A mirror may not tell. Then the branch has to do, and the checksums notice a change.
+std::string Repository::find_commit() {
+    const std::string url = fmt::format("{}/api/models/{}/revision/main", options_.endpoint, name_);
+    std::string body;
+    get_page(url, body);
+    try {
+        const std::string commit = Json::parse(body, url, max_page_bytes)["sha"].string();
+        return is_name(commit) ? commit : "main";
+    } catch (const Error&) {
+        return "main";
+    }
 }
 
 Response Repository::get_page(const std::string& url, std::string& body) {
@@ -110,7 +131,9 @@ Response Repository::get_page(const std::string& url, std::string& body) {
 void Repository::require_success(const Response& response, std::string_view subject) const {
     // To a stranger, the hub gives the same answer for a missing repository and a private one.
     if (response.status == 401 || response.status == 403) {
-        const char* advice = options_.token.empty() ? "or set HF_TOKEN" : "and that HF_TOKEN is valid and has access";
+        const char* advice = options_.token.empty()
+                                 ? "or set HF_TOKEN or run `hf auth login`"
+                                 : "and that HF_TOKEN, or else the token of `hf auth login`, is valid and has access";
         throw NotFound(fmt::format("{} does not exist, or is private or gated (HTTP {}): check the name, {}", subject,
                                    response.status, advice));
     }

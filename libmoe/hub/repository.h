@@ -15,6 +15,7 @@ struct ModelName {
     std::string repository;  ///< "OWNER/NAME"
     std::string quant;       ///< In upper case; empty for the default.
 
+    /// Also takes the repository's address, and Ollama's tag `latest` for the default.
     static ModelName parse(std::string_view repo_and_quant);
     std::string text() const { return quant.empty() ? repository : repository + ":" + quant; }
 };
@@ -40,16 +41,19 @@ public:
     Repository(std::string name, const Options& options);
 
     /// Every file, but for those whose names are not safe. `Unreachable` comes at once, with no second attempt.
+    /// From then on, files are read from the commit that was listed, whatever the publisher pushes meanwhile.
     RemoteFiles list();
 
     /// One attempt at the contents of `file`. Fills in the URL of `request`.
     void read(const RemoteFile& file, Request request);
 
 private:
+    std::string find_commit();
     Response get_page(const std::string& url, std::string& body);
     void require_success(const Response& response, std::string_view subject) const;
 
     std::string name_;
+    std::string revision_ = "main";
     const Options& options_;
     HttpClient client_;
 };

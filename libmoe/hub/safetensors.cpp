@@ -7,10 +7,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <set>
 #include <utility>
 
+#include "libmoe/core/eight_bits.h"
 #include "libmoe/core/error.h"
 #include "libmoe/core/host_device.h"
 #include "libmoe/core/units.h"
@@ -37,18 +37,6 @@ constexpr std::array<TypeInfo, 4> types = {{{"BF16", 2}, {"F16", 2}, {"F32", 4},
 int64_t value_bytes(StoredType type) {
     return types[static_cast<size_t>(type)].value_bytes;
 }
-
-/// A sign, four bits of exponent with a bias of 7, and three of fraction. There is no infinity; all ones is NaN.
-const std::array<float, 256> e4m3_values = [] {
-    std::array<float, 256> values = {};
-    for (int code = 0; code < 128; ++code) {
-        const int exponent = code >> 3;
-        const float eighths = (code & 7) + (exponent > 0 ? 8 : 0);
-        values[code] = code == 127 ? NAN : std::ldexp(eighths / 8, std::max(exponent, 1) - 7);
-        values[code + 128] = -values[code];
-    }
-    return values;
-}();
 
 template <class Code, class Decode>
 void read_codes(const StoredTensor& tensor, int64_t first, std::span<float> values, Decode decode) {

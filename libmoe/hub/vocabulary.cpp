@@ -39,6 +39,7 @@ std::vector<Scheme> known_schemes() {
         {"gpt2", "qwen35", {"NFC", split_step(R"(\p{N})", /*with_marks=*/true), "ByteLevel"}},
         {"gpt2", "llama-bpe", {split_step(R"(\p{N}{1,3})"), "ByteLevel"}},
         {"llama", "default", {"Prepend ▁", "Replace ' ' with ▁"}},
+        {"llama", "default", {"Replace ' ' with ▁"}},
         {"llama", "default", {"Metaspace ▁"}},
     };
 }
@@ -62,7 +63,6 @@ std::string describe_step(const Json& step) {
     } else if (text == "Metaspace") {
         text += fmt::format(" {}", step["replacement"].string());
         mention(step["split"].boolean(true), " splitting");
-        mention(step["prepend_scheme"].string("always") == "never", " never prepended");
     }
     return text;
 }
@@ -78,6 +78,11 @@ std::vector<Json> steps_of(const Json& stage, const std::string& key) {
 Scheme find_scheme(const Json& tokenizer) {
     if (tokenizer["model"]["type"].string("BPE") != "BPE") {
         tokenizer["model"]["type"].reject("\"BPE\"");
+    }
+    for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+        if (!tokenizer["model"][key].string("").empty()) {
+            tokenizer["model"][key].reject("none");
+        }
     }
     Strings steps;
     for (const Json& step : steps_of(tokenizer["normalizer"], "normalizers")) {
@@ -95,15 +100,36 @@ Scheme find_scheme(const Json& tokenizer) {
                     comma_separated(steps));
 }
 
+/// Where SentencePiece text gets a space in front, as Metaspace's `prepend_scheme` words it. Empty for SentencePiece's
+/// own way. For its Llama class, transformers goes by the settings and sets the steps of tokenizer.json aside.
+std::string prepend_scheme(const Json& tokenizer, const Json& settings) {
+    if (settings["tokenizer_class"].string("").starts_with("LlamaTokenizer")) {
+        return !settings["add_prefix_space"].boolean(true) ? "never"
+               : settings["legacy"].boolean(false)         ? "always"
+                                                           : "first";
+    }
+    const std::vector<Json> steps = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
+    if (steps.empty()) {
+        return steps_of(tokenizer["normalizer"], "normalizers").front()["type"].string() == "Prepend" ? "" : "never";
+    }
+    std::string scheme = steps.front()["prepend_scheme"].string("always");
+    if (scheme != "always" && scheme != "first" && scheme != "never") {
+        steps.front()["prepend_scheme"].reject("always, first or never");
+    }
+    return steps.front()["add_prefix_space"].boolean(true) ? scheme : "never";
+}
+
 struct Tokens {
     Strings texts;
     std::vector<int32_t> types;
-    std::unordered_map<std::string, uint32_t> ids;
+    std::unordered_map<std::string, uint32_t> ids = {};
+    std::vector<int32_t> left_strippers = {};   ///< They take in the white space before them,
+    std::vector<int32_t> right_strippers = {};  ///< and these that after them.
 };
 
 Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
     const Json model = tokenizer["model"];
-    Tokens tokens{Strings(size), std::vector<int32_t>(size, unused), {}};
+    Tokens tokens{Strings(size), std::vector<int32_t>(size, unused)};
     const auto place = [&](const std::string& text, const Json& given_id, TokenType type) {
         const auto id = static_cast<uint32_t>(given_id.integer(0, size - 1));
         const bool id_taken = tokens.types[id] != unused && tokens.texts[id] != text;
@@ -113,26 +139,35 @@ Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
         tokens.texts[id] = text;
         tokens.types[id] = type;
     };
+    const auto place_added = [&](const Json& added, const Json& id) {
+        const std::string text = added["content"].string();
+        const TokenType type = added["special"].boolean(false) ? control : user_defined;
+        place(text, id, text == model["unk_token"].string("") ? unknown : type);
+        if (added["single_word"].boolean(false)) {
+            added["single_word"].reject("false");
+        }
+        if (added["lstrip"].boolean(false)) {
+            tokens.left_strippers.push_back(static_cast<int32_t>(tokens.ids[text]));
+        }
+        if (added["rstrip"].boolean(false)) {
+            tokens.right_strippers.push_back(static_cast<int32_t>(tokens.ids[text]));
+        }
+    };
     const bool has_bytes = model["byte_fallback"].boolean(false);
     for (const auto& [text, id] : model["vocab"].members()) {
         const bool is_byte = has_bytes && text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
         place(text, id, is_byte ? byte : normal);
     }
     if (!tokenizer["added_tokens"].is_null()) {
-        const std::string unknown_text = model["unk_token"].string("");
         for (const Json& added : tokenizer["added_tokens"].items()) {
-            const std::string text = added["content"].string();
-            const TokenType type = added["special"].boolean(false) ? control : user_defined;
-            place(text, added["id"], text == unknown_text ? unknown : type);
+            place_added(added, added["id"]);
         }
     }
     // transformers also adds the tokens that the settings alone list.
     if (const Json listed = settings["added_tokens_decoder"]; !listed.is_null()) {
         for (const auto& [digits, added] : listed.members()) {
-            const std::string text = added["content"].string();
-            if (!tokens.ids.contains(text)) {
-                const Json id = Json::parse(digits, "tokenizer_config.json: an id in added_tokens_decoder");
-                place(text, id, added["special"].boolean(false) ? control : user_defined);
+            if (!tokens.ids.contains(added["content"].string())) {
+                place_added(added, Json::parse(digits, "tokenizer_config.json: an id in added_tokens_decoder"));
             }
         }
     }
@@ -221,10 +256,22 @@ void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufOutli
     outline.add_key("tokenizer.ggml.pre", scheme.pre);
     outline.add_key("tokenizer.ggml.tokens", tokens.texts);
     outline.add_key("tokenizer.ggml.token_type", tokens.types);
+    if (!tokens.left_strippers.empty()) {
+        outline.add_key("moe.lstrip_token_ids", tokens.left_strippers);
+    }
+    if (!tokens.right_strippers.empty()) {
+        outline.add_key("moe.rstrip_token_ids", tokens.right_strippers);
+    }
     if (scheme.model == "gpt2") {
         outline.add_key("tokenizer.ggml.merges", read_merges(tokenizer));
+        outline.add_key("tokenizer.ggml.normalizer.nfc", scheme.steps.front() == "NFC");
+        outline.add_key("moe.ignore_merges", tokenizer["model"]["ignore_merges"].boolean(false));
     } else if (tokenizer["model"]["byte_fallback"].boolean(false)) {
         outline.add_key("tokenizer.ggml.scores", scores_from_merges(tokens, read_merges(tokenizer)));
+        if (const std::string prepend = prepend_scheme(tokenizer, settings); !prepend.empty()) {
+            outline.add_key("tokenizer.ggml.metaspace.prepend_scheme", prepend);
+            outline.add_key("tokenizer.ggml.add_space_prefix", prepend != "never");
+        }
     } else {
         tokenizer["model"]["byte_fallback"].reject("true in a SentencePiece tokenizer");
     }

@@ -45,7 +45,56 @@ TEST_CASE_FIXTURE(Chooser, "the default is about four bits a weight, or else the
     SUBCASE("no projector, draft block or importance matrix") {
         publish({"mmproj-Q8_0.gguf", "mtp-m-Q4_K_M.gguf", "imatrix.gguf", expected = "the-only-model.gguf"});
     }
+    SUBCASE("no draft head") {
+        publish({"eagle3-m-Q4_K_M.gguf", "dflash-m-Q4_K_M.gguf", "DSpark-m-Q4_K_M.gguf", "m-DFlash-Q4_K_M.gguf",
+                 "MTP/m-Q4_K_M.gguf", expected = "the-whole-model-Q8_0.gguf"});
+    }
+    SUBCASE("a model that includes its draft head") {
+        publish({"m-MTP-Q8_0.gguf", expected = "m-MTP-Q4_K_M.gguf"});
+    }
+    SUBCASE("MXFP4") {
+        publish({"m-BF16.gguf", "m-Q8_0.gguf", expected = "m-MXFP4_MOE.gguf"});
+    }
+    SUBCASE("IQ4_XS") {
+        publish({"m-BF16.gguf", "m-IQ4_KS.gguf", expected = "m-IQ4_XS.gguf"});
+    }
+    SUBCASE("Q4_0") {
+        publish({"m-BF16.gguf", "m-Q6_K.gguf", expected = "m-Q4_0.gguf"});
+    }
+    SUBCASE("the nearest below, if there is none above") {
+        publish({"m-IQ1_S.gguf", "m-Q2_K.gguf", expected = "m-UD-Q3_K_XL.gguf"});
+    }
     CHECK(chosen("") == expected);
+    CHECK(chosen(":latest") == expected);
+}
+
+TEST_CASE_FIXTURE(Chooser, "what may be a draft head has to be named in full") {
+    publish({"m-Q4_K_M.gguf", "m-MTP-Q8_0.gguf"});
+    check_refused("owner/model:Q8_0", "it has Q4_K_M, m-MTP-Q8_0");
+    CHECK(chosen(":m-MTP-Q8_0") == "m-MTP-Q8_0.gguf");
+}
+
+TEST_CASE_FIXTURE(Chooser, "a draft head that an earlier release took for the model is forgotten") {
+    std::string draft;
+    SUBCASE("by its prefix") {
+        draft = "eagle3-m-Q8_0.gguf";
+    }
+    SUBCASE("by a word in its name") {
+        draft = "m-DFlash-Q8_0.gguf";
+    }
+    publish({draft, "m-mxfp4.gguf"});
+    remember("Q8_0", draft, draft);
+    const auto draft_path = remember("default", draft, draft);
+    CHECK(chosen("") == "m-mxfp4.gguf");
+    check_refused("owner/model:Q8_0", "has no Q8_0");
+    CHECK(exists(draft_path));
+    options.offline = true;
+    CHECK(chosen("") == "m-mxfp4.gguf");
+}
+
+TEST_CASE_FIXTURE(Chooser, "a repository may be named by its address") {
+    publish({"m-Q8_0.gguf"});
+    CHECK(fetch("https://huggingface.co/owner/model") == fetch("hf.co/owner/model:Q8_0"));
 }
 
 TEST_CASE_FIXTURE(Chooser, "a cached quantisation does not become the default") {

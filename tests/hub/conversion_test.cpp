@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "libmoe/core/error.h"
+#include "libmoe/hub/conversion.h"
 #include "tests/hub/tiny_checkpoint.h"
 
 namespace moe::test {
@@ -140,6 +141,7 @@ TEST_CASE("the configuration becomes metadata") {
                               {"attention_multiplier", "0.5"},
                               {"logits_scaling", "6.0"},
                               {"tie_word_embeddings", "true"}});
+    checkpoint.tensors.at("lm_head.weight") = checkpoint.tensors.at("model.embed_tokens.weight");
     SUBCASE("as transformers 4 writes it") {
         checkpoint.config["rope_scaling"] = "null";
     }
@@ -164,6 +166,54 @@ TEST_CASE("the configuration becomes metadata") {
     CHECK(metadata.real("granitemoe.attention.scale") == 0.5);
     CHECK(metadata.real("granitemoe.logit_scale") == 6);
     CHECK(converted.file().find("output.weight") == nullptr);
+}
+
+TEST_CASE("an output matrix that differs from the embeddings is kept, though the configuration ties them") {
+    TinyCheckpoint checkpoint("LlamaForCausalLM");
+    checkpoint.config["tie_word_embeddings"] = "true";
+    auto& output = checkpoint.tensors.at("lm_head.weight") = checkpoint.tensors.at("model.embed_tokens.weight");
+    output.values.back() = 2;
+    CHECK(Converted(checkpoint).values("output.weight") == output.values);
+}
+
+TEST_CASE("generation_config.json gives the end tokens and the advice on sampling") {
+    TinyCheckpoint checkpoint("LlamaForCausalLM");
+    checkpoint.config["eos_token_id"] = "[1, 2]";
+    Files files = checkpoint.files();
+    const auto convert = [&](const char* generation) {
+        files["generation_config.json"] = generation;
+        return Converted(files).metadata();
+    };
+    CHECK(convert("{}").integers("tokenizer.ggml.eos_token_ids") == Metadata::Integers{1, 2});
+    CHECK(convert(R"({"do_sample": false, "temperature": 0.5})").real("general.sampling.temp") == 0);
+    const Metadata metadata = convert(R"({"eos_token_id": [6, 3, 99], "do_sample": true, "temperature": 1, "top_k": 20,
+        "top_p": 0.75, "min_p": 0, "repetition_penalty": 1.5, "stop_strings": "END", "bad_words_ids": null})");
+    CHECK(metadata.integers("tokenizer.ggml.eos_token_ids") == Metadata::Integers{6, 3});
+    CHECK(metadata.strings("moe.stops") == Metadata::Strings{"END"});
+    CHECK(metadata.real("general.sampling.temp") == 1);
+    CHECK(metadata.integer("general.sampling.top_k") == 20);
+    CHECK(metadata.real("general.sampling.top_p") == 0.75);
+    CHECK(metadata.real("general.sampling.min_p") == 0);
+    CHECK(metadata.real("general.sampling.penalty_repeat") == 1.5);
+    CHECK(metadata.integer("general.sampling.penalty_last_n") == -1);
+    files["generation_config.json"] = R"({"suppress_tokens": [4]})";
+    check_unconvertible(files, "cannot ban tokens");
+}
+
+TEST_CASE("a small model with experts usually becomes F16, and any other Q8_0") {
+    const auto usual_type = [](const TinyCheckpoint& checkpoint) {
+        const TemporaryFolder folder;
+        write_files(folder.path(), checkpoint.files());
+        return hub::Conversion(folder.path(), "model").type_name();
+    };
+    TinyCheckpoint checkpoint("GraniteMoeForCausalLM");
+    CHECK(usual_type(checkpoint) == "F16");
+    const std::string name = "blk.1.ffn_up_exps.weight";
+    CHECK(Converted(checkpoint, WeightType::f16).values(name) == Converted(checkpoint).values(name));
+    checkpoint.config["num_local_experts"] = "256";
+    checkpoint.config["intermediate_size"] = "65536";
+    CHECK(usual_type(checkpoint) == "Q8_0");
+    CHECK(usual_type(TinyCheckpoint("LlamaForCausalLM")) == "Q8_0");
 }
 
 TEST_CASE("Llama 3's RoPE scaling slows the long waves alone") {

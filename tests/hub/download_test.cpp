@@ -1,4 +1,5 @@
 // One file, over a network and from a server that misbehave.
+#include <fmt/chrono.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -96,8 +97,74 @@ TEST_CASE_FIXTURE(Download, "a busy server is asked again, and its excuse stays 
         }
     };
     check_arrives();
-    CHECK(server.take_queries().size() == 4);
-    CHECK(notes.find("(HTTP 429); trying again") != std::string::npos);
+    CHECK(server.take_queries().size() == 6);
+    CHECK(notes.find("(HTTP 429), and allows more with HF_TOKEN; trying again") != std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Download, "a server that names a pause gets it") {
+    std::string header;
+    std::string words = "trying again in 290 s";
+    SUBCASE("in seconds") {
+        header = "Retry-After: 290";
+    }
+    SUBCASE("by the quota that is used up") {
+        header = R"(ratelimit: "api";r=7;t=900, "resolvers"; r=0; t=290)";
+    }
+    SUBCASE("as a date") {
+        const std::time_t then = std::time(nullptr) + 2900;
+        header = fmt::format("Retry-After: {:%a, %d %b %Y %H:%M:%S} GMT", fmt::gmtime(then));
+        words = "trying again in 2";
+    }
+    spoil(1, [&](Reply& reply) { reply = {429, "later", header + "\r\n"}; });
+    int ticks = 0;
+    options.progress = [&](std::string_view, uint64_t, uint64_t) {
+        if (notes.find("HTTP 429") != std::string::npos && ++ticks == 2) {
+            throw Interruption();
+        }
+    };
+    CHECK_THROWS_AS(fetch(), Interruption);
+    CHECK(notes.find(words) != std::string::npos);
+    CHECK(server.take_download_offsets().size() == 1);
+}
+
+TEST_CASE_FIXTURE(Download, "a rate limit is waited out for longer than a fault, but not for hours") {
+    spoil(1, [](Reply& reply) { reply = {429, "later", "Retry-After: 7200\r\n"}; });
+    check_fails("a pause of 120 minutes");
+    spoil(9, [](Reply& reply) { reply = {429}; });
+    check_arrives();
+}
+
+TEST_CASE_FIXTURE(Download, "a download keeps to the listed commit while the publisher pushes another") {
+    const std::string listed = model;
+    server.history[server.commit] = server.files;
+    server.tamper = [&](const Query& query, Reply&) {
+        if (query.target.find("/tree/") != std::string::npos) {
+            model = random_bytes(model_bytes, 2);
+        }
+    };
+    CHECK((read_file(fetch()) == listed));
+}
+
+TEST_CASE_FIXTURE(Download, "a mirror that names no commit serves its main branch") {
+    server.tamper = [](const Query& query, Reply& reply) {
+        reply.status = query.target.ends_with("/revision/main") ? 404 : reply.status;
+    };
+    check_arrives();
+    CHECK(server.take_queries().back().target == "/owner/model/resolve/main/m-Q8_0.gguf");
+}
+
+TEST_CASE_FIXTURE(Download, "a very large file comes in ranges") {
+    options.range_bytes = 800'000;
+    server.tamper = [](const Query&, Reply& reply) { reply.status = reply.body.size() > 800'000 ? 400 : reply.status; };
+    check_arrives();
+    CHECK(server.take_download_offsets() == Offsets{0, 800'000, 1'600'000});
+    CHECK(notes.find("trying again") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Download, "a token that has expired does not bar a public model") {
+    options.token = "hf_expired";
+    server.tamper = [](const Query& query, Reply& reply) { reply = query.authorization.empty() ? reply : Reply{401}; };
+    check_arrives();
 }
 
 TEST_CASE_FIXTURE(Download, "an interrupted download resumes") {
@@ -194,7 +261,7 @@ TEST_CASE_FIXTURE(Download, "the token follows a redirect within the hub, and no
     check_arrives();
 
     const std::vector<Query> at_hub = server.take_queries();
-    CHECK(at_hub.size() == 5);
+    CHECK(at_hub.size() == 6);
     for (const Query& query : at_hub) {
         CHECK(query.authorization == "Bearer hf_test");
     }
@@ -218,7 +285,7 @@ TEST_CASE_FIXTURE(Download, "a gated file asks for a token, and a token cannot a
     spoil(1, [](Reply& reply) { reply = {401, "gated"}; });
     check_error(Error::Kind::bad_input, "set HF_TOKEN", [&] { fetch(); });
     options.token = "hf_test\r\nExtra: header";
-    check_error(Error::Kind::bad_input, "HF_TOKEN holds", [&] { fetch(); });
+    check_error(Error::Kind::bad_input, "holds a space or another character", [&] { fetch(); });
 }
 
 TEST_CASE_FIXTURE(Download, "a second process waits for the first, and downloads nothing") {

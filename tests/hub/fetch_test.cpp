@@ -1,6 +1,7 @@
 // The cache over several runs, and repositories that need converting.
 #include <cstdlib>
 
+#include "libmoe/hub/gguf_writer.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"
 #include "tests/hub/tiny_checkpoint.h"
@@ -59,6 +60,12 @@ TEST_CASE_FIXTURE(SplitModel, "with no network and no cache, the message says so
     CHECK(notes.empty());
 }
 
+TEST_CASE_FIXTURE(SplitModel, "in offline mode there is no request") {
+    options.offline = true;
+    check_error(Error::Kind::failure, "HF_HUB_OFFLINE", [&] { fetch(); });
+    CHECK(server.take_queries().empty());
+}
+
 TEST_CASE_FIXTURE(SplitModel, "half of a split model is not a cached model, but is kept") {
     refuse_second_part();
     check_error(Error::Kind::failure, "HTTP 500", [&] { fetch(); });
@@ -96,16 +103,22 @@ TEST_CASE_FIXTURE(Safetensors, "safetensors are converted once, and then removed
     server.files = checkpoint.files();
     server.files["consolidated.safetensors"] = "the same weights for another program";
     const auto path = fetch();
-    CHECK(path.filename() == "model-Q8_0.gguf");
-    CHECK(notes.find("converted once to Q8_0") != std::string::npos);
+    CHECK(path.filename() == "model-F16.gguf");
+    CHECK(notes.find("converted once to F16") != std::string::npos);
     CHECK(files_ending(".safetensors").empty());
     CHECK(server.take_download_offsets().size() == checkpoint.files().size());
 
-    const Converted direct(checkpoint, WeightType::q8_0);
+    const Converted direct(checkpoint, WeightType::f16);
     CHECK((read_file(path) == read_file(direct.path())));
-    CHECK(fetch("owner/model:Q8_0") == path);
+    CHECK(fetch("owner/model:F16") == path);
     CHECK(fetch() == path);
     CHECK(server.take_queries().empty());
+}
+
+TEST_CASE_FIXTURE(Safetensors, "a conversion to a type that was asked for does not become the default") {
+    server.files = checkpoint.files();
+    CHECK((read_file(fetch("owner/model:q8_0")) == read_file(Converted(checkpoint, WeightType::q8_0).path())));
+    CHECK(fetch().filename() == "model-F16.gguf");
 }
 
 TEST_CASE_FIXTURE(Safetensors, "an interrupted conversion keeps the weights and leaves no model") {
@@ -138,15 +151,59 @@ TEST_CASE_FIXTURE(Safetensors, "what cannot be converted is refused before its w
     check_refused_before_weights("a BertModel checkpoint cannot be converted");
 }
 
+TEST_CASE_FIXTURE(Safetensors, "an earlier release's conversion runs until it can be made again, and is kept") {
+    hub::GgufOutline earlier;
+    earlier.add_key("general.architecture", std::string("granitemoe"));
+    earlier.add_key("granitemoe.vocab_size", 10U);
+    const auto earlier_path = remember("default", "model-Q8_0.gguf", earlier.header());
+    server.files = checkpoint.files();
+    server.files["generation_config.json"] = R"({"top_k": 7})";
+
+    options.offline = true;
+    CHECK(fetch() == earlier_path);
+    options.offline = false;
+    const auto path = fetch();
+    CHECK(GgufFile(path).metadata().integer("general.sampling.top_k") == 7);
+    CHECK((read_file(earlier_path) == earlier.header()));
+    server.take_queries();
+    CHECK(fetch() == path);
+    CHECK(server.take_queries().empty());
+}
+
+TEST_CASE("the token of `hf auth login` counts unless the environment has one") {
+    const TemporaryFolder home;
+    const auto token = [] { return hub::Options::from_environment().token; };
+    for (const char* variable :
+         {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
+        unsetenv(variable);
+    }
+    setenv("HF_HOME", home.path().c_str(), 1);
+    CHECK(token().empty());
+    write_files(home.path(), {{"token", "hf_stored"}, {"other", "\uFEFFhf_edited\r\n"}});
+    CHECK(token() == "hf_stored");
+    setenv("HF_TOKEN_PATH", (home / "other").c_str(), 1);
+    CHECK(token() == "hf_edited");
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true", 1);
+    CHECK(token().empty());
+    setenv("HF_TOKEN", "hf_given\n", 1);
+    CHECK(token() == "hf_given");
+    for (const char* variable : {"HF_HOME", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
+        unsetenv(variable);
+    }
+}
+
 TEST_CASE("the environment chooses the endpoint, the token and the caches") {
     setenv("HF_ENDPOINT", "https://mirror.invalid", 1);
     setenv("HF_TOKEN", "hf_test", 1);
     setenv("MOE_CACHE", "/chosen", 1);
+    setenv("HF_HUB_OFFLINE", "Yes", 1);
     setenv("XDG_CACHE_HOME", "/caches", 1);
     const hub::Options options = hub::Options::from_environment();
     CHECK(options.endpoint == "https://mirror.invalid");
     CHECK(options.token == "hf_test");
     CHECK(options.cache == "/chosen");
+    CHECK(options.offline);
+    unsetenv("HF_HUB_OFFLINE");
     unsetenv("MOE_CACHE");
     CHECK(hub::Options::from_environment().cache == "/caches/libmoe");
 

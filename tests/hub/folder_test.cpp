@@ -21,7 +21,7 @@ struct Folder : HubUser {
     fs::path convert() const { return hub::converted_model(source, options); }
 
     void check_converts() const {
-        CHECK((read_file(convert()) == read_file(Converted(checkpoint, WeightType::q8_0).path())));
+        CHECK((read_file(convert()) == read_file(Converted(checkpoint, WeightType::f16).path())));
         CHECK((read_files(source) == checkpoint.files()));
         CHECK(files_ending(".gguf").size() == 1);
         CHECK(files_ending(".partial").empty());
@@ -45,7 +45,7 @@ TEST_CASE_FIXTURE(Folder, "a folder is converted once, into the cache, after a w
     options.progress = [&](std::string_view, uint64_t, uint64_t) { REQUIRE(notes.find("of disk in") != notes.npos); };
     check_converts();
     const fs::path path = convert();
-    CHECK(path.filename() == "model-Q8_0.gguf");
+    CHECK(path.filename() == "model-F16.gguf");
     CHECK(path.native().starts_with(options.cache.native()));
 
     notes.clear();

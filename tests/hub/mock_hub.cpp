@@ -12,12 +12,14 @@
 #include <utility>
 
 #include "libmoe/core/error.h"
+#include "tests/hub/tiny_checkpoint.h"
 
 namespace moe::test {
 namespace {
 
-constexpr std::string_view list_target = "/api/models/owner/model/tree/main?recursive=true";
-constexpr std::string_view download_target = "/owner/model/resolve/main/";
+constexpr std::string_view revision_target = "/api/models/owner/model/revision/main";
+constexpr std::string_view list_target = "/api/models/owner/model/tree/";
+constexpr std::string_view download_target = "/owner/model/resolve/";
 
 std::string sha256(std::string_view bytes) {
     std::array<unsigned char, 32> digest = {};
@@ -150,14 +152,19 @@ void MockHub::serve(int connection) {
 }
 
 Reply MockHub::answer(const Query& query) const {
+    if (query.target == revision_target) {
+        return {200, fmt::format(R"({{"sha": "{}"}})", commit)};
+    }
     if (query.target.starts_with(list_target)) {
         return list_files(number_or_zero(field(query.target, "cursor=", "&")));
     }
     if (!query.target.starts_with(download_target)) {
         return {query.authorization.empty() ? 401 : 404, R"({"error": "no such repository"})"};
     }
-    const auto file = files.find(unescape_url(query.target.substr(download_target.size())));
-    return file == files.end() ? Reply{404} : send_file(file->second, query);
+    const std::string revision = field(query.target, download_target, "/");
+    const auto& present = history.contains(revision) ? history.at(revision) : files;
+    const auto file = present.find(unescape_url(query.target.substr(download_target.size() + revision.size() + 1)));
+    return file == present.end() ? Reply{404} : send_file(file->second, query);
 }
 
 Reply MockHub::list_files(size_t first) const {
@@ -175,7 +182,7 @@ Reply MockHub::list_files(size_t first) const {
     }
     reply.body += ']';
     if (end < files.size()) {
-        reply.headers = fmt::format("link: <{}{}&cursor={}>; rel=\"next\"\r\n", url(), list_target, end);
+        reply.headers = fmt::format("link: <{}{}{}?cursor={}>; rel=\"next\"\r\n", url(), list_target, commit, end);
     }
     return reply;
 }
@@ -188,14 +195,23 @@ HubUser::HubUser() {
 }
 
 FILE* HubUser::start_tool(std::string_view arguments) const {
-    const std::string command =
-        fmt::format("exec env HF_ENDPOINT={0} HF_TOKEN= MOE_CACHE='{1}' HF_HUB_CACHE='{1}' LLAMA_CACHE='{1}' '{2}' {3}",
-                    server.url(), options.cache.native(), MOE_HUB_TOOL, arguments);
+    const std::string command = fmt::format(
+        "exec env HF_ENDPOINT={0} HF_TOKEN= HF_HOME='{1}' MOE_CACHE='{1}' HF_HUB_CACHE='{1}' LLAMA_CACHE='{1}' '{2}' "
+        "{3}",
+        server.url(), options.cache.native(), MOE_HUB_TOOL, arguments);
     FILE* output = popen(command.c_str(), "r");
     if (output == nullptr) {
         throw failure("cannot run {}", command);
     }
     return output;
+}
+
+std::filesystem::path HubUser::remember(const std::string& receipt, const std::string& name,
+                                        const std::string& contents) const {
+    const std::filesystem::path repository = options.cache / "owner/model";
+    write_files(repository,
+                {{"gguf/" + name, contents}, {"receipts/" + receipt, fmt::format("{} {}\n", contents.size(), name)}});
+    return repository / "gguf" / name;
 }
 
 std::vector<std::filesystem::path> HubUser::files_ending(std::string_view extension) const {

@@ -56,6 +56,9 @@ public:
     ~MockHub();
 
     std::map<std::string, std::string> files;
+    /// What `files` were at earlier commits.
+    std::map<std::string, std::map<std::string, std::string>> history;
+    std::string commit = std::string(40, 'c');
     size_t files_per_page = 1000;
     bool lists_checksums = true;
     /// May spoil each honest reply before it is sent.
@@ -86,6 +89,9 @@ struct HubUser {
     std::filesystem::path fetch(std::string_view name = "owner/model") const { return hub::fetch_model(name, options); }
     /// Starts `hub_tool` with the same hub and cache, and gives its standard output for `pclose`.
     FILE* start_tool(std::string_view arguments) const;
+    /// Puts a model into the cache by hand, under `receipt`.
+    std::filesystem::path remember(const std::string& receipt, const std::string& name,
+                                   const std::string& contents) const;
     /// The files with this extension anywhere in `folder`.
     std::vector<std::filesystem::path> files_ending(std::string_view extension) const;
 

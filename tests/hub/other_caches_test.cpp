@@ -65,6 +65,32 @@ TEST_CASE_FIXTURE(OtherCaches, "a GGUF model in a snapshot runs where it lies, w
     }
 }
 
+TEST_CASE_FIXTURE(OtherCaches, "with no quantisation named, a cached file wins only if the hub has no better") {
+    server.files = {{"m-Q2_K.gguf", "coarse"}, {"m-Q4_0.gguf", "usual"}};
+    const fs::path snapshot = add_snapshot("current", {{"m-Q2_K.gguf", "coarse"}});
+    SUBCASE("it has") {
+        CHECK(read_file(fetch_beside()) == "usual");
+    }
+    SUBCASE("it has not") {
+        server.files.erase("m-Q4_0.gguf");
+        CHECK(fetch_beside() == snapshot / "m-Q2_K.gguf");
+    }
+    SUBCASE("it cannot have") {
+        add_snapshot("current", {{"m-Q4_K_M.gguf", "best"}});
+        CHECK(read_file(fetch_beside()) == "best");
+        CHECK(server.take_queries().empty());
+    }
+}
+
+TEST_CASE_FIXTURE(OtherCaches, "a checkpoint that lacks its generation_config.json gets it from the hub") {
+    add_snapshot("current", server.files = checkpoint.files());
+    server.files["generation_config.json"] = R"({"top_k": 7})";
+    CHECK(GgufFile(fetch_beside()).metadata().integer("general.sampling.top_k") == 7);
+    for (const Query& query : server.take_queries()) {
+        CHECK_FALSE(query.target.ends_with(".safetensors"));
+    }
+}
+
 TEST_CASE_FIXTURE(OtherCaches, "the present snapshot comes first, then earlier ones, and never another branch") {
     go_offline();
     const fs::path current = add_snapshot("current", {{"m-Q8_0.gguf", "new"}});
@@ -113,9 +139,9 @@ TEST_CASE_FIXTURE(OtherCaches, "safetensors in a snapshot are converted from the
     CHECK(hub::outline_of_model("owner/model", options).is_hollow());
     const fs::path path = fetch_beside();
     CHECK(notes.find("of disk in") != std::string::npos);
-    CHECK((read_file(path) == read_file(Converted(checkpoint, WeightType::q8_0).path())));
+    CHECK((read_file(path) == read_file(Converted(checkpoint, WeightType::f16).path())));
     remove_all(repository);
-    CHECK(fetch("owner/model:Q8_0") == path);
+    CHECK(fetch("owner/model:F16") == path);
 }
 
 TEST_CASE_FIXTURE(OtherCaches, "of half a checkpoint, only the missing shard is downloaded") {
@@ -123,7 +149,7 @@ TEST_CASE_FIXTURE(OtherCaches, "of half a checkpoint, only the missing shard is 
     Files half = server.files = checkpoint.files();
     half.erase("model-1.safetensors");
     add_snapshot("current", half);
-    CHECK((read_file(fetch_beside()) == read_file(Converted(checkpoint, WeightType::q8_0).path())));
+    CHECK((read_file(fetch_beside()) == read_file(Converted(checkpoint, WeightType::f16).path())));
     for (const Query& query : server.take_queries()) {
         CHECK_FALSE(query.target.ends_with("model-0.safetensors"));
     }

@@ -135,7 +135,7 @@ TEST_CASE_FIXTURE(RemoteModel, "a remote header that lies is refused from its fi
 TEST_CASE_FIXTURE(HubUser,
                   "the outline of a checkpoint has the header and size of its conversion, without its weights") {
     const TinyCheckpoint checkpoint("Qwen3NextForCausalLM");
-    const Converted converted(checkpoint, WeightType::q8_0);
+    const Converted converted(checkpoint, WeightType::f16);
     std::string expected = read_file(converted.path());
     std::fill(expected.begin() + converted.file().tensors().front().offset, expected.end(), '\0');
 
@@ -144,7 +144,7 @@ TEST_CASE_FIXTURE(HubUser,
     write_files(folder / "model", server.files);
     for (const hub::Outline& outline :
          {hub::outline_of_model("owner/model", options), hub::outline_of_checkpoint(folder / "model", options)}) {
-        CHECK(outline.path().filename() == "model-Q8_0.gguf");
+        CHECK(outline.path().filename() == "model-F16.gguf");
         CHECK((read_file(outline.path()) == expected));
     }
     CHECK(server.take_download_offsets().size() == 3);

@@ -1,11 +1,14 @@
 """Has transformers write checkpoints, and the logits that judge their conversion. It runs where torch is installed.
 
 random FOLDER IDS         a small model of every kind in FOLDER/KIND, with logits in KIND.f32 and a text in KIND.json
+tokenizers FOLDER         gives copies of FOLDER/llama other tokenizers, with samples in FOLDER/tokenizer-N.json
 real REPOSITORY FOLDER    downloads a model; for each text, ids in FOLDER/TEXT.json and logits in FOLDER/TEXT.f32
 """
 
 import json
+import random
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,11 +16,11 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
-from tokenizers import pre_tokenizers
+from tokenizers import AddedToken, pre_tokenizers
 
 SKIPPED = 77
 VOCABULARY = 288
-TODAY = "'December 25, 2026'"  # Some templates write the date into the prompt.
+DAYS = ("December 25, 2026", "March 03, 2027")  # Some templates write the date into the prompt.
 QUESTION = "Why is the sky blue during the day, but red at sunset?"
 ANSWER = (
     "Sunlight is a mixture of all colours, and the molecules of the air scatter short wavelengths far more "
@@ -173,8 +176,32 @@ def write_random(folder, class_name, settings, ids, dtype=torch.bfloat16, fused=
     Path(f"{folder}.json").write_text(json.dumps({"text": text, "ids": tokenizer.encode(text)}))
 
 
+def write_tokenizers(folder):
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "ab", "▁a", "▁ab"]
+    llama = {"vocab": {piece: number for number, piece in enumerate(pieces)}}
+    llama["merges"] = [("a", "b"), ("▁", "ab"), ("▁", "a")]
+    letters = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab", "Ġab"]
+    tokenizers = [
+        transformers.LlamaTokenizer(**llama, **settings)
+        for settings in ({"legacy": False}, {"legacy": True}, {"add_prefix_space": False})
+    ]
+    tokenizers.append(
+        transformers.Qwen2Tokenizer(vocab={piece: number for number, piece in enumerate(letters)}, merges=[("a", "b")])
+    )
+    words = ["a", "ab", " ", " ab", "\n", "<s>", "</s>", "<l>", "<r>", "e\u0301", "\u1112\u1161\u11ab", "\u212b"]
+    generator = random.Random(1)
+    for number, tokenizer in enumerate(tokenizers):
+        tokenizer.add_tokens([AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True)], special_tokens=True)
+        checkpoint = shutil.copytree(folder / "llama", folder / f"tokenizer-{number}")
+        tokenizer.save_pretrained(checkpoint)
+        saved = transformers.AutoTokenizer.from_pretrained(checkpoint)
+        texts = ["".join(generator.choices(words, k=8)) for _ in range(40)]
+        samples = [{"text": text, "ids": saved.encode(text)} for text in texts]
+        Path(f"{checkpoint}.json").write_text(json.dumps(samples))
+
+
 def write_real(repository, folder):
-    patterns = ["config.json", "token*.json", "*.jinja", "model*.safetensors*"]
+    patterns = ["*config.json", "token*.json", "*.jinja", "model*.safetensors*"]
     try:
         checkpoint = snapshot_download(repository, allow_patterns=patterns)
     except OSError as error:
@@ -183,12 +210,15 @@ def write_real(repository, folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
     turns = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
-    template = re.sub(r"strftime_now\(.*?\)", TODAY, tokenizer.chat_template)
-    chat = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
-    for name, text in ("prose", PROSE), ("chat", chat):
+
+    def chat_on(day):
+        template = re.sub(r"strftime_now\(.*?\)", repr(day), tokenizer.chat_template)
+        return tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
+
+    texts = {"prose": PROSE, "chat": chat_on(DAYS[0]), "later chat": chat_on(DAYS[1])}
+    for name, text in texts.items():
         ids = tokenizer.encode(text, add_special_tokens=False)
-        before = tokenizer.encode(text[: max(text.find(ANSWER), 0)], add_special_tokens=False)
-        (folder / f"{name}.json").write_text(json.dumps({"text": text, "ids": ids, "answer_start": len(before)}))
+        (folder / f"{name}.json").write_text(json.dumps({"text": text, "ids": ids}))
         write_logits(model, ids, folder / f"{name}.f32")
     print(checkpoint)
 
@@ -198,6 +228,9 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     if sys.argv[1] == "real":
         write_real(sys.argv[2], Path(sys.argv[3]))
+    elif sys.argv[1] == "tokenizers":
+        write_random(Path(sys.argv[2]) / "llama", *KINDS["llama"][:2], [0])
+        write_tokenizers(Path(sys.argv[2]))
     else:
         token_ids = [int(word) for word in Path(sys.argv[3]).read_text().split()]
         for kind, (name, config, saving) in KINDS.items():

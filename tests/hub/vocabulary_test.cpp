@@ -85,6 +85,26 @@ TEST_CASE_FIXTURE(Vocabulary, "SentencePiece's scores follow the order of its me
     const Metadata::Reals& scores = metadata.reals("tokenizer.ggml.scores");
     CHECK(scores.at(6) > scores.at(7));
     CHECK(scores.at(7) > scores.at(5));
+
+    constexpr std::string_view scheme = "tokenizer.ggml.metaspace.prepend_scheme";
+    CHECK(metadata.string(scheme) == "first");
+    tokenizer_config.insert({{"tokenizer_class", R"("LlamaTokenizerFast")"}, {"legacy", "true"}});
+    CHECK(convert().string(scheme) == "always");
+    tokenizer_config["add_prefix_space"] = "false";
+    CHECK(convert().string(scheme) == "never");
+}
+
+TEST_CASE_FIXTURE(Vocabulary, "settings that change the tokens are kept or refused") {
+    CHECK(convert().integer("moe.ignore_merges") == 0);
+    tokenizer_model["ignore_merges"] = "true";
+    tokenizer["added_tokens"] =
+        R"([{"id": 0, "content": "<end>", "rstrip": true}, {"id": 6, "content": "<tool>", "lstrip": true}])";
+    const Metadata metadata = convert();
+    CHECK(metadata.integer("moe.ignore_merges") == 1);
+    CHECK(metadata.integers("moe.rstrip_token_ids") == Metadata::Integers{0});
+    CHECK(metadata.integers("moe.lstrip_token_ids") == Metadata::Integers{6});
+    tokenizer["added_tokens"] = R"([{"id": 0, "content": "<end>", "single_word": true}])";
+    check_unconvertible(files(), "single_word");
 }
 
 TEST_CASE_FIXTURE(Vocabulary, "the tokenizer names the special tokens, or else the model does") {
@@ -117,6 +137,7 @@ TEST_CASE("a corrupt or foreign tokenizer is refused") {
     check("vocab", R"({"a": 1, "b": 1})", "one id for each token");
     check("vocab", R"({"": 1})", "not empty");
     check("merges", R"(["a b c"])", "two tokens without spaces");
+    check("end_of_word_suffix", R"("</w>")", "end_of_word_suffix");
     check("merges", "7", "merges is 7, expected an array");
 }
 

@@ -91,10 +91,9 @@ class Checkpoints(ProgramTest):
         self.succeed("convert", checkpoint, model, type_name, program=HUB_TOOL)
         return model
 
-    def check_tokens(self, model, sample_file):
-        sample = json.loads(sample_file.read_text())
+    def check_tokens(self, model, sample):
         ours = self.succeed("tokenize", "-m", model, "-p", sample["text"]).stdout
-        self.assertEqual([int(word) for word in ours.split()], sample["ids"])
+        self.assertEqual([int(word) for word in ours.split()], sample["ids"], ascii(sample["text"]))
         return sample["ids"]
 
 
@@ -110,9 +109,24 @@ class Random(Checkpoints):
             with self.subTest(checkpoint.name):
                 model = self.convert(checkpoint, "f32")
                 self.assert_close(self.logits(model), expected, F32_TOLERANCE, checkpoint.name)
-                self.check_tokens(model, Path(f"{checkpoint}.json"))
-                rounded = self.logits(checkpoint)
+                self.check_tokens(model, json.loads(Path(f"{checkpoint}.json").read_text()))
+                rounded = self.logits(self.convert(checkpoint, "q8_0"))
                 self.assert_close(rounded, expected, QUANTISED_TOLERANCE, f"{checkpoint.name}, Q8_0")
+
+    def test_architectures_that_conversion_lacks(self):
+        twins = Path(__file__).with_name("transformers_twins.py")
+        self.succeed("-B", twins, self.folder, self.tokens_file, program=PYTHON)
+        for kind in "gpt-oss", "glm4moe", "minimax-m2", "llama":
+            expected = read_rows(self.folder / f"{kind}.f32", self.token_count)
+            self.assert_close(self.logits(self.folder / f"{kind}.gguf"), expected, F32_TOLERANCE, kind)
+
+    def test_the_settings_of_tokenizers(self):
+        self.transformers("tokenizers", self.folder)
+        for number in range(4):
+            model = self.convert(self.folder / f"tokenizer-{number}", "f32")
+            with self.subTest(number):
+                for sample in json.loads((self.folder / f"tokenizer-{number}.json").read_text()):
+                    self.check_tokens(model, sample)
 
     def test_llama_cpp_agrees_with_transformers(self):
         self.peer("run", "python", "--version")
@@ -133,7 +147,7 @@ class Real(Checkpoints):
             return Path(self.succeed("fetch", repository, program=HUB_TOOL, **variables).stdout.splitlines()[-1])
 
     def divergences(self, model, text):
-        self.use_tokens(self.check_tokens(model, self.folder / f"{text}.json"))
+        self.use_tokens(self.check_tokens(model, json.loads((self.folder / f"{text}.json").read_text())))
         return list(map(divergence, read_rows(self.folder / f"{text}.f32", self.token_count), self.logits(model)))
 
     def check_mean(self, divergences, label):
@@ -141,23 +155,17 @@ class Real(Checkpoints):
         with self.subTest(label):
             self.assertLess(statistics.fmean(divergences), MOST_DIVERGENCE)
 
-    def check(self, repository, template_survives_rounding=True):
+    def check(self, repository):
         checkpoint = self.transformers("real", repository, self.folder)
-        exact, rounded = self.convert(checkpoint, "f32"), self.fetch_offline(repository)
-        for model, text in (exact, "prose"), (exact, "chat"), (rounded, "prose"):
-            self.check_mean(self.divergences(model, text), f"{model.name}, {text}")
-        chat = self.divergences(rounded, "chat")
-        if not template_survives_rounding:
-            print(f"{rounded.name}, chat, not judged: mean KL {statistics.fmean(chat):.1e}")
-            chat = chat[json.loads((self.folder / "chat.json").read_text())["answer_start"] - 1 :]
-        self.check_mean(chat, f"{rounded.name}, chat")
+        for model in self.convert(checkpoint, "f32"), self.fetch_offline(repository):
+            for text in "prose", "chat", "later chat":
+                self.check_mean(self.divergences(model, text), f"{model.name}, {text}")
 
     def test_smollm(self):
         self.check("HuggingFaceTB/SmolLM2-135M-Instruct")
 
     def test_granite(self):
-        """Its predictions within its own system prompt swing with any rounding of the weights, in llama.cpp too."""
-        self.check("ibm-granite/granite-3.1-1b-a400m-instruct", template_survives_rounding=False)
+        self.check("ibm-granite/granite-3.1-1b-a400m-instruct")
 
 
 if __name__ == "__main__":

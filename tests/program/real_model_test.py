@@ -32,12 +32,21 @@ def divergence(reference, ours):
 
 
 class RealModel(ProgramTest):
+    quant = ""
+
     def setUp(self):
         super().setUp()
-        result = run("-hf", REPOSITORY, "--raw", "-p", "a", "-n", 1, MOE_CACHE=str(CACHE))
+        result = run("-hf", REPOSITORY + self.quant, "--raw", "-p", "a", "-n", 1, MOE_CACHE=str(CACHE))
         if "-m MODEL.gguf" in result.stderr:
             self.skipTest(result.stderr.splitlines()[-1])
         self.assertEqual(result.returncode, 0, result.stderr)
+
+
+class Quantised(RealModel):
+    """The default conversion has no quantised weights to check kernels with."""
+
+    quant = ":Q8_0"
+    model = CACHE / REPOSITORY / "gguf" / f"{Path(REPOSITORY).name}-Q8_0.gguf"
 
 
 class Quick(RealModel):
@@ -45,10 +54,10 @@ class Quick(RealModel):
         self.assertRegex(self.succeed(program=ROOT / "scripts/run", MOE_CACHE=str(CACHE)).stdout, "(?i)scatter")
 
 
-class Emulated(RealModel):
+class Emulated(Quantised):
     def test_nvccs_code_gives_the_cpus_logits_with_experts_in_ram_and_a_cache(self):
         """As a prompt, and token by token. --reproducible takes the fused kernels whatever their times."""
-        model = next((CACHE / REPOSITORY).rglob("*.gguf"))
+        model = self.model
         self.use_tokens(self.succeed("tokenize", "-m", model, "-p", CHAT[CHAT.index("Sunlight") :]).stdout.split()[:12])
         for batch in 12, 1:
             flags = ("-c", 64, "-ub", batch)
@@ -59,10 +68,10 @@ class Emulated(RealModel):
             self.assert_close(actual, self.logits(model, *flags), QUANTISED_TOLERANCE, f"batches of {batch}")
 
 
-class Full(RealModel):
+class Full(Quantised):
     def test_divergence_from_llama_cpp(self):
         """llama.cpp gets the same weights as F32, since its own rounding of activations moves it by more than this."""
-        model = next((CACHE / REPOSITORY).rglob("*.gguf"))
+        model = self.model
         self.use_tokens(self.succeed("tokenize", "-m", model, "-p", CHAT).stdout.split()[:150])
         self.peer("run", "llama-quantize", "--allow-requantize", model, self.folder / "exact.gguf", "F32")
         expected = self.peer_logits(self.folder / "exact.gguf")
@@ -76,7 +85,7 @@ class Full(RealModel):
         text = Path("/usr/share/common-licenses/GPL-3")
         if not text.exists():
             self.skipTest(f"{text} is missing")
-        flags = ("-m", next((CACHE / REPOSITORY).rglob("*.gguf")), "-f", text)
+        flags = ("-m", self.model, "-f", text)
         ours, theirs = self.perplexity(*flags)[0], self.peer_perplexity(*flags)[0]
         print(f"perplexity {ours}, and llama.cpp's {theirs}")
         self.assertAlmostEqual(ours / theirs, 1, delta=0.01)

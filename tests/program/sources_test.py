@@ -8,7 +8,7 @@ import threading
 from array import array
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from harness import ProgramTest, main
+from harness import ProgramTest, main, run
 from tiny_model import TinyModel
 
 WIDTH = 32
@@ -71,6 +71,7 @@ class Sources(ProgramTest):
     def setUp(self):
         super().setUp()
         self.variables = {"MOE_CACHE": str(self.folder / "cache"), "no_proxy": "*", "HF_TOKEN": ""}
+        self.variables.update(HF_HOME=str(self.folder / "hf"), OLLAMA_MODELS=str(self.folder / "ollama"))
 
     def cached(self):
         return list((self.folder / "cache").rglob("*.gguf"))
@@ -91,6 +92,13 @@ class Sources(ProgramTest):
         [converted] = self.cached()
         self.assertEqual(self.succeed("inspect", "-m", converted, "--tensors").stdout, outline)
         self.assertEqual({path: path.read_bytes() for path in checkpoint.iterdir()}, before)
+
+    def test_a_repository_in_place_of_a_file_suggests_hf(self):
+        for name in "some/tiny:Q8_0", "hf.co/some/tiny:Q8_0":
+            result = run("inspect", "-m", name, **self.variables)
+            self.assertEqual(result.returncode, 2)
+            self.assertIn("use -hf some/tiny:Q8_0", result.stderr)
+        self.assertNotIn("-hf", run("inspect", "-m", "tiny", **self.variables).stderr)
 
     def test_a_plan_needs_only_the_header_of_a_model_on_the_hub(self):
         model = TinyModel().write(self.folder / "tiny-F32.gguf")
