@@ -6,6 +6,7 @@
 """
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -63,7 +64,7 @@ class Installed(Packages):
     def test_a_c_program_through_pkg_config(self):
         prefix = self.install()
         libraries = next(prefix.rglob("libmoe-experts.so.0")).parent
-        shutil.copy(ROOT / "examples/layer.c", self.folder)
+        shutil.copy(prefix / "share/doc/libmoe/examples/layer.c", self.folder)
 
         def build_and_run(*how):
             flags = self.shell("pkg-config", "--cflags", "--libs", *how, PKG_CONFIG_PATH=f"{libraries}/pkgconfig")
@@ -72,9 +73,13 @@ class Installed(Packages):
             return self.shell("readelf", "--dynamic", "layer")
 
         self.assertIn("[libmoe-experts.so.0]", build_and_run("moe-experts"))
-        for shared in list(libraries.glob("*.so*")):
-            shared.unlink()
         self.assertNotIn("libmoe", build_and_run("--static", "moe-experts"))
+
+    def test_the_examples_that_the_docs_name_are_there(self):
+        manual = self.install() / "share/doc/libmoe"
+        named = {name for page in manual.rglob("*.md") for name in re.findall(r"examples/[\w./-]*\w", page.read_text())}
+        self.assertIn("examples/layer.c", named)
+        self.assertEqual([name for name in named if not (manual / name).exists()], [])
 
     def test_cmake_projects(self):
         where = f"-DCMAKE_PREFIX_PATH={self.install()}"
