@@ -21,6 +21,9 @@ extern "C" {
 #define MOE_MAX_TOKENS 32768    /* in a batch */
 #define MOE_ALL_LAYERS (-1)
 
+/* In a batch's ids, a visit that is left out: its weight is ignored, and a token with no other visit gets zeros. */
+#define MOE_SKIP_EXPERT (-1)
+
 typedef struct moe_experts moe_experts;
 
 /* For a host with busy threads of its own, against which ours would spin. `run` calls work(argument) once on each of at
@@ -92,7 +95,7 @@ typedef struct moe_batch {
     int32_t experts_used; /* by default the layer's, and at most that */
     int32_t memory;       /* a moe_memory, for all four arrays */
     const float* input;   /* [token][hidden] */
-    const int32_t* ids;   /* [token][experts_used]; an id may be repeated */
+    const int32_t* ids;   /* [token][experts_used]; an id may be repeated, or be MOE_SKIP_EXPERT */
     const float* weights; /* [token][experts_used] */
     float* output;        /* [token][hidden], overwritten */
     void* stream;         /* for CUDA memory: the cudaStream_t that makes the arrays and uses the output */
@@ -107,7 +110,7 @@ typedef struct moe_statistics {
     uint64_t vram_bytes; /* in use now */
     uint64_t batches;
     uint64_t tokens;
-    uint64_t visits;        /* of a token to an expert */
+    uint64_t visits;        /* of a token to an expert, without those that were skipped */
     uint64_t gpu_batches;   /* in which the GPU took part */
     uint64_t cache_visits;  /* in those of up to 8 tokens, to experts that are not fixed in VRAM */
     uint64_t cache_hits;    /* of those visits */

@@ -249,7 +249,7 @@ void ExpertService::submit(moe_batch batch) {
         if (is_on_gpu) {
             port_->submit(batch);
         } else {
-            list_routes(batch, layer.experts, routes_.data());
+            batch_visits_ = list_routes(batch, layer.experts, routes_.data());
         }
     }
     batch_ = batch;
@@ -269,7 +269,7 @@ void ExpertService::wait() {
         if (batch.memory == MOE_MEMORY_CUDA) {
             gpu::refuse_capture(device_, batch.stream);
         }
-        port_->wait(batch);
+        batch_visits_ = port_->wait(batch);
         ++totals_.gpu_batches;
     } else {
         const HeldLayer& layer = layers_[batch.layer];
@@ -282,7 +282,7 @@ void ExpertService::wait() {
     }
     ++totals_.batches;
     totals_.tokens += batch.tokens;
-    totals_.visits += static_cast<uint64_t>(batch.tokens) * batch.experts_used;
+    totals_.visits += batch_visits_;
 }
 
 moe_statistics ExpertService::statistics() const {

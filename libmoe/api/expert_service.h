@@ -55,6 +55,7 @@ private:
     std::unique_ptr<GpuPort> port_;
 
     std::optional<moe_batch> batch_;
+    int batch_visits_ = 0;
     moe_statistics totals_ = {};  ///< without the present port's
 };
 

@@ -26,11 +26,14 @@ size_t bytes_of(RowsOf<T> rows) {
     return sizeof(T) * rows.count * rows.width;
 }
 
-/// The GPU needs a token's experts to differ. A repeat gives its weight to the first, and its place to an unused one.
-void merge_repeats(std::span<Route> routes) {
+/// The GPU needs a token's experts to exist and to differ. A repeat gives its weight to the first. Its place, like that
+/// of a skipped visit, goes to an unused expert with no weight.
+void make_distinct(std::span<Route> routes, int experts) {
     std::bitset<max_experts> is_used;
     for (Route& route : routes) {
-        if (is_used[route.expert]) {
+        if (route.expert == experts) {
+            route = {-1, 0};
+        } else if (is_used[route.expert]) {
             std::ranges::find(routes, route.expert, &Route::expert)->weight += route.weight;
             route = {-1, 0};
         } else {
@@ -47,16 +50,18 @@ void merge_repeats(std::span<Route> routes) {
 
 }  // namespace
 
-RowsOf<Route> list_routes(const moe_batch& batch, int experts, Route* routes) {
+int list_routes(const moe_batch& batch, int experts, Route* routes) {
+    int visits = 0;
     for (int index = 0; index < batch.tokens * batch.experts_used; ++index) {
         const int id = batch.ids[index];
-        if (id < 0 || id >= experts) {
-            throw bad_input("token {} visits expert {}; layer {} has 0 to {}", index / batch.experts_used, id,
-                            batch.layer, experts - 1);
+        if (id < MOE_SKIP_EXPERT || id >= experts) {
+            throw bad_input("token {} visits expert {}; layer {} has 0 to {}, and -1 skips a visit",
+                            index / batch.experts_used, id, batch.layer, experts - 1);
         }
-        routes[index] = {id, batch.weights[index]};
+        routes[index] = id == MOE_SKIP_EXPERT ? Route{experts, 0} : Route{id, batch.weights[index]};
+        visits += id == MOE_SKIP_EXPERT ? 0 : 1;
     }
-    return dense_rows(routes, batch.tokens, batch.experts_used);
+    return visits;
 }
 
 GpuPort::GpuPort(cpu::Processor& processor, std::span<const HeldLayer> layers, Plan plan, int device)
@@ -114,7 +119,7 @@ void GpuPort::submit(const moe_batch& batch) {
     }
 }
 
-void GpuPort::wait(const moe_batch& batch) {
+int GpuPort::wait(const moe_batch& batch) {
     const bool is_on_host = batch.memory == MOE_MEMORY_HOST;
     gpu_->synchronize();  // The routes have then come, and the last batch is done with the pinned buffers.
     moe_batch on_host = batch;
@@ -122,10 +127,17 @@ void GpuPort::wait(const moe_batch& batch) {
         on_host.ids = reinterpret_cast<const int32_t*>(host_ids_.get());
         on_host.weights = reinterpret_cast<const float*>(host_weights_.get());
     }
+    const int experts = layers_[batch.layer].experts;
     const RowsOf<Route> routes =
-        list_routes(on_host, layers_[batch.layer].experts, reinterpret_cast<Route*>(host_routes_.get()));
+        dense_rows(reinterpret_cast<Route*>(host_routes_.get()), batch.tokens, batch.experts_used);
+    const int visits = list_routes(on_host, experts, routes.data);
+    idle_tokens_.clear();
     for (int token = 0; token < routes.count; ++token) {
-        merge_repeats({routes[token], static_cast<size_t>(routes.width)});
+        const std::span<Route> row(routes[token], routes.width);
+        if (std::ranges::count(row, experts, &Route::expert) == routes.width) {
+            idle_tokens_.push_back(token);
+        }
+        make_distinct(row, experts);
     }
     const Rows values = input_of(batch);
     if (is_on_host) {
@@ -135,6 +147,10 @@ void GpuPort::wait(const moe_batch& batch) {
     gpu_->ferry({inputs, is_on_host ? 2U : 1U});
 
     run(batch.layer, values, dense_rows<const Route>(routes_, routes.count, routes.width));
+    // Padding may hold anything, and NaN times a weight of 0 is still NaN.
+    for (const int token : idle_tokens_) {
+        gpu_->zero(values[token], sizeof(float) * values.width);
+    }
 
     const Parcel output = {is_on_host ? static_cast<void*>(host_values_.get()) : batch.output, values_,
                            bytes_of(values)};
@@ -145,6 +161,7 @@ void GpuPort::wait(const moe_batch& batch) {
     } else {
         bridge_->lead(batch.stream);
     }
+    return visits;
 }
 
 /// A pass goes on for as long as each batch is of the next layer, and of the same size.

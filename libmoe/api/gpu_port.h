@@ -9,8 +9,9 @@
 
 namespace moe::api {
 
-/// Checks a batch's ids, and pairs them with their weights. Both are in host memory.
-RowsOf<Route> list_routes(const moe_batch& batch, int experts, Route* routes);
+/// Checks a batch's ids, and pairs them with their weights. Both are in host memory. A visit that is skipped goes to
+/// expert number `experts`, with no weight. Returns the number of the others.
+int list_routes(const moe_batch& batch, int experts, Route* routes);
 
 class GpuPort {
 public:
@@ -26,7 +27,8 @@ public:
     bool helps(const moe_batch& batch) const;
 
     void submit(const moe_batch& batch);
-    void wait(const moe_batch& batch);
+    /// Returns the number of visits that were not skipped.
+    int wait(const moe_batch& batch);
 
     /// Adds the counts and the CPU's time.
     void add_to(moe_statistics& statistics) const;
@@ -50,7 +52,8 @@ private:
     Buffer host_values_, host_ids_, host_weights_, host_routes_;
     ExpertEngine engine_;
 
-    int pass_tokens_ = 0;  ///< 0 between passes, and -1 after a failure
+    int pass_tokens_ = 0;           ///< 0 between passes, and -1 after a failure
+    std::vector<int> idle_tokens_;  ///< of the batch in hand: those that skip all their visits
     int next_layer_ = 0;
 };
 

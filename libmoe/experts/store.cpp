@@ -22,10 +22,10 @@ int next_node(std::span<const CpuNode> nodes, std::span<const size_t> node_bytes
 HostExperts::HostExperts(cpu::Workers& workers, const ExpertLayout& layout, int count, std::span<const int> elsewhere)
     : layout_(layout),
       node_bytes_(workers.nodes().size()),
-      slices_(static_cast<size_t>(count) * layout.slices()),
+      slices_(static_cast<size_t>(count + 1) * layout.slices()),
       slice_nodes_(slices_.size()) {
     std::vector<std::pair<int, size_t>> offsets;  // of each slice that is held, in its node's memory
-    for (int index = 0; index < std::ssize(slices_); ++index) {
+    for (int index = 0; index < count * layout.slices(); ++index) {
         if (!std::ranges::binary_search(elsewhere, index / layout.slices())) {
             const size_t size_bytes = layout.slice_bytes(index % layout.slices());
             const int node = next_node(workers.nodes(), node_bytes_, size_bytes);

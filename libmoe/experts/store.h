@@ -20,6 +20,7 @@ public:
     /// An index into the workers' nodes.
     int node_of(int expert, int slice) const { return slice_nodes_[expert * layout_.slices() + slice]; }
     size_t size_bytes() const { return std::reduce(node_bytes_.begin(), node_bytes_.end()); }
+    /// It has one more expert, number `count`, that is never here. The CPU passes over a route to it.
     cpu::SlicedExperts view() const { return {layout_, slices_, slice_nodes_}; }
     const ExpertLayout& layout() const { return layout_; }
 

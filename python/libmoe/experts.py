@@ -124,6 +124,8 @@ class Experts:
 
         `x` is float32 [token][hidden]. `ids` and the float32 `weights` are [token][visit]. The result is `out`, or a new
         NumPy array. CUDA arrays need an `out`, and the handle of the `stream` that makes and uses them.
+
+        An id of -1 skips that visit, and a token with no other gets zeros.
         """
         return self._native.run(whole(layer, "layer"), x, ids, weights, out, whole(stream, "stream", most=ALL_VRAM))
 

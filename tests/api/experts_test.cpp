@@ -43,6 +43,22 @@ TEST_CASE("layers of any shape, activation and number share an engine") {
     CHECK(engine.statistics().layers == 12);
 }
 
+TEST_CASE("an id of -1 skips a visit") {
+    Random random(7);
+    ExpertLayout layout = plain_layout();
+    layout.biased = true;
+    const ReferenceExperts experts(random, layout, 4);
+    Experts engine;
+    engine.add(layer_of(experts));
+    int visits = 0;
+    for (const int tokens : {1, 2, 40}) {
+        RandomBatch batch(random, experts, tokens);
+        visits += batch.skip_some(random);
+        CHECK(error_of(engine, batch) < 1e-4);
+    }
+    CHECK(engine.statistics().visits == visits);
+}
+
 TEST_CASE("gates and values may alternate in one array, and the output need not be aligned") {
     Random random(3);
     const ReferenceExperts experts(random, plain_layout(), 4);

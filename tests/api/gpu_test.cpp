@@ -92,6 +92,19 @@ struct Guest {
 /// Large batches go through FP16.
 constexpr double tolerance = 2e-3;
 
+TEST_CASE("an id of -1 skips a visit, in either memory") {
+    Guest guest;
+    Host host;
+    int visits = 0;
+    for (const int tokens : {1, 2, 8, 100}) {
+        RandomBatch batch(guest.random, guest.layers[0], tokens);
+        visits += 2 * batch.skip_some(guest.random);
+        CHECK(host.error_of(*guest.engine, batch) < tolerance);
+        CHECK(error_of(*guest.engine, batch) < tolerance);
+    }
+    CHECK(guest.engine->statistics().visits == visits);
+}
+
 TEST_CASE("batches of any size, in any order of layers, are right in either memory") {
     for (uint32_t seed = 1; seed <= 4; ++seed) {
         CAPTURE(seed);

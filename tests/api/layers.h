@@ -49,6 +49,18 @@ struct RandomBatch {
         std::ranges::generate(ids, [&] { return static_cast<int>(random() % layer.count); });
     }
 
+    /// Skips half of the visits and all of the last token's, and spoils what they would have used. Returns the others.
+    int skip_some(Random& random) {
+        for (int visit = 0; visit < tokens * used; ++visit) {
+            if (random() % 2 == 0 || visit / used == tokens - 1) {
+                ids[visit] = MOE_SKIP_EXPERT;
+                weights[visit] = NAN;
+            }
+        }
+        std::fill(input.end() - experts->layout.hidden, input.end(), NAN);
+        return static_cast<int>(std::ssize(ids) - std::ranges::count(ids, MOE_SKIP_EXPERT));
+    }
+
     moe_batch call(int layer = 0) {
         return {sizeof(moe_batch), layer,      tokens,         used,          MOE_MEMORY_HOST,
                 input.data(),      ids.data(), weights.data(), output.data(), nullptr};
@@ -59,9 +71,11 @@ struct RandomBatch {
         const size_t hidden = experts->layout.hidden;
         double worst = 0;
         for (int token = 0; token < tokens; ++token) {
-            std::vector<Route> routes(used);
-            for (int visit = 0; visit < used; ++visit) {
-                routes[visit] = {ids[token * used + visit], weights[token * used + visit]};
+            std::vector<Route> routes;
+            for (int visit = token * used; visit < (token + 1) * used; ++visit) {
+                if (ids[visit] != MOE_SKIP_EXPERT) {
+                    routes.push_back({ids[visit], weights[visit]});
+                }
             }
             const auto expected =
                 experts->output({&input[token * hidden], hidden}, routes, [](WeightType) { return Rounding(); });

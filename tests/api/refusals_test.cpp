@@ -84,7 +84,7 @@ TEST_CASE_FIXTURE(Ready, "wrong batches") {
         spoil(call);
         check_refusal(moe_experts_submit(engine.get(), &call), words);
     }
-    for (const int id : {-1, 5, INT32_MAX}) {
+    for (const int id : {-2, 5, INT32_MAX}) {
         batch.ids.back() = id;
         const moe_batch call = batch.call();
         check_refusal(moe_experts_submit(engine.get(), &call), "token 3 visits expert " + std::to_string(id));

@@ -56,6 +56,13 @@ class Experts(ProgramTest):
             self.check(self.matrices, tokens=tokens)
         self.assertEqual(self.engine.statistics.visits, 134 * EXPERTS_USED)
 
+    def test_an_id_of_minus_one_skips_a_visit(self):
+        x, ids, weights = self.batch(20)
+        ids[::2, 0] = ids[3] = -1
+        expected = reference(*self.matrices, x, ids, np.where(ids < 0, 0, weights))
+        for kind in np.int32, np.int64:
+            np.testing.assert_allclose(self.engine(0, x, ids.astype(kind), weights), expected, atol=1e-3)
+
     def test_weights_in_halves_of_one_array_may_be_freed(self):
         both = np.concatenate(self.matrices[:2], axis=1).astype(np.float16)
         self.engine.add(7, both[:, :WIDTH], both[:, WIDTH:], self.matrices[2], experts_used=EXPERTS_USED)
