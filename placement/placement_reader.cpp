@@ -201,8 +201,16 @@ toml::table parse_toml(std::string_view text, const std::string& name) {
     if (text.find('\0') != std::string_view::npos) {
         throw bad_input("{}:1: the file is not UTF-8 text; if it is UTF-16, save it again as UTF-8", name);
     }
+    std::string lines(text);
+    if (text.find('\n') == std::string_view::npos) {
+        std::ranges::replace(lines, '\r', '\n');
+    }
+    // What is copied from a web page has no-break spaces.
+    for (size_t place = 0; (place = lines.find("\u00a0", place)) != std::string::npos;) {
+        lines.replace(place, 2, "  ");
+    }
     try {
-        return toml::parse(text);
+        return toml::parse(lines);
     } catch (const toml::parse_error& error) {
         const bool in_value = error.description().find("table") == std::string_view::npos;
         throw bad_input("{}:{}: {}{}", name, error.source().begin.line, error.description(),

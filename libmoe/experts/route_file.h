@@ -22,11 +22,14 @@ struct RoutedToken {
 
 struct RecordedRoutes {
     std::vector<RoutedToken> tokens;
-    std::vector<int> experts;  ///< for each layer, one more than the highest that is named
+    std::vector<int> experts;             ///< for each layer, one more than the highest that is named
+    std::vector<std::string> notes = {};  ///< of what was left out
 };
 
-/// Throws bad input, which names the file and the line.
+/// It also takes the file as a spreadsheet saves it: with semicolons or tabs, a title, empty rows, and other columns in
+/// any order. Throws bad input, which names the file and the line.
 RecordedRoutes read_routes(std::string_view text, const std::string& name);
+bool starts_like_routes(std::string_view text);
 
 constexpr std::string_view route_file_header = "phase,position,layer,experts\n";
 
