@@ -66,6 +66,23 @@ std::string text_of(const Json& value, int indent = -1) {
     return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+/// A name that stays text in one cell of a table.
+std::string markdown_cell(std::string_view name) {
+    std::string cell;
+    for (const char character : printable(name)) {
+        cell += std::string_view(R"(\|`*_~[]<>&$)").find(character) == std::string_view::npos ? "" : "\\";
+        cell += character == '\n' || character == '\t' ? ' ' : character;
+    }
+    return cell;
+}
+
+/// A spreadsheet runs a cell that starts like a formula, even in quotes, unless an apostrophe comes first.
+std::string csv_text(std::string_view name) {
+    const std::string text = printable(name);
+    const size_t start = text.find_first_not_of(" \t\n");
+    return start != std::string::npos && text.find_first_of("=+-@") == start ? "'" + text : text;
+}
+
 void print_markdown(const Json& result, bool first) {
     if (first) {
         print(
@@ -87,8 +104,8 @@ void print_markdown(const Json& result, bool first) {
         "| {:12} | {:7} | {:3} | {:5} | {:5} | {:9} | {:>9} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | "
         "{:10.2f} | "
         "{:6.2f} |\n",
-        result["placement"].get<std::string>(), number("n_threads"), number("n_gpu_layers"), number("n_cpu_moe"),
-        number("n_ubatch"), number("cache_mib"),
+        markdown_cell(result["placement"].get<std::string>()), number("n_threads"), number("n_gpu_layers"),
+        number("n_cpu_moe"), number("n_ubatch"), number("cache_mib"),
         result["type_k"].get<std::string>() + "/" + result["type_v"].get<std::string>(), test, real("avg_ts"),
         real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"), real("gpu_ms")));
 }
@@ -100,7 +117,7 @@ void print_csv(const Json& full, bool first) {
     std::vector<std::string> cells;
     for (const auto& [name, value] : result.items()) {
         std::string cell;
-        for (const char character : value.is_string() ? value.get<std::string>() : text_of(value)) {
+        for (const char character : value.is_string() ? csv_text(value.get<std::string>()) : text_of(value)) {
             cell.append(character == '"' ? 2 : 1, character);
         }
         names.push_back(name);
@@ -153,9 +170,9 @@ void run(const BenchOptions& options) {
         Wishes& wishes = problems.emplace_back(pose_problem(file, description, placement)).wishes;
         wishes.context = wishes.context.value_or(longest);
     }
+    RunLogs logs(options.run, file, options.placements.front());
     const std::vector<std::optional<Plan>> plans = plan_all(problems, longest);
 
-    RunLogs logs(options.run, file, options.placements.front());
     Json results = Json::array();
     for (size_t index = 0; index < plans.size(); ++index) {
         if (!plans[index]) {

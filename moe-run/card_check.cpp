@@ -9,7 +9,7 @@
 #include "libmoe/model/hardware.h"
 #include "libmoe/model/shapes.h"
 #include "libmoe/selftest/step_trials.h"
-#include "moe-run/files.h"
+#include "moe-run/output_file.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program {

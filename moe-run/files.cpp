@@ -1,11 +1,12 @@
 #include "moe-run/files.h"
 
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
+#include <filesystem>
 #include <iostream>
+#include <memory>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
@@ -63,12 +64,6 @@ std::string read_document(const std::string& path) {
     return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
 
-void write_text(const std::filesystem::path& path, std::string_view text) {
-    OutputFile file(path);
-    file.write(std::as_bytes(std::span(text)));
-    file.finish();
-}
-
 std::optional<std::string> read_line() {
     const WaitingForInput waiting;
     std::string line;
@@ -79,42 +74,6 @@ std::optional<std::string> read_line() {
         line.pop_back();
     }
     return line;
-}
-
-OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
-    std::error_code ignored;
-    const std::filesystem::file_status status = std::filesystem::symlink_status(path, ignored);
-    if (!exists(status) || is_regular_file(status)) {
-        draft_ = fmt::format("{}.{}.partial", path.string(), getpid());
-    }
-    file_.reset(std::fopen((draft_.empty() ? path_ : draft_).c_str(), "wb"));
-    if (file_ == nullptr) {
-        throw bad_input("cannot write {}: {}", path.string(), last_error());
-    }
-}
-
-OutputFile::~OutputFile() {
-    std::error_code ignored;
-    std::filesystem::remove(draft_, ignored);
-}
-
-void OutputFile::write(std::span<const std::byte> bytes) {
-    if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) {
-        throw failure("cannot write {}: {}", path_.string(), last_error());
-    }
-}
-
-void OutputFile::publish() {
-    if (std::fflush(file_.get()) != 0 || (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)) {
-        throw failure("cannot write {}: {}", path_.string(), last_error());
-    }
-    draft_.clear();
-}
-
-void OutputFile::finish() {
-    if (std::fclose(file_.release()) != 0 || (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0)) {
-        throw failure("cannot write {}: {}", path_.string(), last_error());
-    }
 }
 
 }  // namespace moe::program

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <sstream>
 
 #include "libmoe/core/error.h"
@@ -11,6 +13,21 @@ namespace moe::program {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
+
+/// Logits have no header. Read as floats, other files soon have values that no model gives, or are plain ASCII.
+bool are_logits(std::string_view content) {
+    std::vector<float> values(content.size() / sizeof(float));
+    std::copy_n(content.data(), values.size() * sizeof(float), reinterpret_cast<char*>(values.data()));
+    const auto is_likely = [](float value) {
+        return value == 0 || (std::abs(value) > 1e-18F && std::abs(value) < 1e9F);
+    };
+    const auto is_binary = [](char byte) { return static_cast<signed char>(byte) <= 0; };
+    return content.size() % sizeof(float) == 0 && std::ranges::all_of(values, is_likely) &&
+           std::ranges::any_of(values, [](float value) { return value != 0; }) &&
+           std::ranges::any_of(content, is_binary);
+}
+
+const FileKind logits_kind = {"a file of logits", are_logits};
 
 std::vector<BatchToken> read_tokens(const std::string& path, int vocabulary) {
     std::vector<BatchToken> batch;
@@ -33,9 +50,15 @@ std::vector<BatchToken> read_tokens(const std::string& path, int vocabulary) {
 }  // namespace
 
 void run(const LogitsOptions& options) {
+    refuse_to_overwrite(options.tokens_file, options.output_file);
+    refuse_to_overwrite(options.model.path, options.output_file);
+    if (!options.model.hub_repository.empty()) {
+        check_output(options.output_file, logits_kind);  // before the download
+    }
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
     const std::vector<BatchToken> tokens = read_tokens(options.tokens_file, description.vocabulary);
+    OutputFile output(options.output_file, logits_kind);
     Problem problem = pose_problem(file, description, options.placement);
     problem.wishes.context = problem.wishes.context.value_or(tokens.size());
     const Plan plan = problem.solve();
@@ -43,10 +66,7 @@ void run(const LogitsOptions& options) {
         throw bad_input("{} has {} tokens and the context holds {}; raise it with -c", options.tokens_file,
                         tokens.size(), plan.limits.context);
     }
-    refuse_to_overwrite(options.tokens_file, options.output_file);
-    refuse_to_overwrite(file, options.output_file);
     RunLogs logs(options.run, file, options.placement, {options.tokens_file, options.output_file});
-    OutputFile output(options.output_file);
 
     announce(plan, problem);
     LoadedModel model(description, problem.machine, plan, &logs);

@@ -6,9 +6,18 @@
 namespace moe::program {
 
 void add_machine_flags(Flags& flags, MachineOptions& machine) {
-    flags.heading("Another machine (what you leave out is assumed of a Xeon E5 v4 and a 3090 on PCIe 3)");
+    constexpr int most_sockets = 64;
+    constexpr int most_cores = 1024;
+    flags.heading("Another machine (the plan says what it assumes of all that you leave out)");
+    flags.add(
+        "--ram", "SIZE", [&machine](const std::string& text) { machine.ram_bytes = parse_size("--ram", text); },
+        "of all sockets together, such as 512GB");
+    flags.integer("--sockets", machine.sockets, 1, most_sockets, "each with its own NUMA node [1]");
+    flags.integer("--cores", machine.cores, 1, most_cores, "physical cores of each socket [22]");
     flags.text("--topology", "XML|TEXT", machine.topology,
                "from lstopo, or such as \"pack:2 [numa(memory=256GB)] core:22 pu:2\"");
+    flags.exclude("--topology", "--sockets");
+    flags.exclude("--topology", "--cores");
     flags.add(
         "--vram", "SIZE,...", [&machine](const std::string& list) { machine.vram_sizes = split_list(list); },
         "each card's memory");

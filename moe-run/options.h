@@ -135,7 +135,7 @@ struct BenchOptions {
 struct TuneOptions {
     ModelChoice model;
     PlacementOptions placement;
-    std::string output_file = "placement.toml";
+    std::optional<std::string> output_file;
     int prompt_size = 2048;
     int generation_size = 256;
     int seconds = 600;

@@ -1,45 +1,18 @@
-#include <cmath>
-
 #include "libmoe/model/hardware.h"
 #include "moe-run/card_check.h"
-#include "moe-run/files.h"
+#include "moe-run/output_file.h"
 #include "moe-run/plan_report.h"
-#include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
 #include "placement/placement_file.h"
 
 namespace moe::program {
-namespace {
-
-void set_rate(double& rate, std::optional<float> billions, std::string_view flag) {
-    if (billions && !(*billions > 0 && std::isfinite(*billions))) {
-        throw bad_input("{} is {}; expected a number above 0", flag, *billions);
-    }
-    rate = billions ? *billions * 1e9 : rate;
-}
-
-/// Those of this machine are measured, and those of another assumed, unless a flag gives them.
-void find_rates(Machine& machine, const PlanOptions& options) {
-    const MachineOptions& described = options.machine;
-    if (!described.topology) {
-        learn_cpu_rates(machine, options.remeasure);
-    }
-    if (!described.has_own_gpus()) {
-        learn_gpu_rates(machine, options.remeasure);
-    }
-    set_rate(machine.rates.node_read, described.ram_rate, "--ram-rate");
-    set_rate(machine.rates.core_multiplies, described.core_rate, "--core-rate");
-    for (Machine::Gpu& gpu : machine.gpus) {
-        set_rate(gpu.rates.read, described.vram_rate, "--vram-rate");
-        set_rate(gpu.rates.multiplies, described.gpu_rate, "--gpu-rate");
-        set_rate(gpu.rates.link, described.pcie_rate, "--pcie-rate");
-        set_rate(gpu.rates.far_link, described.pcie_rate, "--pcie-rate");
-    }
-}
-
-}  // namespace
 
 void run(const PlanOptions& options) {
+    if (options.output_file) {
+        refuse_to_overwrite(options.model.path, *options.output_file);
+        refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
+        check_output(*options.output_file, placement_kind);
+    }
     const GgufFile file = open_header(options.model);
     const Description description = describe(file);
     Problem problem = pose_problem(file, description, options.placement, options.machine);
@@ -52,18 +25,17 @@ void run(const PlanOptions& options) {
     if (!options.machine.has_own_gpus()) {
         problem.learn_decode_times(plan);
     }
-    find_rates(problem.machine, options);
-    if (!problem.wishes.reproducible) {
+    const PlanBasis basis = find_rates(problem.machine, options.machine, options.remeasure);
+    if (!problem.wishes.reproducible || options.machine.has_own_gpus()) {
         plan = make_plan(problem.model, problem.machine, problem.wishes);
     }
+    problem.replay_routes(plan);
     if (options.output_file) {
-        refuse_to_overwrite(file, *options.output_file);
-        refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
-        write_text(*options.output_file,
-                   write_placement(plan, problem.machine, "For " + file.parts().front().path().filename().string()));
+        const std::string title = "For " + file.parts().front().path().filename().string();
+        write_text(*options.output_file, write_placement(plan, problem.machine, title), placement_kind);
     }
     std::ranges::for_each(cautions(plan, problem.machine), note);
-    print(options.json ? report_as_json(plan, problem) : report(plan, problem));
+    print(options.json ? report_as_json(plan, problem, basis) : report(plan, problem, basis));
 }
 
 }  // namespace moe::program

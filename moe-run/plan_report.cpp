@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "libmoe/core/units.h"
 #include "placement/advice.h"
@@ -26,10 +27,14 @@ std::string why_no_gpu(const Plan& plan, const Machine& machine) {
     if (machine.gpus.empty()) {
         return machine.why_no_gpu;
     }
-    const size_t least_bytes =
-        plan.sizes.workspace_bytes + plan.sizes.gpu_backend_bytes + plan.sizes.layers.back().dense_bytes;
-    const bool has_room = std::ranges::max(plan.gpus, {}, &Plan::Memory::budget_bytes).budget_bytes >= least_bytes;
-    return has_room ? "the flags or rules leave the GPU nothing" : "no layer fits in the GPU's free memory";
+    switch (plan.why_no_gpu) {
+        case Plan::NoGpu::slower:
+            return "the GPU is predicted to make it slower";
+        case Plan::NoGpu::full:
+            return "no layer fits in the GPU's free memory";
+        default:
+            return "the flags or rules leave the GPU nothing";
+    }
 }
 
 std::string bar(std::string_view label, const Plan::Memory& memory, std::string_view remark) {
@@ -140,6 +145,69 @@ double speed_at_full_context(const Plan& plan, const Machine& machine) {
     return 1 / predict(plan, machine, 1, plan.limits.context - 1).total();
 }
 
+double seconds_to_read_context(const Plan& plan, const Machine& machine) {
+    return predict(plan, machine, plan.limits.context, 0).total();
+}
+
+std::string duration(double seconds) {
+    constexpr double minute = 60;
+    constexpr double hour = 3600;
+    return seconds < 2 * minute ? fmt::format("{:.1f} s", seconds)
+           : seconds < 2 * hour ? fmt::format("{:.1f} minutes", seconds / minute)
+                                : fmt::format("{:.1f} hours", seconds / hour);
+}
+
+std::string predictions(const Plan& plan, const Machine& machine) {
+    return fmt::format(
+        "Predicted    prompt {:.0f} tokens/s, for one of {} tokens; {} to read the full context\n"
+        "             decode {:.1f} tokens/s, and {:.1f} with the context full\n",
+        predict_prompt_speed(plan, machine), rated_prompt_tokens(plan),
+        duration(seconds_to_read_context(plan, machine)), predict_decode_speed(plan, machine),
+        speed_at_full_context(plan, machine));
+}
+
+/// A line for each device with rates from one source.
+std::vector<std::string> rates_from(const PlanBasis& basis, Rate::Source source) {
+    std::vector<std::string> lines;
+    std::string_view device;
+    for (const Rate& rate : basis.rates) {
+        if (rate.source != source) {
+            continue;
+        }
+        const bool is_first = std::exchange(device, rate.device) != rate.device;
+        (is_first ? lines.emplace_back(rate.device + ":") : lines.back() += ",") +=
+            fmt::format(" {:.{}f} {}", rate.billions, rate.billions < 10 ? 1 : 0, rate.unit);
+    }
+    return lines;
+}
+
+std::vector<std::string> assumptions(const PlanBasis& basis) {
+    std::vector<std::string> lines = rates_from(basis, Rate::Source::assumed);
+    lines.insert(lines.end(), basis.assumptions.begin(), basis.assumptions.end());
+    return lines;
+}
+
+std::string grounds(const PlanBasis& basis) {
+    const auto entry = [](std::string_view label, const std::vector<std::string>& lines) {
+        return lines.empty() ? "" : fmt::format("{:<13}{}\n", label, fmt::join(lines, "\n             "));
+    };
+    return entry("Measured", rates_from(basis, Rate::Source::measured)) +
+           entry("Given", rates_from(basis, Rate::Source::given)) + entry("Assumed", assumptions(basis));
+}
+
+Json rates_as_json(const PlanBasis& basis) {
+    constexpr std::string_view sources[] = {"measured", "given", "assumed"};
+    Json result = Json::array();
+    for (const Rate& rate : basis.rates) {
+        result.push_back({{"device", rate.device},
+                          {"name", rate.name},
+                          {"value", rate.billions},
+                          {"unit", rate.unit},
+                          {"source", sources[static_cast<int>(rate.source)]}});
+    }
+    return result;
+}
+
 Json memory_as_json(Json result, const Plan::Memory& memory) {
     result.update({{"budget_bytes", memory.budget_bytes},
                    {"planned_bytes", memory.contents.total()},
@@ -155,8 +223,9 @@ Json memory_as_json(Json result, const Plan::Memory& memory) {
 
 std::vector<std::string> cautions(const Plan& plan, const Machine& machine) {
     std::vector<std::string> lines;
-    std::ranges::transform(machine.warnings, std::back_inserter(lines),
-                           [](const std::string& text) { return "warning: " + text; });
+    const auto warning = [](const std::string& text) { return "warning: " + text; };
+    std::ranges::transform(machine.warnings, std::back_inserter(lines), warning);
+    std::ranges::transform(plan.warnings, std::back_inserter(lines), warning);
     std::ranges::transform(plan.notes, std::back_inserter(lines),
                            [](const std::string& text) { return "note: " + text; });
     return lines;
@@ -189,7 +258,7 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine) {
     return lines;
 }
 
-std::string report(const Plan& plan, const Problem& problem) {
+std::string report(const Plan& plan, const Problem& problem, const PlanBasis& basis) {
     const Machine& machine = problem.machine;
     std::string text = fmt::format("A context of {} tokens{}, for {}.\n\n{}\n", plan.limits.context,
                                    problem.wishes.context ? "" : " (change it with -c)",
@@ -200,18 +269,13 @@ std::string report(const Plan& plan, const Problem& problem) {
                 fmt::format("GPU {}\n{}", machine.gpus[place].device, holdings(plan, place, plan.gpus[place].contents));
         }
     }
-    return text +
-           fmt::format(
-               "RAM\n{}\n{}\n"
-               "Predicted    prompt {:.0f} tokens/s; decode {:.1f} tokens/s, and {:.1f} with the context full\n{}"
-               "Bottleneck   {}\n"
-               "Best change  {}\n",
-               holdings(plan, on_cpu, plan.ram.contents), reasons(plan, problem), predict_prompt_speed(plan, machine),
-               predict_decode_speed(plan, machine), speed_at_full_context(plan, machine), hit_rates(plan, machine),
-               bottleneck(plan, machine), best_change(plan, problem.model, machine, problem.wishes));
+    return text + fmt::format("RAM\n{}\n{}\n{}{}Bottleneck   {}\nBest change  {}\n\n{}",
+                              holdings(plan, on_cpu, plan.ram.contents), reasons(plan, problem),
+                              predictions(plan, machine), hit_rates(plan, machine), bottleneck(plan, machine),
+                              best_change(plan, problem.model, machine, problem.wishes), grounds(basis));
 }
 
-std::string report_as_json(const Plan& plan, const Problem& problem) {
+std::string report_as_json(const Plan& plan, const Problem& problem, const PlanBasis& basis) {
     const Machine& machine = problem.machine;
     Json result = {{"context", plan.limits.context},
                    {"sequences", plan.limits.sequences},
@@ -240,10 +304,14 @@ std::string report_as_json(const Plan& plan, const Problem& problem) {
     }
     result["output"] = device_name(machine, plan.output);
     result["predicted"] = {{"prompt_tokens_per_second", predict_prompt_speed(plan, machine)},
+                           {"prompt_tokens", rated_prompt_tokens(plan)},
+                           {"seconds_to_read_full_context", seconds_to_read_context(plan, machine)},
                            {"decode_tokens_per_second", predict_decode_speed(plan, machine)},
                            {"decode_tokens_per_second_at_full_context", speed_at_full_context(plan, machine)},
                            {"bottleneck", bottleneck(plan, machine)},
                            {"best_change", best_change(plan, problem.model, machine, problem.wishes)}};
+    result["rates"] = rates_as_json(basis);
+    result["assumed"] = assumptions(basis);
     return result.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

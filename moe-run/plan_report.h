@@ -1,6 +1,7 @@
 // Plans, put into words.
 #pragma once
 
+#include "moe-run/plan_basis.h"
 #include "moe-run/problem.h"
 
 namespace moe::program {
@@ -11,8 +12,8 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine);
 /// The warnings and notes alone.
 std::vector<std::string> cautions(const Plan& plan, const Machine& machine);
 
-/// Usage bars, what went where and why, and the predictions.
-std::string report(const Plan& plan, const Problem& problem);
-std::string report_as_json(const Plan& plan, const Problem& problem);
+/// Usage bars, what went where and why, the predictions, and what they rest on.
+std::string report(const Plan& plan, const Problem& problem, const PlanBasis& basis);
+std::string report_as_json(const Plan& plan, const Problem& problem, const PlanBasis& basis);
 
 }  // namespace moe::program

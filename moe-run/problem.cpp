@@ -5,9 +5,9 @@
 #include "libmoe/model/hardware.h"
 #include "moe-run/card_check.h"
 #include "moe-run/files.h"
+#include "moe-run/plan_basis.h"
 #include "moe-run/rate_cache.h"
 #include "moe-run/terminal.h"
-#include "placement/notation.h"
 #include "placement/placement_file.h"
 
 namespace moe::program {
@@ -19,25 +19,12 @@ const Machine& machine_at_start() {
     return machine;
 }
 
-void add_described_gpus(Machine& machine, const MachineOptions& described) {
-    machine.why_no_gpu = "the machine is described without one; see --vram and --gpu";
-    for (size_t index = 0; index < std::max(described.cards.size(), described.vram_sizes.size()); ++index) {
-        Machine::Gpu card = index < described.cards.size() ? card_named(described.cards[index]) : unnamed_card();
-        if (index < described.vram_sizes.size()) {
-            card.free_bytes = free_of_card(parse_size("--vram", described.vram_sizes[index]));
-        }
-        card.device = static_cast<int>(machine.gpus.size());
-        if (card.free_bytes > 0) {
-            machine.gpus.push_back(card);
-        }
-    }
-}
-
 Machine machine_for(const PlacementOptions& options, const MachineOptions& described) {
-    Machine machine = described.topology ? machine_of_topology(*described.topology) : machine_at_start();
+    Machine machine = described_machine(described, machine_at_start());
     if (described.has_own_gpus()) {
-        add_described_gpus(machine, described);
-    } else if (options.layers.gpu_layers == 0 && options.layers.overrides.empty() && !options.file) {
+        return machine;
+    }
+    if (options.layers.gpu_layers == 0 && options.layers.overrides.empty() && !options.file) {
         machine.why_no_gpu = "-ngl is 0";
     } else if (options.wishes.devices && options.wishes.devices->empty()) {
         machine.why_no_gpu = "-dev is none";
@@ -49,10 +36,13 @@ Machine machine_for(const PlacementOptions& options, const MachineOptions& descr
 
 Wishes wishes_of(const GgufFile& file, const Description& model, const PlacementOptions& options) {
     Wishes wishes = options.wishes;
-    std::vector<std::string> names;
-    std::ranges::transform(file.tensors(), std::back_inserter(names), &TensorInfo::name);
-    const FlagRules flags = rules_of_flags(options.layers, static_cast<int>(model.layers.size()), names);
+    std::vector<TensorOutline> tensors;
+    for (const TensorInfo& tensor : file.tensors()) {
+        tensors.push_back({tensor.name, tensor.size_bytes, static_cast<int>(tensor.shape.back())});
+    }
+    const FlagRules flags = rules_of_flags(options.layers, static_cast<int>(model.layers.size()), tensors);
     wishes.rules = flags.rules;
+    wishes.first_split_layer = flags.first_gpu_layer;
     if (options.file) {
         const Wishes stored = read_placement(read_text(*options.file), *options.file);
         for (const auto setting : {&Wishes::context, &Wishes::sequences, &Wishes::batch_tokens}) {
@@ -106,18 +96,19 @@ void Problem::learn_decode_times(const Plan& plan) {
 Plan Problem::solve() {
     examine_gpus();
     Plan plan = make_plan(model, machine, wishes);
-    if (!depends_on_rates(plan, wishes)) {
-        return plan;
-    }
-    learn_decode_times(plan);
-    learn_cpu_rates(machine, false);
-    for (size_t place = 0; place < plan.gpus.size(); ++place) {
-        if (plan.gpus[place].in_use()) {
-            learn_gpu_rates(machine, place, false);
+    if (depends_on_rates(plan, wishes)) {
+        learn_decode_times(plan);
+        learn_cpu_rates(machine, false);
+        for (size_t place = 0; place < plan.gpus.size(); ++place) {
+            if (plan.gpus[place].in_use()) {
+                learn_gpu_rates(machine, place, false);
+            }
         }
+        examine_gpus();
+        plan = make_plan(model, machine, wishes);
     }
-    examine_gpus();
-    return make_plan(model, machine, wishes);
+    replay_routes(plan);
+    return plan;
 }
 
 Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,
@@ -126,22 +117,12 @@ Problem pose_problem(const GgufFile& file, const Description& model, const Place
                        wishes_of(file, model, options), options.loose_command, &model};
     if (const std::optional<std::string>& name = options.routes_file) {
         const auto routes = std::make_shared<const RecordedRoutes>(read_routes(read_text(*name), *name));
-        problem.model.foresee = [routes, name](Plan& plan) { foresee(plan, *routes, *name); };
+        std::ranges::for_each(routes->notes, [](const std::string& text) { note("note: " + text); });
+        const auto sample = std::make_shared<const RecordedRoutes>(sample_of(*routes, 1, 256));
+        problem.model.foresee = [sample, name](Plan& plan) { foresee(plan, *sample, *name); };
+        problem.replay_routes = [routes, name](Plan& plan) { foresee(plan, *routes, *name); };
     }
     return problem;
-}
-
-void refuse_to_overwrite(const std::filesystem::path& input, const std::string& output) {
-    std::error_code ignored;
-    if (std::filesystem::is_regular_file(input, ignored) && std::filesystem::equivalent(input, output, ignored)) {
-        throw bad_input("the output is {}, which is also an input", output);
-    }
-}
-
-void refuse_to_overwrite(const GgufFile& file, const std::string& output) {
-    for (const InputFile& part : file.parts()) {
-        refuse_to_overwrite(part.path(), output);
-    }
 }
 
 }  // namespace moe::program

@@ -13,6 +13,8 @@ struct Problem {
     Wishes wishes;
     std::string loose_command;
     const Description* description;
+    /// Gives a plan the hit rates and first experts of all the routes of `--routes`, where `model` has only a few.
+    std::function<void(Plan&)> replay_routes = [](Plan&) {};
 
     /// Learns the free memory of the cards that the plan will use. A caller that plans by itself calls this first.
     void examine_gpus();
@@ -27,9 +29,5 @@ Machine this_machine_with_gpus();
 /// For this machine, or as much of another as `described` gives. The description must outlive the problem.
 Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,
                      const MachineOptions& described = {});
-
-/// Refuses an output that would replace part of the model.
-void refuse_to_overwrite(const GgufFile& file, const std::string& output);
-void refuse_to_overwrite(const std::filesystem::path& input, const std::string& output);
 
 }  // namespace moe::program

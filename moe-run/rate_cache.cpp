@@ -11,7 +11,7 @@
 #include "libmoe/core/error.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/model/hardware.h"
-#include "moe-run/files.h"
+#include "moe-run/output_file.h"
 
 namespace moe::program {
 namespace {

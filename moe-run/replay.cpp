@@ -20,6 +20,7 @@ void run(const ReplayOptions& options) {
         throw bad_input("--uploads-per-token is {:g}; expected a number from 0 up", uploads);
     }
     const RecordedRoutes routes = read_routes(read_text(options.routes_file), options.routes_file);
+    std::ranges::for_each(routes.notes, [](const std::string& text) { note("note: " + text); });
     const int named = std::ranges::max(routes.experts);
     const int experts = options.experts.value_or(named);
     if (experts < named) {

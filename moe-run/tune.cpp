@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "libmoe/core/units.h"
-#include "moe-run/files.h"
+#include "moe-run/output_file.h"
 #include "moe-run/speed.h"
 #include "moe-run/terminal.h"
 #include "placement/placement_file.h"
@@ -24,7 +24,7 @@ struct Variation {
 /// The likeliest gains come first. What the user has fixed is left alone.
 std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, int prompt_size) {
     std::vector<Variation> variations;
-    for (const int tokens : {2048, 1024, 4096, 8192, 256}) {
+    for (const int tokens : {2048, 1024, 4096, 8192, 512, 256}) {
         if (!fixed.batch_tokens && tokens <= prompt_size) {
             variations.push_back(
                 {fmt::format("-ub {}", tokens), [=](Wishes& wishes) { wishes.batch_tokens = tokens; }});
@@ -52,10 +52,20 @@ std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, in
     return variations;
 }
 
+/// A file that the user did not name is never replaced.
+std::string unused_name() {
+    std::string name = "placement.toml";
+    std::error_code ignored;
+    for (int number = 2; exists(std::filesystem::symlink_status(name, ignored)); ++number) {
+        name = fmt::format("placement-{}.toml", number);
+    }
+    return name;
+}
+
 class Search {
 public:
-    Search(const Description& model, const TuneOptions& options, Problem problem)
-        : model_(model), options_(options), best_(std::move(problem)) {}
+    Search(const Description& model, const TuneOptions& options, std::string output_file, Problem problem)
+        : model_(model), options_(options), output_file_(std::move(output_file)), best_(std::move(problem)) {}
 
     void run(const Plan& first) {
         print(fmt::format("| {:<28} | prompt/s | decode/s | seconds |\n| {:-<28} | -------: | -------: | ------: |\n",
@@ -69,7 +79,8 @@ public:
             Problem problem = best_;
             variation.apply(problem.wishes);
             problem.examine_gpus();
-            if (const std::optional<Plan> plan = plan_if_it_fits(problem.model, problem.machine, problem.wishes)) {
+            if (std::optional<Plan> plan = plan_if_it_fits(problem.model, problem.machine, problem.wishes)) {
+                problem.replay_routes(*plan);
                 attempt(variation.name, problem, *plan);
             }
         }
@@ -100,12 +111,13 @@ private:
         if (gains) {
             best_seconds_ = seconds;
             best_ = problem;
-            write_text(options_.output_file, text);
+            write_text(output_file_, text, placement_kind);
         }
     }
 
     const Description& model_;
     const TuneOptions& options_;
+    std::string output_file_;
     Problem best_;
     double best_seconds_ = INFINITY;
     double longest_trial_seconds_ = 0;
@@ -116,10 +128,11 @@ private:
 }  // namespace
 
 void run(const TuneOptions& options) {
+    const std::string output_file = options.output_file.value_or(unused_name());
+    refuse_to_overwrite(options.model.path, output_file);
+    check_output(output_file, placement_kind);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
-    refuse_to_overwrite(file, options.output_file);
-    const OutputFile writable(options.output_file + ".trial");  // Better to fail now than after the first load.
     Problem problem = pose_problem(file, description, options.placement);
     problem.wishes.least_context = std::max(options.prompt_size, measured_steps);
     const Plan plan = problem.solve();
@@ -128,8 +141,9 @@ void run(const TuneOptions& options) {
                         problem.wishes.least_context, plan.limits.context);
     }
     problem.wishes.context = plan.limits.context;
-    Search(description, options, problem).run(plan);
-    note(fmt::format("Use the best with --placement {}", options.output_file));
+    note(fmt::format("The best placement so far is kept in {}", output_file));
+    Search(description, options, output_file, problem).run(plan);
+    note(fmt::format("Use the best with --placement {}", output_file));
 }
 
 }  // namespace moe::program

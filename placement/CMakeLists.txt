@@ -4,7 +4,7 @@ find_package(tomlplusplus REQUIRED)
 moe_library(moe_placement
     SOURCES cards.cpp machine.cpp system_files.cpp
         flag_rules.cpp notation.cpp placement_reader.cpp placement_writer.cpp
-        demands.cpp gpu_layout.cpp node_layout.cpp plan.cpp planner.cpp
+        card_choice.cpp demands.cpp gpu_layout.cpp node_layout.cpp plan.cpp planner.cpp
         advice.cpp cost_model.cpp
     PUBLIC moe_core
     PRIVATE PkgConfig::hwloc tomlplusplus::tomlplusplus)

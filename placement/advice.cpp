@@ -11,12 +11,14 @@ struct Change {
     Wishes wishes;
 };
 
-std::optional<std::string> best_of(const std::vector<Change>& changes, const ModelOutline& model, double speed) {
+/// A change's speed is multiplied by `correction`.
+std::optional<std::string> best_of(const std::vector<Change>& changes, const ModelOutline& model, double speed,
+                                   double correction) {
     std::optional<std::string> best;
     double best_speed = speed * worthwhile_gain;
     for (const Change& change : changes) {
         const std::optional<Plan> plan = plan_if_it_fits(model, change.machine, change.wishes);
-        const double changed_speed = plan ? predict_decode_speed(*plan, change.machine) : 0;
+        const double changed_speed = plan ? correction * predict_decode_speed(*plan, change.machine) : 0;
         if (changed_speed > best_speed) {
             best_speed = changed_speed;
             best = fmt::format("{} would decode {:.1f} tokens/s", change.text, best_speed);
@@ -31,6 +33,10 @@ std::vector<Change> free_changes(const Plan& plan, const Machine& machine, const
     if (plan.limits.context > modest_context) {
         changes.push_back({fmt::format("-c {}", modest_context), machine, wishes});
         changes.back().wishes.context = modest_context;
+    }
+    if (plan.limits.batch_tokens > default_batch_tokens) {
+        changes.push_back({fmt::format("-ub {}, which slows prompts,", default_batch_tokens), machine, wishes});
+        changes.back().wishes.batch_tokens = default_batch_tokens;
     }
     if (machine.cpu_quota) {
         changes.push_back({"lifting the CPU quota", machine, wishes});
@@ -80,10 +86,14 @@ std::optional<Plan> loose_plan(const Plan& plan, const ModelOutline& model, cons
 std::string best_change(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes) {
     wishes.context = plan.limits.context;
     const double speed = predict_decode_speed(plan, machine);
-    if (const std::optional<std::string> change = best_of(free_changes(plan, machine, wishes), model, speed)) {
+    // The plans that are tried have their hit rates from fewer of the recorded routes than this one.
+    const std::optional<Plan> sampled = model.foresee ? plan_if_it_fits(model, machine, wishes) : std::nullopt;
+    const double correction = sampled ? speed / predict_decode_speed(*sampled, machine) : 1;
+    if (const auto change = best_of(free_changes(plan, machine, wishes), model, speed, correction)) {
         return *change;
     }
-    return best_of(purchases(machine, wishes), model, speed).value_or("no one change would gain a twentieth");
+    return best_of(purchases(machine, wishes), model, speed, correction)
+        .value_or("no one change would speed decoding by 5 %");
 }
 
 }  // namespace moe

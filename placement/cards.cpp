@@ -25,7 +25,29 @@ constexpr DataSheet sheets[] = {
 constexpr double read_share = 0.75;
 constexpr double multiply_share = 0.4;
 
+GpuRates rates_of(const DataSheet& sheet) {
+    return {sheet.gigabytes_a_second * 1e9 * read_share, sheet.teraflops * 1e12 / 2 * multiply_share};
+}
+
+/// For a name such as "NVIDIA GeForce RTX 3090 Ti" or "Tesla P100-PCIE-16GB".
+const DataSheet* sheet_of_product(std::string_view name) {
+    const std::vector<std::string> words = split_list(lower_case(name), " -");
+    const std::string suffix = std::ranges::count(words, "ti") > 0 ? "ti" : "";
+    const DataSheet* found = std::ranges::find_if(sheets, [&](const DataSheet& sheet) {
+        return std::ranges::any_of(words, [&](const std::string& word) { return word + suffix == sheet.name; });
+    });
+    return found == std::end(sheets) ? nullptr : found;
+}
+
 }  // namespace
+
+void set_nominal_rates(std::span<Machine::Gpu> cards) {
+    const bool are_known =
+        std::ranges::all_of(cards, [](const Machine::Gpu& card) { return sheet_of_product(card.name) != nullptr; });
+    for (Machine::Gpu& card : cards) {
+        card.nominal_rates = are_known ? rates_of(*sheet_of_product(card.name)) : GpuRates();
+    }
+}
 
 size_t free_of_card(size_t total_bytes) {
     return total_bytes - std::min<size_t>(total_bytes / 16, 384 * mebibyte);
@@ -37,9 +59,7 @@ Machine::Gpu card_named(std::string_view name) {
     std::string names;
     for (const DataSheet& sheet : sheets) {
         if (wanted == sheet.name || wanted == fmt::format("rtx{}", sheet.name)) {
-            const GpuRates rates = {sheet.gigabytes_a_second * 1e9 * read_share,
-                                    sheet.teraflops * 1e12 / 2 * multiply_share};
-            return {0, free_of_card(sheet.gibibytes * gibibyte), std::string(sheet.name), {}, rates};
+            return {0, free_of_card(sheet.gibibytes * gibibyte), std::string(sheet.name), {}, rates_of(sheet)};
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", sheet.name);
     }

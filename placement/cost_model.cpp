@@ -241,8 +241,12 @@ PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int dep
     return times;
 }
 
+int rated_prompt_tokens(const Plan& plan) {
+    return std::min(plan.limits.context, long_prompt_tokens);
+}
+
 double predict_prompt_speed(const Plan& plan, const Machine& machine) {
-    const int tokens = std::min(plan.limits.context, std::max(plan.limits.batch_tokens, 512));
+    const int tokens = rated_prompt_tokens(plan);
     return tokens / predict(plan, machine, tokens, 0).total();
 }
 

@@ -9,6 +9,9 @@ namespace moe {
 /// A smaller gain is within the error of a prediction.
 constexpr double worthwhile_gain = 1.05;
 
+/// Plans are compared on a prompt of this length, which is also the largest batch that the planner chooses.
+constexpr int long_prompt_tokens = 8192;
+
 /// Seconds, by who does the work. They add up, because what the CPU's experts hide of a GPU's work is left out.
 struct PhaseTimes {
     double cpu_dense = 0;
@@ -25,6 +28,9 @@ PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int dep
 ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer);
 /// The experts that a GPU's cache may upload for each token: what its link carries in half a token's time.
 double upload_budget(const Plan& plan, const Machine& machine, int place);
+
+/// The length of prompt for which a plan's speed is given: that of a long one, if the context holds it.
+int rated_prompt_tokens(const Plan& plan);
 
 /// In tokens a second, from an empty context.
 double predict_prompt_speed(const Plan& plan, const Machine& machine);

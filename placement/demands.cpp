@@ -1,6 +1,7 @@
 #include "placement/demands.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "libmoe/core/error.h"
 
@@ -46,18 +47,19 @@ void pull_dense(Demand& demand, int place, const Rule& rule, int layer) {
     }
 }
 
+bool applies(const Rule& rule, Rule::Part part, int layer) {
+    return (rule.part == part || rule.part == Rule::Part::layer) && covers(rule.layers, layer);
+}
+
 Demand demand_of_layer(std::span<const Rule> rules, std::span<const int> places, int layer, int experts) {
     Demand demand = {Demand::anywhere, std::vector(experts, Demand::Expert::free)};
-    const auto applies = [&](size_t index, Rule::Part part) {
-        return (rules[index].part == part || rules[index].part == Rule::Part::layer) &&
-               covers(rules[index].layers, layer);
-    };
     for (size_t index = 0; index < rules.size() && demand.dense == Demand::anywhere; ++index) {
-        demand.dense = applies(index, Rule::Part::dense) ? places[index] : Demand::anywhere;
+        demand.dense = applies(rules[index], Rule::Part::dense, layer) ? places[index] : Demand::anywhere;
     }
     for (size_t index = 0; index < rules.size(); ++index) {
         const bool on_gpu = places[index] != on_cpu;
-        for (int id = 0; id < experts && applies(index, Rule::Part::experts); ++id) {
+        const bool has_experts = applies(rules[index], Rule::Part::experts, layer);
+        for (int id = 0; id < experts && has_experts; ++id) {
             if (demand.experts[id] == Demand::Expert::free && covers(rules[index].ids, id)) {
                 demand.experts[id] = on_gpu ? Demand::Expert::with_dense : Demand::Expert::in_ram;
                 if (on_gpu && rules[index].part == Rule::Part::experts) {
@@ -70,6 +72,34 @@ Demand demand_of_layer(std::span<const Rule> rules, std::span<const int> places,
 }
 
 }  // namespace
+
+std::vector<std::string> idle_rules(std::span<const Rule> rules, const ModelSizes& sizes) {
+    enum class Use { none, overruled, matched };
+    std::vector<Use> uses(rules.size(), Use::none);
+    const auto offer = [&](const auto& names) {
+        Use use = Use::matched;
+        for (size_t index = 0; index < rules.size(); ++index) {
+            uses[index] = names(rules[index]) ? std::max(uses[index], std::exchange(use, Use::overruled)) : uses[index];
+        }
+    };
+    offer([](const Rule& rule) { return rule.part == Rule::Part::output; });
+    for (int layer = 0; layer < std::ssize(sizes.layers); ++layer) {
+        offer([&](const Rule& rule) { return applies(rule, Rule::Part::dense, layer); });
+        for (int id = 0; id < sizes.layers[layer].experts; ++id) {
+            offer([&](const Rule& rule) { return applies(rule, Rule::Part::experts, layer) && covers(rule.ids, id); });
+        }
+    }
+    std::vector<std::string> warnings;
+    for (size_t index = 0; index < rules.size(); ++index) {
+        if (uses[index] != Use::matched && !rules[index].is_implied) {
+            warnings.push_back(fmt::format("{}: the rule never matches, because {}", rules[index].origin,
+                                           uses[index] == Use::none
+                                               ? "its layers have no such experts"
+                                               : "flags or earlier rules place all that it names, and the first wins"));
+        }
+    }
+    return warnings;
+}
 
 void mark_preloads(Plan& plan, std::span<const Rule> preloads) {
     for (const Rule& rule : preloads) {

@@ -23,6 +23,9 @@ struct Demand {
 /// device that does not exist, and for experts on a GPU that does not run their layer.
 std::vector<Demand> demands_of(std::span<const Rule> rules, const ModelSizes& sizes, const Machine& machine);
 
+/// A warning for each rule that can never match, since earlier ones place all that it names or there is no such thing.
+std::vector<std::string> idle_rules(std::span<const Rule> rules, const ModelSizes& sizes);
+
 /// Sets `first_cached` of the layers on GPUs. Throws bad input for a layer or expert that does not exist.
 void mark_preloads(Plan& plan, std::span<const Rule> preloads);
 

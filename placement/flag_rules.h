@@ -16,12 +16,20 @@ struct LayerFlags {
     std::optional<int> gpu_layers;
 };
 
-struct FlagRules {
-    std::vector<Rule> rules;         ///< in the order of `LayerFlags`
-    std::vector<std::string> notes;  ///< what each pattern matched
+struct TensorOutline {
+    std::string name;
+    size_t size_bytes = 0;
+    int experts = 0;  ///< that it holds a matrix of, if it is of routed ones
 };
 
-/// Throws bad input for a pattern that is malformed, or that would part an expert's matrices.
-FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const std::string> tensor_names);
+struct FlagRules {
+    std::vector<Rule> rules;         ///< in the order of `LayerFlags`
+    std::vector<std::string> notes;  ///< what each pattern matched, or a warning
+    int first_gpu_layer = 0;         ///< by `-ngl`
+};
+
+/// An expert's matrices stay together. So a pattern that matches some of them, such as `ffn_(up|down)_exps`, gets as
+/// many whole experts as take the same memory. Throws bad input for a pattern that is malformed.
+FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const TensorOutline> tensors);
 
 }  // namespace moe

@@ -1,142 +1,248 @@
 #include "placement/gpu_layout.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
-#include <tuple>
+#include <utility>
 
 #include "libmoe/core/backend.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
 
 namespace moe {
 namespace {
 
-/// Some cards, in the order of the layers, and the bytes at which each passes on to its neighbour.
-struct Strategy {
-    std::vector<int> cards;
-    std::vector<double> targets;
-    double overshoot = 0.5;  ///< the share of a layer that may lie beyond a target
+/// Larger batches may take one part in this many of what the dense weights leave.
+constexpr size_t parts_for_batch = 4;
+/// With staging for this many experts, the link and the GPU can work at once.
+constexpr size_t least_staged_experts = 16;
+
+size_t less(size_t size_bytes, size_t taken_bytes) {
+    return size_bytes - std::min(size_bytes, taken_bytes);
+}
+
+void count_contents(Plan& plan) {
+    for (int card = 0; card < std::ssize(plan.gpus); ++card) {
+        plan.gpus[card].contents = plan.contents_of(card);
+    }
+    plan.ram.contents = plan.contents_of(on_cpu);
+}
+
+/// The most that the largest batch adds to a GPU. The state of a sliding window grows with it too.
+size_t batch_growth_bytes(const LayoutTask& task) {
+    const auto bytes_of = [](const ModelSizes& sizes) {
+        return std::transform_reduce(sizes.layers.begin(), sizes.layers.end(),
+                                     sizes.workspace_bytes + sizes.gpu_backend_bytes, std::plus(),
+                                     [](const ModelSizes::Layer& layer) { return layer.dense_bytes; });
+    };
+    return task.larger.empty() ? 0 : less(bytes_of(task.larger.back().sizes), bytes_of(task.empty.sizes));
+}
+
+/// Experts that must leave RAM.
+struct RamExcess {
+    size_t size_bytes = 0;
+    bool is_forced = false;  ///< they may take the room of staging and larger batches too
 };
 
-struct PoolWishes {
-    size_t ram_excess_bytes;
-    bool frozen;
-};
-
-/// Places units: each layer, and last the output head.
+/// It deals out units: each layer, and last the output head.
 class Layout {
 public:
-    Layout(Plan plan, const std::vector<Demand>& demands)
-        : plan_(std::move(plan)), demands_(demands), needed_(plan_.gpus.size()), wanted_(plan_.gpus.size()) {
+    Layout(const LayoutTask& task, const LayerSplit& split)
+        : task_(task), split_(split), plan_(task.empty), needed_(plan_.gpus.size()), wanted_(plan_.gpus.size()) {
         plan_.layers.assign(plan_.sizes.layers.size(), {});
-    }
-
-    /// All that could go to a GPU.
-    double wanted_bytes() const {
-        size_t total = 0;
-        for (size_t unit = 0; unit < demands_.size(); ++unit) {
-            total += demands_[unit].dense == on_cpu ? 0 : bytes_of(unit, true);
+        for (size_t unit = 0; unit < task.demands.size(); ++unit) {
+            units_.push_back(bytes_of(unit));
         }
-        return static_cast<double>(total);
-    }
-
-    Plan follow(const Strategy& strategy, std::span<const size_t> cache_bytes, const PoolWishes& pools) && {
-        for (size_t unit = 0; unit < demands_.size(); ++unit) {
-            if (demands_[unit].dense >= 0) {
-                put(unit, demands_[unit].dense);
+        const std::vector<double> targets = list_targets();
+        for (size_t unit = 0; unit < units_.size(); ++unit) {
+            if (task.demands[unit].dense >= 0) {
+                put(unit, task.demands[unit].dense);
             }
         }
-        deal(strategy, Demand::any_gpu);
-        deal(strategy, Demand::anywhere);
-        size_t excess_bytes = pools.ram_excess_bytes;
-        std::vector<size_t> fixed_bytes(plan_.gpus.size());
+        deal(Demand::any_gpu, targets);
+        deal(Demand::anywhere, targets);
+        batch_bytes_ = batch_allowance();
+    }
+
+    /// With the smallest batch.
+    Plan with_experts(RamExcess excess) const {
+        Plan plan = plan_;
+        std::vector<size_t> fixed_bytes(plan.gpus.size());
         size_t pinned_bytes = 0;
+        const size_t most_table_bytes = page_table_bytes(plan.contents_of(on_cpu).experts);
         const auto set_pool = [&](int card) {
-            const size_t left_bytes = room(card) - fixed_bytes[card] - plan_.gpus[card].page_table_bytes;
-            plan_.gpus[card].pool =
-                pool_for(card, left_bytes, std::min(left_bytes, cache_bytes[card] - fixed_bytes[card]), pools);
+            const size_t spare_bytes = room(card) - fixed_bytes[card] - plan.gpus[card].page_table_bytes;
+            const size_t left_bytes =
+                std::max(less(spare_bytes, batch_bytes_), std::min(spare_bytes, staging_reserve(card)));
+            plan.gpus[card].pool = pool_for(plan, card, left_bytes, less(cache_limit(card), fixed_bytes[card]));
         };
-        for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
-            const size_t spare_bytes = std::min(room(card), cache_bytes[card]);
-            const bool all_fit = wanted_[card] - needed_[card] <= spare_bytes;
-            fixed_bytes[card] = fix_experts(card, spare_bytes, all_fit ? SIZE_MAX : excess_bytes);
-            excess_bytes -= all_fit ? 0 : std::min(excess_bytes, fixed_bytes[card]);
+        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
+            const size_t all_bytes = wanted_[card] - needed_[card];
+            const bool all_fit = all_bytes <= std::min(less(room(card), batch_bytes_), cache_limit(card));
+            const size_t kept_bytes =
+                all_fit || excess.is_forced ? 0 : batch_bytes_ + staging_reserve(card) + most_table_bytes;
+            fixed_bytes[card] = fix_experts(plan, card, all_fit ? all_bytes : excess.size_bytes,
+                                            std::min(less(room(card), kept_bytes), task_.cache_limits[card]));
+            excess.size_bytes = less(excess.size_bytes, all_fit ? 0 : fixed_bytes[card]);
             set_pool(card);
-            pinned_bytes += plan_.gpus[card].pool.size_bytes > 0 ? plan_.cacheable_bytes(card) : 0;
+            pinned_bytes += plan.gpus[card].pool.size_bytes > 0 ? plan.cacheable_bytes(card) : 0;
         }
         // The experts that a pool draws on are pinned, and every card in use pays for mapping them all.
-        for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
-            plan_.gpus[card].page_table_bytes =
-                std::min(page_table_bytes(pinned_bytes), room(card) - fixed_bytes[card]);
+        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
+            plan.gpus[card].page_table_bytes = std::min(page_table_bytes(pinned_bytes), room(card) - fixed_bytes[card]);
             set_pool(card);
-            plan_.gpus[card].contents = plan_.contents_of(card);
         }
-        return std::move(plan_);
+        count_contents(plan);
+        return plan;
+    }
+
+    /// Takes the largest batch that fits, and gives what that leaves to the staging.
+    Plan with_largest_batch(Plan plan) const {
+        const bool may_grow = !is_short_of_vram_ && plan.layers_on(on_cpu) < std::ssize(plan.layers);
+        for (auto footprint = task_.larger.rbegin(); may_grow && footprint != task_.larger.rend(); ++footprint) {
+            if (Plan larger = resized(plan, *footprint); larger.excess_bytes() == 0) {
+                plan = std::move(larger);
+                break;
+            }
+        }
+        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
+            Plan::Memory& gpu = plan.gpus[card];
+            const size_t left_bytes = less(gpu.budget_bytes, gpu.contents.total() - gpu.contents.cache);
+            gpu.pool = pool_for(plan, card, left_bytes, gpu.pool.cache_bytes);
+        }
+        count_contents(plan);
+        return plan;
     }
 
 private:
-    size_t bytes_of(size_t unit, bool with_free_experts) const {
+    struct UnitBytes {
+        size_t needed;  ///< with the experts that rules put there
+        size_t wanted;  ///< with all that may come
+    };
+
+    UnitBytes bytes_of(size_t unit) const {
         if (unit == plan_.layers.size()) {
-            return plan_.sizes.output_bytes_on_gpu;
+            return {plan_.sizes.output_bytes_on_gpu, plan_.sizes.output_bytes_on_gpu};
         }
         const ModelSizes::Layer& layer = plan_.sizes.layers[unit];
-        const size_t experts = std::ranges::count_if(demands_[unit].experts, [&](Demand::Expert expert) {
-            return expert == Demand::Expert::with_dense || (with_free_experts && expert == Demand::Expert::free);
-        });
-        return layer.dense_bytes + experts * layer.expert_bytes;
+        const auto bytes_with = [&](Demand::Expert kind) {
+            return std::ranges::count(task_.demands[unit].experts, kind) * layer.expert_bytes;
+        };
+        const size_t needed_bytes = layer.dense_bytes + bytes_with(Demand::Expert::with_dense);
+        return {needed_bytes, needed_bytes + bytes_with(Demand::Expert::free)};
     }
 
     size_t room(int card) const {
-        const size_t taken = needed_[card] + plan_.sizes.workspace_bytes + plan_.sizes.gpu_backend_bytes;
-        return plan_.gpus[card].budget_bytes - std::min(plan_.gpus[card].budget_bytes, taken);
+        return less(plan_.gpus[card].budget_bytes,
+                    needed_[card] + plan_.sizes.workspace_bytes + plan_.sizes.gpu_backend_bytes);
+    }
+
+    /// Without it, the layer that last fitted could keep all the others from streaming their experts.
+    size_t staging_reserve(int card) const {
+        const size_t expert_bytes =
+            std::ranges::max(plan_.sizes.layers, {}, &ModelSizes::Layer::expert_bytes).expert_bytes;
+        return std::min(least_staged_experts * expert_bytes, plan_.gpus[card].budget_bytes / 32);
+    }
+
+    /// Room that the next layer would take gets no cache, which a slightly larger card would have to give up.
+    size_t cache_limit(int card) const {
+        return is_short_of_vram_ && std::ranges::count(split_.cards, card) > 0 ? 0 : task_.cache_limits[card];
+    }
+
+    size_t batch_allowance() const {
+        std::vector<size_t> rooms;
+        for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
+            if (plan_.output == card || plan_.layers_on(card) > 0) {
+                rooms.push_back(less(room(card), staging_reserve(card)));
+            }
+        }
+        if (rooms.empty() || is_short_of_vram_) {
+            return 0;
+        }
+        const size_t mean_bytes = std::reduce(rooms.begin(), rooms.end()) / rooms.size();
+        return std::min({batch_growth_bytes(task_), mean_bytes / parts_for_batch, std::ranges::min(rooms)});
+    }
+
+    /// For each card of the split, the bytes at which it passes on to its neighbour.
+    std::vector<double> list_targets() const {
+        std::vector<double> targets;
+        for (const int card : split_.cards) {
+            const size_t batch_bytes = std::min(batch_growth_bytes(task_), room(card) / parts_for_batch);
+            targets.push_back(static_cast<double>(room(card) - batch_bytes));
+        }
+        size_t wanted_bytes = 0;
+        for (size_t unit = 0; unit < units_.size(); ++unit) {
+            wanted_bytes += task_.demands[unit].dense == on_cpu ? 0 : units_[unit].wanted;
+        }
+        const double sum = std::max(std::reduce(targets.begin(), targets.end()), 1.0);
+        for (double& target : targets) {
+            target *= split_.kind == LayerSplit::Kind::packed ? 1 : static_cast<double>(wanted_bytes) / sum;
+        }
+        return targets;
+    }
+
+    /// In single precision, so that a unit at the very end of a share falls as it does in llama.cpp.
+    size_t turn_by_share(size_t unit) const {
+        std::vector<float> ends(split_.shares.begin(), split_.shares.end());
+        std::partial_sum(ends.begin(), ends.end(), ends.begin());
+        const float progress = static_cast<float>(static_cast<int>(unit) - split_.first_layer) /
+                               static_cast<float>(std::ssize(units_) - split_.first_layer);
+        return std::count_if(ends.begin(), ends.end() - 1, [&](float end) { return end / ends.back() <= progress; });
     }
 
     void put(size_t unit, int card) {
         (unit == plan_.layers.size() ? plan_.output : plan_.layers[unit].dense) = card;
-        needed_[card] += bytes_of(unit, false);
-        wanted_[card] += bytes_of(unit, true);
+        needed_[card] += units_[unit].needed;
+        wanted_[card] += units_[unit].wanted;
     }
 
     /// From the output head down, so that what is left to the CPU is the first layers.
-    void deal(const Strategy& strategy, int demanded) {
-        if (strategy.cards.empty()) {
-            return;
-        }
-        size_t turn = strategy.cards.size() - 1;
-        for (size_t unit = demands_.size(); unit-- > 0;) {
-            if (demands_[unit].dense != demanded) {
+    void deal(int demanded, const std::vector<double>& targets) {
+        const std::vector<int>& cards = split_.cards;
+        const bool by_share = split_.kind == LayerSplit::Kind::by_share;
+        const double counted_share = split_.kind == LayerSplit::Kind::packed ? 1 : 0.5;
+        size_t turn = cards.size() - 1;
+        for (size_t unit = units_.size(); !cards.empty() && unit-- > 0;) {
+            if (task_.demands[unit].dense != demanded) {
                 continue;
             }
-            const auto fits = [&](int card) { return bytes_of(unit, false) <= room(card); };
-            const double counted = (1 - strategy.overshoot) * static_cast<double>(bytes_of(unit, true));
-            while (turn > 0 &&
-                   (!fits(strategy.cards[turn]) ||
-                    static_cast<double>(wanted_[strategy.cards[turn]]) + counted > strategy.targets[turn])) {
+            const auto usable = [&](int card) {
+                return less(room(card), demanded == Demand::anywhere ? staging_reserve(card) : 0);
+            };
+            const auto fits = [&](int card) { return units_[unit].needed <= usable(card); };
+            const double counted = counted_share * static_cast<double>(units_[unit].wanted);
+            turn = by_share ? turn_by_share(unit) : turn;
+            while (!by_share && turn > 0 &&
+                   (!fits(cards[turn]) || static_cast<double>(wanted_[cards[turn]]) + counted > targets[turn])) {
                 --turn;
             }
-            const int roomiest = std::ranges::max(strategy.cards, {}, [&](int card) { return room(card); });
-            if (fits(strategy.cards[turn])) {
-                put(unit, strategy.cards[turn]);
-            } else if (fits(roomiest) || demanded == Demand::any_gpu) {
-                put(unit, roomiest);
+            const int card = fits(cards[turn]) ? cards[turn] : std::ranges::max(cards, {}, usable);
+            if (!fits(card) && demanded == Demand::anywhere) {
+                is_short_of_vram_ = true;
+                plan_.why_no_gpu = Plan::NoGpu::full;
+                return;
             }
+            if (by_share && card != cards[turn] && !std::exchange(has_spilt_, true)) {
+                plan_.notes.emplace_back("-ts gives a GPU more layers than it can hold, so another takes the rest");
+            }
+            put(unit, card);
         }
     }
 
-    /// Gives a card the experts that the rules put there, and of the free ones as many as fit in `spare_bytes`, until
-    /// they make `enough_bytes`. Whole layers come first, since those need no visit to the CPU.
-    size_t fix_experts(int card, size_t spare_bytes, size_t enough_bytes) {
+    /// Gives a card the experts that the rules put there, and of the free ones as many as fit in `most_bytes`, until
+    /// they make `enough_bytes`. The layers take turns, so that the GPU and the CPU work side by side in each.
+    size_t fix_experts(Plan& plan, int card, size_t enough_bytes, size_t most_bytes) const {
+        const int most_experts = std::ranges::max(plan.sizes.layers, {}, &ModelSizes::Layer::experts).experts;
         size_t fixed_bytes = 0;
-        for (size_t index = plan_.layers.size(); index-- > 0;) {
-            const ModelSizes::Layer& size = plan_.sizes.layers[index];
-            const std::vector<Demand::Expert>& experts = demands_[index].experts;
-            for (int id = 0; id < size.experts && plan_.layers[index].dense == card; ++id) {
-                const bool chosen = experts[id] == Demand::Expert::free && fixed_bytes < enough_bytes &&
-                                    fixed_bytes + size.expert_bytes <= spare_bytes;
+        for (int id = 0; id < most_experts; ++id) {
+            for (size_t index = plan.layers.size(); index-- > 0;) {
+                const ModelSizes::Layer& size = plan.sizes.layers[index];
+                if (plan.layers[index].dense != card || id >= size.experts) {
+                    continue;
+                }
+                const Demand::Expert demand = task_.demands[index].experts[id];
+                const bool chosen = demand == Demand::Expert::free && fixed_bytes < enough_bytes &&
+                                    fixed_bytes + size.expert_bytes <= most_bytes;
                 fixed_bytes += chosen ? size.expert_bytes : 0;
-                if (chosen || experts[id] == Demand::Expert::with_dense) {
-                    plan_.layers[index].gpu_experts.push_back(id);
+                if (chosen || demand == Demand::Expert::with_dense) {
+                    plan.layers[index].gpu_experts.push_back(id);
                 }
             }
         }
@@ -145,141 +251,63 @@ private:
 
     /// Staging wants room for a whole layer, so that the link can work through the mixer. Where the cache can give way
     /// to it, the two overlap.
-    ExpertPool pool_for(int card, size_t room_bytes, size_t cache_limit_bytes, const PoolWishes& wishes) const {
+    ExpertPool pool_for(const Plan& plan, int card, size_t room_bytes, size_t cache_limit_bytes) const {
         size_t layer_bytes = 0;
         size_t expert_bytes = 0;
-        for (size_t index = 0; index < plan_.layers.size(); ++index) {
-            if (const int in_ram = plan_.experts_of(index, on_cpu); in_ram > 0 && plan_.layers[index].dense == card) {
-                expert_bytes = std::max(expert_bytes, plan_.sizes.layers[index].expert_bytes);
-                layer_bytes = std::max(layer_bytes, in_ram * plan_.sizes.layers[index].expert_bytes);
+        for (size_t index = 0; index < plan.layers.size(); ++index) {
+            if (const int in_ram = plan.experts_of(index, on_cpu); in_ram > 0 && plan.layers[index].dense == card) {
+                expert_bytes = std::max(expert_bytes, plan.sizes.layers[index].expert_bytes);
+                layer_bytes = std::max(layer_bytes, in_ram * plan.sizes.layers[index].expert_bytes);
             }
         }
         ExpertPool pool;
-        pool.cache_bytes = std::min(cache_limit_bytes, plan_.cacheable_bytes(card));
-        if (plan_.limits.batch_tokens > max_decode_tokens && pool.cache_bytes < plan_.cacheable_bytes(card)) {
-            const size_t share_bytes = std::max(room_bytes / (wishes.frozen ? 4 : 2), room_bytes - pool.cache_bytes);
+        pool.cache_bytes = std::min({cache_limit_bytes, room_bytes, plan.cacheable_bytes(card)});
+        if (plan.limits.batch_tokens > max_decode_tokens && pool.cache_bytes < plan.cacheable_bytes(card)) {
+            const size_t share_bytes = std::max(room_bytes / (task_.is_frozen ? 4 : 2), room_bytes - pool.cache_bytes);
             pool.staging_bytes = std::min(std::max(layer_bytes, 2 * expert_bytes), share_bytes);
             pool.staging_bytes = pool.staging_bytes < 2 * expert_bytes ? 0 : pool.staging_bytes;
         }
-        pool.cache_bytes = std::min(pool.cache_bytes, room_bytes - (wishes.frozen ? pool.staging_bytes : 0));
+        pool.cache_bytes = std::min(pool.cache_bytes, room_bytes - (task_.is_frozen ? pool.staging_bytes : 0));
         pool.cache_bytes = pool.cache_bytes < expert_bytes ? 0 : pool.cache_bytes;
         pool.size_bytes = std::min(room_bytes, pool.cache_bytes + pool.staging_bytes);
         return pool;
     }
 
-    Plan plan_;
-    const std::vector<Demand>& demands_;
-    std::vector<size_t> needed_;  ///< by what each card has been given
-    std::vector<size_t> wanted_;  ///< if all the experts that may came too
+    const LayoutTask& task_;
+    const LayerSplit& split_;
+    Plan plan_;  ///< with the dense parts alone
+    std::vector<UnitBytes> units_;
+    std::vector<size_t> needed_;  ///< by the units of each card
+    std::vector<size_t> wanted_;
+    size_t batch_bytes_ = 0;         ///< that each card keeps for a larger batch
+    bool is_short_of_vram_ = false;  ///< a dense part is on the CPU for want of room
+    bool has_spilt_ = false;
 };
-
-/// Sets each card's budget, and returns its limit for experts that no rule puts there.
-std::vector<size_t> set_budgets(Plan& plan, const Machine& machine, const Wishes& wishes) {
-    std::vector<size_t> cache_bytes(machine.gpus.size(), wishes.expert_cache_bytes.value_or(Wishes::unlimited));
-    for (const Machine::Gpu& gpu : machine.gpus) {
-        const size_t reserve_bytes = wishes.gpu_reserve_bytes.value_or(std::min(gpu.free_bytes / 8, 512 * mebibyte));
-        plan.gpus.push_back({gpu.free_bytes - std::min(gpu.free_bytes, reserve_bytes), {}});
-    }
-    for (const auto& [device, wish] : wishes.gpus) {
-        const int card = place_of_device(device, machine, wish.origin);
-        size_t& budget_bytes = plan.gpus[card].budget_bytes;
-        if (wish.budget_bytes > budget_bytes) {
-            plan.notes.push_back(fmt::format("{}: the budget is cut to the {} that GPU {} has to give", wish.origin,
-                                             format_bytes(budget_bytes), device));
-        }
-        budget_bytes = std::min(budget_bytes, wish.budget_bytes.value_or(budget_bytes));
-        cache_bytes[card] = wishes.expert_cache_bytes.value_or(wish.expert_cache_bytes);
-    }
-    return cache_bytes;
-}
-
-std::vector<int> allowed_cards(const Machine& machine, const Wishes& wishes) {
-    std::vector<int> cards;
-    if (!wishes.devices) {
-        cards.resize(machine.gpus.size());
-        std::iota(cards.begin(), cards.end(), 0);
-    }
-    for (const int device : wishes.devices.value_or(std::vector<int>())) {
-        cards.push_back(place_of_device(device, machine, "the choice of devices"));
-    }
-    return cards;
-}
-
-Strategy in_proportion(std::span<const int> cards, std::span<const double> shares, double total_bytes) {
-    Strategy strategy;
-    const double sum = std::reduce(shares.begin(), shares.end());
-    for (size_t index = 0; index < shares.size(); ++index) {
-        if (shares[index] > 0) {
-            strategy.cards.push_back(cards[index]);
-            strategy.targets.push_back(total_bytes * shares[index] / sum);
-        }
-    }
-    return strategy;
-}
-
-/// In order of preference.
-std::vector<Strategy> list_strategies(const Plan& plan, const Machine& machine, const Wishes& wishes,
-                                      double wanted_bytes) {
-    std::vector<int> cards = allowed_cards(machine, wishes);
-    if (!wishes.split.empty() && !cards.empty()) {
-        if (wishes.split.size() > cards.size()) {
-            throw bad_input("-ts has {} shares, and there are {} GPUs to use", wishes.split.size(), cards.size());
-        }
-        return {in_proportion(cards, wishes.split, wanted_bytes)};
-    }
-    std::vector<double> rooms;
-    for (const int card : cards) {
-        const size_t fixed_bytes = plan.sizes.workspace_bytes + plan.sizes.gpu_backend_bytes;
-        rooms.push_back(static_cast<double>(std::max(plan.gpus[card].budget_bytes, fixed_bytes) - fixed_bytes));
-    }
-    const Strategy even = in_proportion(cards, rooms, wanted_bytes);
-    const Strategy packed = {cards, rooms, 0};
-
-    const int main =
-        wishes.main_device && !cards.empty() ? place_of_device(*wishes.main_device, machine, "-mg") : on_cpu;
-    std::ranges::stable_sort(cards, std::greater(),
-                             [&](int card) { return std::pair(card == main, plan.gpus[card].budget_bytes); });
-    std::vector<Strategy> strategies;
-    strategies.reserve(cards.size() + 2);
-    for (const int card : cards) {
-        strategies.push_back({{card}, {wanted_bytes}});
-    }
-    if (!even.cards.empty()) {
-        strategies.push_back(even);
-    }
-    strategies.push_back(packed);
-    return strategies;
-}
-
-/// Lower is better.
-auto rank(const Plan& plan) {
-    size_t excess_bytes = 0;
-    for (const Plan::Memory& gpu : plan.gpus) {
-        excess_bytes += std::max(gpu.contents.total(), gpu.budget_bytes) - gpu.budget_bytes;
-    }
-    auto read_bytes = static_cast<double>(plan.output == on_cpu ? plan.sizes.output_bytes_on_gpu : 0);
-    for (size_t index = 0; index < plan.layers.size(); ++index) {
-        const ModelSizes::Layer& size = plan.sizes.layers[index];
-        const int place = plan.layers[index].dense;
-        // A cache takes the most used experts first, so two that are half full beat a full one and an empty one.
-        const double misses = size.experts_used * std::pow(1 - plan.cached_share(place), 2);
-        read_bytes += static_cast<double>(place == on_cpu ? size.dense_bytes : 0);
-        read_bytes += misses * static_cast<double>(plan.experts_of(index, on_cpu) * size.expert_bytes) /
-                      std::max(size.experts, 1);
-    }
-    return std::tuple(excess_bytes, read_bytes, std::ranges::count_if(plan.gpus, &Plan::Memory::in_use));
-}
 
 }  // namespace
 
-void lay_out_gpus(Plan& plan, const Machine& machine, const Wishes& wishes, size_t ram_excess_bytes) {
-    const std::vector<Demand> demands = demands_of(wishes.rules, plan.sizes, machine);
-    const std::vector<size_t> cache_bytes = set_budgets(plan, machine, wishes);
-    std::vector<Plan> plans;
-    for (const Strategy& strategy : list_strategies(plan, machine, wishes, Layout(plan, demands).wanted_bytes())) {
-        plans.push_back(Layout(plan, demands).follow(strategy, cache_bytes, {ram_excess_bytes, wishes.reproducible}));
+Plan resized(Plan plan, const Footprint& footprint) {
+    plan.limits = footprint.limits;
+    plan.sizes = footprint.sizes;
+    count_contents(plan);
+    return plan;
+}
+
+Plan lay_out(const LayoutTask& task, const LayerSplit& split) {
+    const Layout layout(task, split);
+    Plan plan = layout.with_experts({});
+    const size_t least_bytes = plan.ram.contents.total();
+    const size_t most_bytes =
+        task.larger.empty() ? least_bytes : resized(plan, task.larger.back()).ram.contents.total();
+    // Experts that have a cache are pinned, so the system cannot take any of their memory back.
+    const size_t comfortable_bytes = plan.ram.budget_bytes - plan.ram.budget_bytes / 16;
+    if (most_bytes > comfortable_bytes) {
+        plan = layout.with_experts({most_bytes - comfortable_bytes});
     }
-    plan = *std::ranges::min_element(plans, {}, rank);
+    if (plan.ram.contents.total() > plan.ram.budget_bytes) {
+        plan = layout.with_experts({least_bytes - plan.ram.budget_bytes, true});
+    }
+    return layout.with_largest_batch(std::move(plan));
 }
 
 }  // namespace moe

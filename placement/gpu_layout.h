@@ -1,14 +1,47 @@
-// Which layers and experts go to which GPU.
+// Which layers and experts go to which GPU, once the cards are chosen. It goes by sizes alone.
 #pragma once
 
 #include "placement/demands.h"
 
 namespace moe {
 
-/// Fills in a plan's `layers`, `output` and `gpus`, from its `sizes`. It tries each card alone and all together, and
-/// keeps what leaves a token the least to read from RAM. A budget is exceeded only where the demands force it.
+/// What a model takes with batches of one size.
+struct Footprint {
+    Limits limits;
+    ModelSizes sizes;
+};
+
+/// What all the layouts of one model and context have in common.
+struct LayoutTask {
+    Plan empty;                        ///< with the smallest batch, the threads, and each memory's budget
+    std::vector<Footprint> larger;     ///< the larger batches that it may have, ascending
+    std::vector<Demand> demands;       ///< of each layer, and last of the output head
+    std::vector<size_t> cache_limits;  ///< of each GPU, for the experts that no rule puts there
+    bool is_frozen = false;            ///< the caches keep the experts that they start with
+};
+
+/// How the layers that no rule places are dealt to some cards.
+struct LayerSplit {
+    enum class Kind {
+        by_room,   ///< in proportion to the cards' free memory
+        packed,    ///< the last card takes as many as fit with their experts, then the one before; the first the rest
+        by_share,  ///< in proportion to `shares`, as llama.cpp does
+    };
+
+    Kind kind = Kind::by_room;
+    std::vector<int> cards;  ///< in the order of the layers
+    std::vector<double> shares = {};
+    int first_layer = 0;  ///< of those that the shares count
+};
+
+/// Each card gets its work buffers, then dense weights and state. Up to a quarter of what is left goes to a larger
+/// batch, and the rest to experts. So a larger card has no less of any of them.
+///
 /// A card with room for all its experts takes them for good. The others get a cache, which leaves a copy of each in
-/// RAM; but first they take `ram_excess_bytes` of experts for good too.
-void lay_out_gpus(Plan& plan, const Machine& machine, const Wishes& wishes, size_t ram_excess_bytes);
+/// RAM, and take experts for good only as far as RAM is short. A budget is exceeded only where nothing else would do.
+Plan lay_out(const LayoutTask& task, const LayerSplit& split);
+
+/// The same layout, with a longer context or a larger batch. It may overflow.
+Plan resized(Plan plan, const Footprint& footprint);
 
 }  // namespace moe

@@ -105,6 +105,7 @@ Machine this_machine() {
         return files.free_bytes_of_node(static_cast<int>(node->os_index)).value_or(node->attr->numanode.local_memory);
     });
     const ResourceLimits limits = files.limits();
+    machine.nominal_rates = machine.rates;
     machine.cpu_quota = limits.cpu_quota;
     machine.pin_limit_bytes = files.pin_limit_bytes();
     machine.free_ram_bytes = std::min(limits.free_ram_bytes, machine.has_numa ? machine.free_ram_bytes : SIZE_MAX);
@@ -113,6 +114,15 @@ Machine this_machine() {
     }
     machine.warnings = files.warnings(machine.has_numa, hwloc_get_nbobjs_by_type(topology.get(), HWLOC_OBJ_PACKAGE),
                                       hwloc_get_nbobjs_by_type(topology.get(), HWLOC_OBJ_CORE));
+    return machine;
+}
+
+Machine at_nominal_rates(Machine machine) {
+    machine.rates = machine.nominal_rates.value_or(machine.rates);
+    for (Machine::Gpu& card : machine.gpus) {
+        card.rates = card.nominal_rates.value_or(card.rates);
+        card.decode_times.reset();
+    }
     return machine;
 }
 

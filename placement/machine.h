@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,6 +43,7 @@ struct Machine {
         GpuRates rates = {};
         std::optional<DecodeTimes> decode_times = {};  ///< for the model in hand
         bool is_examined = true;                       ///< false for a real card whose free memory is only estimated
+        std::optional<GpuRates> nominal_rates = {};    ///< of a real card: what its data sheet promises
     };
 
     std::vector<Node> nodes;       ///< those with both cores and memory
@@ -51,7 +53,8 @@ struct Machine {
     size_t pin_limit_bytes = SIZE_MAX;
     std::string cpu_name;
     CpuRates rates;
-    std::vector<std::string> warnings;  ///< each with its cure
+    std::optional<CpuRates> nominal_rates;  ///< of a real CPU: what is assumed before it is measured
+    std::vector<std::string> warnings;      ///< each with its cure
 
     std::vector<Gpu> gpus;  ///< for the caller to fill in
     std::string why_no_gpu;
@@ -65,6 +68,12 @@ Machine machine_of_topology(const std::string& file_or_synthetic);
 
 /// A card that one might buy, such as "3090" or "P100", with rates assumed from its data sheet.
 Machine::Gpu card_named(std::string_view name);
+
+/// Gives real cards the rates of their data sheets as their nominal ones. If one has no preset, all count as equal.
+void set_nominal_rates(std::span<Machine::Gpu> cards);
+
+/// The same machine, with nothing that was measured.
+Machine at_nominal_rates(Machine machine);
 
 /// One with the default rates, whose memory the caller fills in.
 inline Machine::Gpu unnamed_card() {

@@ -64,7 +64,8 @@ struct Plan;
 struct ModelOutline {
     int trained_context = 0;
     std::function<ModelSizes(const Limits&, std::span<const CpuNode>)> sizes;
-    /// Where routes were recorded: sets a plan's hit rates, and the experts that its caches start with.
+    /// Where routes were recorded: sets a plan's hit rates, and the experts that its caches start with. Every plan that
+    /// is tried calls it, so it should go by a sample.
     std::function<void(Plan&)> foresee = {};
 };
 

@@ -1,6 +1,7 @@
 #include "placement/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace moe {
 
@@ -10,6 +11,13 @@ int Plan::experts_of(size_t layer, int place) const {
         return sizes.layers[layer].experts - on_gpu;
     }
     return layers[layer].dense == place ? on_gpu : 0;
+}
+
+size_t Plan::excess_bytes() const {
+    const auto excess_of = [](const Memory& memory) {
+        return std::max(memory.contents.total(), memory.budget_bytes) - memory.budget_bytes;
+    };
+    return std::transform_reduce(gpus.begin(), gpus.end(), excess_of(ram), std::plus(), excess_of);
 }
 
 int Plan::threads() const {

@@ -42,6 +42,9 @@ struct Plan {
         bool in_use() const { return contents.total() > 0; }
     };
 
+    /// Why the CPU runs everything on a machine with GPUs.
+    enum class NoGpu { wished, full, slower };
+
     Limits limits;
     ModelSizes sizes;
     std::vector<LayerPlace> layers;
@@ -55,8 +58,12 @@ struct Plan {
     bool ram_is_tight = false;        ///< too tight to keep the file cached as well
     size_t pin_limit_bytes = SIZE_MAX;
     bool is_reproducible = false;
-    std::vector<std::string> notes;  ///< where the plan departs from the user's wishes, or from the usual
+    NoGpu why_no_gpu = NoGpu::wished;
+    std::vector<std::string> notes;     ///< where the plan departs from the user's wishes, or from the usual
+    std::vector<std::string> warnings;  ///< of wishes that have no effect
 
+    /// Over the budgets, of RAM and VRAM together.
+    size_t excess_bytes() const;
     int threads() const;
     int layers_on(int place) const;
     int experts_on(int place) const;

@@ -1,19 +1,17 @@
 #include "placement/planner.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "libmoe/core/error.h"
 #include "libmoe/core/units.h"
+#include "placement/card_choice.h"
 #include "placement/cost_model.h"
-#include "placement/gpu_layout.h"
 #include "placement/node_layout.h"
 
 namespace moe {
 namespace {
 
 constexpr int usual_context = 32768;
-constexpr int longest_chosen_batch = 8192;
 constexpr int shortest_useful_context = 2048;
 
 bool overflows(const Plan::Memory& memory) {
@@ -21,38 +19,60 @@ bool overflows(const Plan::Memory& memory) {
 }
 
 bool fits(const Plan& plan) {
-    return !overflows(plan.ram) && std::ranges::none_of(plan.gpus, overflows);
+    return plan.excess_bytes() == 0;
 }
 
 bool lies_in_vram(const Plan& plan) {
     return fits(plan) && plan.output != on_cpu && plan.layers_on(on_cpu) == 0 && plan.experts_on(on_cpu) == 0;
 }
 
+/// Sets each card's budget, and its limit for experts that no rule puts there.
+void set_budgets(LayoutTask& task, const Machine& machine, const Wishes& wishes) {
+    Plan& plan = task.empty;
+    plan.ram.budget_bytes = machine.free_ram_bytes;
+    task.cache_limits.assign(machine.gpus.size(), wishes.expert_cache_bytes.value_or(Wishes::unlimited));
+    for (const Machine::Gpu& gpu : machine.gpus) {
+        const size_t reserve_bytes = wishes.gpu_reserve_bytes.value_or(std::min(gpu.free_bytes / 8, 512 * mebibyte));
+        plan.gpus.push_back({gpu.free_bytes - std::min(gpu.free_bytes, reserve_bytes), {}});
+    }
+    for (const auto& [device, wish] : wishes.gpus) {
+        const int card = place_of_device(device, machine, wish.origin);
+        size_t& budget_bytes = plan.gpus[card].budget_bytes;
+        if (wish.budget_bytes > budget_bytes) {
+            plan.notes.push_back(fmt::format("{}: the budget is cut to the {} that GPU {} has to give", wish.origin,
+                                             format_bytes(budget_bytes), device));
+        }
+        budget_bytes = std::min(budget_bytes, wish.budget_bytes.value_or(budget_bytes));
+        task.cache_limits[card] = wishes.expert_cache_bytes.value_or(wish.expert_cache_bytes);
+    }
+}
+
 /// It may overflow.
 Plan draft(const ModelOutline& model, const Machine& machine, const Wishes& wishes, int context) {
-    Plan empty;
     const int sequences = wishes.sequences.value_or(1);
-    const int64_t batch_tokens = std::min<int64_t>(
-        {wishes.batch_tokens.value_or(default_batch_tokens), wishes.batch_limit, int64_t{context} * sequences});
-    empty.limits = {context,
-                    sequences,
-                    static_cast<int>(batch_tokens),
-                    {wishes.key_type.value_or(CacheType::f16), wishes.value_type.value_or(CacheType::f16)}};
+    const auto limits_with = [&](int batch_tokens) {
+        return Limits{
+            context,
+            sequences,
+            static_cast<int>(std::min<int64_t>({batch_tokens, wishes.batch_limit, int64_t{context} * sequences})),
+            {wishes.key_type.value_or(CacheType::f16), wishes.value_type.value_or(CacheType::f16)}};
+    };
+    LayoutTask task;
+    Plan& empty = task.empty;
+    empty.limits = limits_with(wishes.batch_tokens.value_or(default_batch_tokens));
     empty.nodes = choose_threads(machine, wishes);
     empty.sizes = model.sizes(empty.limits, empty.nodes);
-    const auto lay_out = [&](size_t ram_excess_bytes) {
-        Plan plan = empty;
-        lay_out_gpus(plan, machine, wishes, ram_excess_bytes);
-        plan.ram = {machine.free_ram_bytes, plan.contents_of(on_cpu)};
-        return plan;
-    };
-    // Experts that have a cache are pinned, so the system cannot take any of their memory back.
-    const size_t comfortable_bytes = machine.free_ram_bytes - machine.free_ram_bytes / 16;
-    Plan plan = lay_out(0);
-    if (plan.ram.contents.total() > comfortable_bytes) {
-        plan = lay_out(plan.ram.contents.total() - comfortable_bytes);
+    // A GPU unpacks a weight, and uploads an expert, once for a whole batch. The CPU gains nothing from a larger one.
+    const bool may_grow = !wishes.batch_tokens && !machine.gpus.empty();
+    for (int tokens = default_batch_tokens; may_grow && tokens < long_prompt_tokens; tokens *= 2) {
+        if (const Limits limits = limits_with(2 * tokens); limits.batch_tokens > tokens) {
+            task.larger.push_back({limits, model.sizes(limits, empty.nodes)});
+        }
     }
-    return overflows(plan.ram) ? lay_out(SIZE_MAX) : plan;
+    task.demands = demands_of(wishes.rules, empty.sizes, machine);
+    task.is_frozen = wishes.reproducible;
+    set_budgets(task, machine, wishes);
+    return choose_cards(task, machine, wishes);
 }
 
 Plan draft_with_context(const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
@@ -65,9 +85,12 @@ Plan draft_with_context(const ModelOutline& model, const Machine& machine, const
     while (!fits(plan) && plan.limits.context > least) {
         plan = draft(model, machine, wishes, std::max(least, plan.limits.context / 2));
     }
+    // A longer context takes only VRAM that nothing else wants, so it costs no speed.
     while (lies_in_vram(plan) && plan.limits.context < trained) {
-        Plan longer = draft(model, machine, wishes, std::min(trained, 2 * plan.limits.context));
-        if (!lies_in_vram(longer)) {
+        Limits limits = plan.limits;
+        limits.context = std::min(trained, 2 * limits.context);
+        Plan longer = resized(plan, {limits, model.sizes(limits, plan.nodes)});
+        if (!fits(longer)) {
             break;
         }
         plan = std::move(longer);
@@ -75,37 +98,9 @@ Plan draft_with_context(const ModelOutline& model, const Machine& machine, const
     return plan;
 }
 
-/// An upload serves a whole batch, so where experts stream, the batch doubles for as long as that repays its VRAM.
-Plan with_best_batch(Plan shortest, const ModelOutline& model, const Machine& machine, Wishes wishes) {
-    const auto pool_bytes = [](const Plan& plan) {
-        return std::transform_reduce(plan.gpus.begin(), plan.gpus.end(), size_t{0}, std::plus(),
-                                     [](const Plan::Memory& gpu) { return gpu.pool.size_bytes; });
-    };
-    const auto prompt_seconds = [&](const Plan& plan) {
-        return predict(plan, machine, std::min(plan.limits.context, longest_chosen_batch), 0).total();
-    };
-    lay_out_nodes(shortest, machine);
-    Plan best = shortest;
-    const bool may_grow = !wishes.batch_tokens && std::ranges::any_of(shortest.gpus, [](const Plan::Memory& gpu) {
-        return gpu.pool.staging_bytes > 0;
-    });
-    for (int tokens = 2 * default_batch_tokens; may_grow && tokens <= longest_chosen_batch; tokens *= 2) {
-        wishes.batch_tokens = tokens;
-        Plan plan = draft(model, machine, wishes, shortest.limits.context);
-        if (!fits(plan) || plan.layers_on(on_cpu) > shortest.layers_on(on_cpu) ||
-            pool_bytes(plan) < pool_bytes(shortest) / 4 * 3) {
-            break;
-        }
-        lay_out_nodes(plan, machine);
-        if (prompt_seconds(plan) * worthwhile_gain < prompt_seconds(best)) {
-            best = std::move(plan);
-        }
-    }
-    return best;
-}
-
 Plan finish(Plan plan, const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
-    plan = with_best_batch(std::move(plan), model, machine, wishes);
+    lay_out_nodes(plan, machine);
+    plan.warnings = idle_rules(wishes.rules, plan.sizes);
     for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
         plan.expert_costs.push_back(expert_costs(plan, machine, layer));
     }

@@ -56,7 +56,10 @@ void apply_group(ResourceLimits& limits, const fs::path& group) {
         return number_after(group / "memory.stat", prefix + "active_file").value_or(0) +
                number_after(group / "memory.stat", prefix + "inactive_file").value_or(0);
     };
-    limit_memory(limits, number_in(group / "memory.max"), number_in(group / "memory.current"), cached(""));
+    // Above `memory.high` a group is not killed, but throttled until it all but stops.
+    for (const char* limit : {"memory.max", "memory.high"}) {
+        limit_memory(limits, number_in(group / limit), number_in(group / "memory.current"), cached(""));
+    }
     limit_memory(limits, number_in(group / "memory.limit_in_bytes"), number_in(group / "memory.usage_in_bytes"),
                  cached("total_"));
     limit_time(limits, number_in(group / "cpu.max"), number_after(group / "cpu.max", ""));

@@ -45,6 +45,7 @@ struct Rule {
     std::vector<Interval> ids = {};     ///< of experts; empty for all
     std::string layers_origin = origin;
     std::string ids_origin = origin;
+    bool is_implied = false;  ///< by a flag, so that it is no mistake if other rules leave it nothing
 };
 
 struct Wishes {
@@ -73,6 +74,7 @@ struct Wishes {
     std::optional<size_t> gpu_reserve_bytes;
     std::optional<std::vector<int>> devices;  ///< the GPUs that the planner may use, in the order of the layers
     std::vector<double> split;                ///< the share of the layers for each of those
+    int first_split_layer = 0;                ///< of those that the shares count, which end with the output head
     std::optional<int> main_device;           ///< preferred, where one GPU is enough
 
     std::string cpu_origin;

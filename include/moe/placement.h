@@ -60,8 +60,8 @@ typedef struct moe_plan_summary {
     int32_t nodes;
     int32_t output_device; /* of the output head: CUDA's number, or MOE_ON_CPU */
     int32_t threads;
-    double prompt_tokens_per_second; /* predicted */
-    double decode_tokens_per_second; /* likewise */
+    double prompt_tokens_per_second; /* predicted, for 8,192 tokens or a shorter context */
+    double decode_tokens_per_second; /* predicted */
 } moe_plan_summary;
 
 /* What one GPU or NUMA node holds. */

@@ -38,6 +38,7 @@ void narrow(Wishes& wishes, int device, int layers) {
     clip(wishes.rules, layers);
     clip(wishes.preloads, layers);
     for (Rule& rule : wishes.rules) {
+        rule.is_implied = rule.part == Rule::Part::layer;
         rule.part = Rule::Part::experts;
     }
     for (const Rule::Part part : {Rule::Part::dense, Rule::Part::output}) {

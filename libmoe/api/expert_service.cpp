@@ -189,9 +189,9 @@ void ExpertService::start_gpu() {
         machine_ = machine;
         plan = plan_experts(layers_, max_tokens_, machine, wishes_);
     }
-    for (const std::string& note : plan.notes) {
-        log(listener_, MOE_LOG_WARNING, note);
-    }
+    const auto warn = [&](const std::string& text) { log(listener_, MOE_LOG_WARNING, text); };
+    std::ranges::for_each(plan.warnings, warn);
+    std::ranges::for_each(plan.notes, warn);
     check_gpu();
     auto port = std::make_unique<GpuPort>(processor_, layers_, std::move(plan), device_);
     if (const std::optional<std::string> warning = port->start()) {

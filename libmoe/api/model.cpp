@@ -53,6 +53,7 @@ moe_model::moe_model(const GgufFile& file, const Description& description, const
     check_cards(description, plan, machine, checked_cards);  // The measured rates may have brought in another.
     const auto warn = [listener](std::string_view line) { log(listener, MOE_LOG_WARNING, std::string(line)); };
     std::ranges::for_each(machine.warnings, warn);
+    std::ranges::for_each(plan.warnings, warn);
     std::ranges::for_each(plan.notes, warn);
     std::vector<Backend*> backends(plan.gpus.size());
     for (size_t place = 0; place < backends.size(); ++place) {

@@ -1,5 +1,7 @@
 #include "libmoe/model/forecast.h"
 
+#include <algorithm>
+
 #include "libmoe/core/error.h"
 #include "libmoe/experts/replay.h"
 
@@ -19,8 +21,28 @@ void check_model(const Plan& plan, const RecordedRoutes& routes, std::string_vie
 
 }  // namespace
 
+RecordedRoutes sample_of(const RecordedRoutes& routes, int stretches, int decoded_tokens) {
+    constexpr int most_prompt_tokens = 256;  // The cache has forgotten any before those.
+    const int64_t all = std::ranges::count(routes.tokens, false, &RoutedToken::is_prompt);
+    const int64_t period = std::max<int64_t>(decoded_tokens, (all + stretches - 1) / stretches);
+    RecordedRoutes sample = {{}, routes.experts};
+    int64_t decoded = 0;
+    for (auto token = routes.tokens.begin(), prompt = token; token != routes.tokens.end(); ++token) {
+        if (token->is_prompt) {
+            continue;
+        }
+        if (decoded++ % period < decoded_tokens) {
+            sample.tokens.insert(sample.tokens.end(), token - std::min<int64_t>(most_prompt_tokens, token - prompt),
+                                 token + 1);
+        }
+        prompt = token + 1;
+    }
+    return sample;
+}
+
 void foresee(Plan& plan, const RecordedRoutes& routes, std::string_view name) {
     check_model(plan, routes, name);
+    const RecordedRoutes sample = sample_of(routes, 8, 512);
     for (int place = 0; place < std::ssize(plan.gpus); ++place) {
         const ExpertPool& pool = plan.gpus[place].pool;
         if (pool.cache_bytes == 0) {
@@ -32,7 +54,7 @@ void foresee(Plan& plan, const RecordedRoutes& routes, std::string_view name) {
                 layers[index] = {size.experts, size.expert_bytes, plan.layers[index].gpu_experts};
             }
         }
-        if (const ReplayResult result = replay_routes(routes, layers, pool.cache_bytes, pool.uploads_a_token);
+        if (const ReplayResult result = replay_routes(sample, layers, pool.cache_bytes, pool.uploads_a_token);
             result.visits > 0) {
             plan.gpus[place].hit_rate = result.hit_rate();
         }

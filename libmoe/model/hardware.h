@@ -25,6 +25,7 @@ inline void add_real_gpus(Machine& machine, std::optional<int> only = {}) {
                                 .node = SystemFiles("/").node_of_device(device.pci_address),
                                 .is_examined = false});
     }
+    set_nominal_rates(machine.gpus);
 }
 
 inline gpu::Device device_of(const Machine::Gpu& card) {

@@ -1,1 +1,2 @@
-moe_test(placement SOURCES file_test.cpp machine_test.cpp planner_test.cpp LINK moe_placement SUITES real_topologies)
+moe_test(placement SOURCES file_test.cpp machine_test.cpp more_hardware_test.cpp planner_test.cpp
+    LINK moe_placement SUITES real_topologies)

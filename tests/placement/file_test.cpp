@@ -89,32 +89,66 @@ TEST_CASE("a written plan reads back as the same plan") {
             for (size_t card = 0; card < again.gpus.size(); ++card) {
                 REQUIRE(again.gpus[card].pool.cache_bytes == plan->gpus[card].pool.cache_bytes);
             }
+            REQUIRE(again.warnings.empty());
             REQUIRE(again.output == plan->output);
             REQUIRE(std::ranges::equal(again.nodes, plan->nodes, {}, &CpuNode::threads, &CpuNode::threads));
         }
     }
 }
 
-TEST_CASE("-ot says what it matched, and never parts an expert") {
-    std::vector<std::string> names = {"token_embd.weight", "output.weight"};
-    for (int layer = 0; layer < 13; ++layer) {  // The last is an MTP block.
-        for (const char* name : {"attn_q", "ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"}) {
-            names.push_back(fmt::format("blk.{}.{}.weight", layer, name));
+/// Twelve layers and an MTP block. An expert's down matrix is as large as its other two.
+FlagRules rules_of(const std::vector<std::string>& overrides) {
+    std::vector<TensorOutline> tensors = {{"token_embd.weight"}, {"output.weight"}};
+    for (int layer = 0; layer < 13; ++layer) {
+        for (const std::string_view name :
+             {"attn_q", "ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"}) {
+            tensors.push_back({fmt::format("blk.{}.{}.weight", layer, name), name == "ffn_down_exps" ? 200U : 100U, 8});
         }
     }
-    const auto notes = [&](const std::vector<std::string>& overrides) {
-        return rules_of_flags({overrides, {}, {}}, 12, names).notes;
+    return rules_of_flags({overrides, {}, {}}, 12, tensors);
+}
+
+TEST_CASE("a pattern for some of an expert's matrices gets whole experts of the same size") {
+    const auto ids_of = [](const std::vector<std::string>& overrides) {
+        std::string text;
+        for (const Rule& rule : rules_of(overrides).rules) {
+            text += fmt::format("{}-{} ", rule.ids.at(0).first, rule.ids.at(0).last);
+        }
+        return text;
     };
-    CHECK(notes({"blk.1.*=CUDA0", "exps=CPU", "^output=CPU", "nonesuch=CPU"}) ==
+    CHECK(ids_of({".ffn_(up|down)_exps.=CPU"}) == "2-7 ");
+    CHECK(ids_of({".ffn_(up)_exps.=CPU"}) == "6-7 ");
+    CHECK(ids_of({"up_exps=CUDA0", "exps=CPU"}) == "6-7 0-5 ");
+    CHECK(ids_of({"(up|gate)_exps=CPU", "down_exps=CPU"}) == "4-7 0-3 ");
+    CHECK(rules_of({R"(\.(6|7|[0-9][0-9])\.ffn_(up|down)_exps.=CPU)"})
+              .notes[0]
+              .find("places experts 2-7 of layers 6-7, 10-11; an expert's matrices stay together") !=
+          std::string::npos);
+}
+
+TEST_CASE("a rule that can never match gets a warning") {
+    const std::string first = "version = 1\n[[place]]\nlayers = '0-2'\non = 'cpu'\n[[place]]\n";
+    CHECK(plan_of(first + "layers = '2-3'\non = 'cpu'").warnings.empty());
+    CHECK(plan_of(first + "part = 'output'\non = 'gpu'").warnings.empty());
+    for (const char* hidden : {"layers = 1\non = 'gpu'", "layers = '0-2'\nids = 3\non = 'cpu'"}) {
+        const std::vector<std::string> warnings = plan_of(first + hidden).warnings;
+        REQUIRE(warnings.size() == 1);
+        CHECK(warnings[0].find("the rule never matches, because flags or earlier rules") != std::string::npos);
+    }
+    CHECK(
+        rules_of({"nonesuch=CPU"}).notes[0].starts_with("warning: -ot nonesuch=CPU never matches, because no tensor"));
+    CHECK(rules_of({"exps=CPU", "up_exps=CUDA0"}).notes[1].find("never matches, because earlier") != std::string::npos);
+}
+
+TEST_CASE("-ot says what it matched") {
+    const auto notes = [&](const std::vector<std::string>& overrides) { return rules_of(overrides).notes; };
+    CHECK(notes({"blk.1.*=CUDA0", "exps=CPU", "^output=CPU", "embd=CPU"}) ==
           std::vector<std::string>{
               "-ot blk.1.*=CUDA0 places the dense part of layers 1, 10-11 and the experts of layers 1, 10-11",
               "-ot exps=CPU places the experts of layers 0, 2-9", "-ot ^output=CPU places the output head",
-              "-ot nonesuch=CPU places nothing"});
+              "-ot embd=CPU places nothing"});
     CHECK(
         notes({"blk\\.2\\.ffn_=CUDA0"})[0].ends_with("layers 2 moves only as a whole, so the pattern leaves it alone"));
-    CHECK(notes({"(up|gate)_exps=CPU", "down_exps=CPU"})[0].ends_with("0-11"));
-    CHECK(refusal([&] { notes({"(up|down)_exps=CPU"}); }).ends_with("an expert's matrices stay together"));
-    CHECK(refusal([&] { notes({"up_exps=CUDA0", "exps=CPU"}); }).ends_with("an expert's matrices stay together"));
     CHECK(refusal([&] { notes({"(=CPU"}); }).starts_with("-ot (=CPU: the pattern is malformed"));
     CHECK(refusal([&] { notes({"exps"}); }).starts_with("-ot exps: expected REGEX=DEVICE"));
 }

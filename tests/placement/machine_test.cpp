@@ -132,6 +132,14 @@ TEST_CASE("the tightest control group sets the limits, and its file cache counts
     CHECK(version_2.free_ram_bytes == 9000);
     CHECK(version_2.cpu_quota == 2);
 
+    const ResourceLimits throttled = limits_with({
+        {"proc/self/cgroup", "0::/job\n"},
+        {"sys/fs/cgroup/job/memory.max", "10000\n"},
+        {"sys/fs/cgroup/job/memory.high", "6000\n"},
+        {"sys/fs/cgroup/job/memory.current", "1000\n"},
+    });
+    CHECK(throttled.free_ram_bytes == 5000);
+
     const ResourceLimits version_1 = limits_with({
         {"proc/meminfo", "MemAvailable: 5 kB\n"},
         {"proc/self/cgroup", "4:memory:/job\n3:cpu,cpuacct:/job\n"},

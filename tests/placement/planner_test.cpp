@@ -99,9 +99,9 @@ TEST_CASE("an upload costs more by the share of it that comes from a far node") 
 
 TEST_CASE("experts leave RAM for good only as far as RAM is short") {
     CHECK(picture(plan_for({250}, {}, 440)) == "dddd");
-    CHECK(picture(plan_for({250}, {}, 400)) == "ddds");
+    CHECK(picture(plan_for({250}, {}, 400)) == "ssss");
     CHECK(plan_for({250}, {}, 400).gpus[0].pool.cache_bytes == 160);
-    CHECK(picture(plan_for({250}, {}, 210)) == "dd00");
+    CHECK(plan_for({250}, {}, 210).gpus[0].contents.experts == 200);
 }
 
 TEST_CASE("several GPUs share the layers, unless one is enough") {
@@ -115,9 +115,23 @@ TEST_CASE("several GPUs share the layers, unless one is enough") {
     wishes.main_device = 0;
     CHECK(picture(plan_for({450, 500}, wishes)) == "0000");
     wishes.split = {1, 3};
-    CHECK(picture(plan_for({450, 500}, wishes)) == "0111");
+    CHECK(picture(plan_for({450, 500}, wishes)) == "0011");
     wishes.devices = {1, 0};
-    CHECK(picture(plan_for({450, 500}, wishes)) == "1000");
+    CHECK(picture(plan_for({450, 500}, wishes)) == "1100");
+}
+
+TEST_CASE("-ts shares out layers and the output head, whatever their sizes") {
+    Wishes wishes = flags(99, 3);
+    wishes.split = {4, 1};
+    const Plan plan = plan_for({450, 450}, wishes);
+    CHECK((plan.layers_on(0) == 4 && plan.output == 1));
+    wishes = flags(3, {});
+    wishes.split = {1, 1, 0};
+    wishes.first_split_layer = 2;
+    CHECK(picture(plan_for({450, 450}, wishes)) == "cc00");
+    CHECK(plan_for({450, 450}, wishes).notes.empty());
+    CHECK(picture(plan_for({150, 450}, wishes)) == "cc10");
+    CHECK(plan_for({150, 450}, wishes).notes.size() == 1);
 }
 
 TEST_CASE("the flags mean what they do in llama.cpp") {

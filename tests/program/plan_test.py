@@ -1,7 +1,11 @@
 """moe-run plan on the real shapes of big models, and placements through the whole program."""
 
+import csv
+import io
+import itertools
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -53,16 +57,35 @@ class BigModels(ProgramTest):
         self.succeed("plan", "-m", self.hollow("122b"), *machine, "-o", self.folder / "plan.toml")
         self.assertEqual(self.plan("122b", *machine, "--placement", self.folder / "plan.toml"), plan)
 
-    def test_the_rates_set_the_batch_and_the_uploads(self):
+    def test_the_rates_set_the_uploads(self):
         def plan(*flags):
             return self.plan("122b", "--topology", TWO_XEONS, "--gpu", "3090ti", *flags)
 
         usual, slow_link = plan(), plan("--pcie-rate", 0.1)
         self.assertEqual([each["batch_tokens"] for each in (usual, plan("-b", 2048))], [8192, 2048])
-        self.assertLess(slow_link["batch_tokens"], 8192)
         self.assertLess(slow_link["gpus"][0]["uploads_per_token"], 1)
         self.assertGreater(usual["gpus"][0]["uploads_per_token"], 8)
         self.assertEqual(plan("--reproducible")["gpus"][0]["uploads_per_token"], 0)
+
+    def test_the_machines_of_users_gain_from_each_card(self):
+        for shape, cards in itertools.product(("122b", "35b"), ("p100,p100", "l40s,l40s", "3090,3090", "3090,p100")):
+            for context in (), ("-c", 32768):
+                machines = (), ("--gpu", cards.split(",")[0]), ("--gpu", cards)
+                plans = [self.plan(shape, "--topology", TWO_XEONS, *context, *each)["predicted"] for each in machines]
+                for speed in "prompt_tokens_per_second", "decode_tokens_per_second":
+                    for fewer, more in itertools.pairwise(plans):
+                        self.assertGreater(more[speed], 0.99 * fewer[speed], (shape, cards, speed))
+
+    def test_a_card_that_is_left_out_can_be_had_with_the_flag_that_the_note_gives(self):
+        machine = ("--topology", TWO_XEONS, "--gpu", "3090,p100")
+        shares = re.search(r"leaves out GPU 1.*-ts (\d+,\d+)", run("plan", "-m", self.hollow("122b"), *machine).stderr)
+        plan = self.plan("122b", *machine, "-ts", shares[1])
+        self.assertEqual(sum(layer["dense"] == "gpu.0" for layer in plan["layers"]), int(shares[1].split(",")[0]))
+
+    def test_a_pattern_for_up_and_down_leaves_whole_experts_in_the_vram_of_the_gates(self):
+        plan = self.plan("35b", "--topology", TWO_XEONS, "--gpu", "3090", "-ngl", 99, "-ot", ".ffn_(up|down)_exps.=CPU")
+        gate_bytes = 40 * 256 * 2048 * 512 * 144 // 256  # in Q4_K
+        self.assertAlmostEqual(plan["gpus"][0]["expert_bytes"] / gate_bytes, 1, delta=0.01)
 
     def test_a_smaller_kv_cache_leaves_its_room_to_the_experts(self):
         flags = ("--topology", TWO_XEONS, "--gpu", "3060", "-c", 122880, "-ub", 512)
@@ -112,6 +135,39 @@ class Placements(ProgramTest):
         first = speed()
         self.assertEqual(speed(), first)
         self.assertNotEqual(speed("--remeasure"), first)
+
+    def test_a_described_machine_and_what_is_assumed_of_it(self):
+        flags = ("plan", "-m", self.model, "--gpu", "3090", "--ram", "512GB", "-c", 20000)
+        plan = json.loads(self.succeed(*flags, "--sockets", 2, "--cores", 22, "--pcie-rate", 25, "--json").stdout)
+        self.assertEqual([node["threads"] for node in plan["nodes"]], [22, 22])
+        self.assertEqual(plan["ram"]["budget_bytes"], 512 << 30)
+        rates = {rate["name"]: (rate["value"], rate["source"]) for rate in plan["rates"]}
+        self.assertEqual((rates["ram-rate"], rates["pcie-rate"]), ((55, "assumed"), (25, "given")))
+        predicted = plan["predicted"]
+        self.assertEqual(predicted["prompt_tokens"], 8192)
+        self.assertGreater(predicted["seconds_to_read_full_context"], 20000 / predicted["prompt_tokens_per_second"])
+        self.assertRegex(
+            self.succeed(*flags).stdout,
+            r"(?s)for one of 8192 tokens; .* to read the full context.*Measured +cpu: .*"
+            r"Assumed +gpu.0: 702 GB/s.*the CPU is this machine's",
+        )
+
+    def test_a_rule_that_never_matches_gets_a_warning(self):
+        self.file.write_text("version = 1\n[[place]]\non = 'cpu'\n[[place]]\nlayers = 1\non = 'gpu'\n")
+        notes = self.succeed("plan", "-m", self.model, "--placement", self.file, "-ot", "expz=CPU").stderr
+        self.assertIn(f"warning: {self.file}:6: the rule never matches", notes)
+        self.assertIn("warning: -ot expz=CPU never matches", notes)
+
+    def test_names_stay_text_in_the_tables_of_bench(self):
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+        name = "=1+1|<b>*x*\n.toml"
+        Path(name).write_text("version = 1\n")
+        flags = ("bench", "-m", self.model, "--placement", name, "-p", 2, "-n", 0, "-r", 1)
+        (row,) = self.succeed(*flags).stdout.splitlines()[2:]
+        self.assertTrue(row.startswith(r"| =1+1\|\<b\>\*x\* .toml |"), row)
+        (cells,) = csv.DictReader(io.StringIO(self.succeed(*flags, "-o", "csv").stdout))
+        self.assertEqual(cells["placement"], "'" + name)
 
     def test_flags_come_before_the_file(self):
         self.file.write_text("version = 1\ncontext = 100\nbatch_tokens = 7\n[cpu]\nthreads = 1\n")
@@ -163,8 +219,9 @@ class Emulated(ProgramTest):
 
     def test_llama_cpps_flags(self):
         for flags, expected in {
-            "-ts 1,1": "gpu.0 gpu.0 gpu.1 gpu.1",
-            "-ts 1/1 -dev CUDA1,CUDA0": "gpu.1 gpu.1 gpu.0 gpu.0",
+            "-ts 1,1": "gpu.0 gpu.0 gpu.0 gpu.1",
+            "-ts 1,1 -ngl 4": "cpu gpu.0 gpu.0 gpu.1",
+            "-ts 1/1 -dev CUDA1,CUDA0": "gpu.1 gpu.1 gpu.1 gpu.0",
             "-sm none -mg 1": "gpu.1 gpu.1 gpu.1 gpu.1",
             "-dev none": "cpu cpu cpu cpu",
             r"-ngl 99 -dev CUDA0 -ot blk\.[0]{1,2}\.=CPU,blk\.1\.=CUDA1 -ot exps=CPU": "cpu gpu.1 gpu.0 gpu.0",

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import sys
+from pathlib import Path
 
-from harness import BUILD, MOE_RUN_EMULATED, ROOT, SHARED, ProgramTest, main, run
+from harness import BUILD, MOE_RUN, MOE_RUN_EMULATED, ROOT, SHARED, ProgramTest, main, run
 from tiny_model import EXPERTS_USED, TinyModel
 
 
@@ -49,6 +51,19 @@ class Routes(WithModel):
         stored = json.loads(self.succeed(*flags, "--json", "--placement", file).stdout)
         self.assertEqual(stored["layers"], informed["layers"])
 
+    def test_a_plan_replays_stretches_from_all_over_a_long_recording(self):
+        """The cache holds one expert of each layer. That always hits in the first half, and once in six in the second."""
+        rows = [
+            f"decode,{token},{layer},{0 if token < 20000 else token % 6}\n"
+            for token in range(40000)
+            for layer in range(4)
+        ]
+        self.routes.write_text("phase,position,layer,experts\n" + "".join(rows) + "deco")
+        flags = ("plan", "-m", self.model, "--cores", 2, "--vram", "8GiB", "--expert-cache", "1MiB", "--json")
+        result = self.succeed(*flags, "--routes", self.routes)
+        self.assertAlmostEqual(json.loads(result.stdout)["gpus"][0]["hit_rate"], (1 + 1 / 6) / 2, delta=0.05)
+        self.assertIn("the last row is cut short", result.stderr)
+
     def test_bad_input_is_refused_and_loses_nothing(self):
         text = "phase,position,layer,experts\nprompt,0,0,3\ndecode,1,0,7\n"
         self.routes.write_text(text)
@@ -62,13 +77,94 @@ class Routes(WithModel):
             "also an input": (*self.answer, "--trace", self.model),
             "named twice": (*self.answer, "--trace", self.routes, "--record-routes", self.routes),
             "cannot write": (*self.answer, "--record-routes", self.routes, "--trace", self.folder / "no/trace"),
-            "expected one of f16, q8_0, q5_1, q4_0": (*self.answer, "-ctk", "iq4_nl"),
+            "expected one of f16, q8_0, q5_1, q4_0": (*self.answer, "-ctk", "q3"),
         }.items():
             result = run(*arguments)
             self.assertEqual(result.returncode, 2, message)
             self.assertIn(message, result.stderr)
         self.assertEqual(self.routes.read_text(), text)
         self.assertEqual(list(self.folder.glob("*.partial")), [])
+
+
+class Outputs(WithModel):
+    def setUp(self):
+        super().setUp()
+        self.choose_tokens(3)
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+        self.tune = ("tune", "-m", self.model, "-p", 8, "-n", 1, "-t", 1)
+        self.commands = {
+            "plan": ("plan", "-m", self.model, "--cores", 2, "-o"),
+            "tune": (*self.tune, "-o"),
+            "logits": ("logits", "-m", self.model, "--tokens", self.tokens_file, "-o"),
+            "routes": (*self.answer, "--record-routes"),
+            "trace": (*self.answer, "--trace"),
+        }
+
+    def assert_left_alone(self, command, path, message):
+        before = path.read_bytes()
+        result = run(*command, path)
+        self.assertEqual((result.returncode, path.read_bytes() == before), (2, True), (command, path))
+        self.assertIn(message, result.stderr)
+        self.assertNotIn("Loaded", result.stderr)
+
+    def test_only_a_writable_file_of_the_same_kind_is_replaced(self):
+        others = {
+            "notes": b"to do: 12 things",
+            "project.toml": b"version = 1\n[tool]\n",
+            "gguf": self.model.read_bytes(),
+        }
+        for name, content in others.items():
+            Path(name).write_bytes(content)
+        Path("link").symlink_to("gguf")
+        for name, command in self.commands.items():
+            self.succeed(*command, name)
+        for name, command in self.commands.items():
+            for other in *others, "link", *self.commands:
+                if other != name and {name, other} != {"plan", "tune"}:
+                    self.assert_left_alone(command, Path(other), "exists and is not")
+            Path(name).chmod(0o444)
+            self.assert_left_alone(command, Path(name), "read-only")
+        self.assertEqual(list(self.folder.glob("*.partial")), [])
+
+    def test_a_file_keeps_its_mode_and_its_links(self):
+        for name, command in self.commands.items():
+            path, link = Path(name), Path(f"to-{name}")
+            link.symlink_to(path)
+            self.succeed(*command, link)
+            for mode, named in (0o600, path), (0o664, link):
+                path.chmod(mode)
+                old = path.stat()
+                self.succeed(*command, named)
+                self.assertEqual((path.stat().st_mode, link.is_symlink()), (old.st_mode, True))
+                self.assertNotEqual(path.stat().st_ino, old.st_ino)
+
+    def test_an_empty_file_and_standard_output_will_do(self):
+        Path("empty").touch()
+        self.succeed(*self.commands["plan"], "empty")
+        self.assertIn(Path("empty").read_text(), self.succeed(*self.commands["plan"], "/dev/stdout").stdout)
+
+    def test_tune_replaces_no_file_that_was_not_named(self):
+        Path("placement.toml").write_text("version = 1\n")
+        self.assertIn("--placement placement-2.toml", self.succeed(*self.tune).stderr)
+        self.assertEqual(Path("placement.toml").read_text(), "version = 1\n")
+        self.assertIn("Tuned for", Path("placement-2.toml").read_text())
+
+    def test_a_run_with_no_tokens_keeps_the_old_routes(self):
+        self.succeed(*self.commands["routes"], self.routes)
+        rows = self.recorded()
+        self.succeed("-m", self.model, "--record-routes", self.routes)
+        self.assertEqual(self.recorded(), rows)
+
+    def test_a_recording_that_can_grow_no_more_stops_and_the_run_goes_on(self):
+        flags = (*self.answer, "--temp", 0)
+        limited = ("--fsize=1000", MOE_RUN, *flags, "--record-routes", self.routes, "--trace", "/dev/full")
+        result = self.succeed(*limited, program="prlimit")
+        self.assertEqual(result.stdout, self.succeed(*flags).stdout)
+        self.assertEqual(result.stderr.count("that recording stops here"), 2)
+        rows = self.recorded()
+        self.assertTrue(48 <= len(rows) < 80 and len(rows) % 4 == 0, len(rows))
+        self.assertEqual({len(row["experts"].split()) for row in rows}, {EXPERTS_USED})
 
 
 class RealRoutes(ProgramTest):

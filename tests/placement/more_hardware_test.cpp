@@ -1,0 +1,192 @@
+// More VRAM, RAM, cores or cards never give a slower plan.
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include "libmoe/core/units.h"
+#include "placement/card_choice.h"
+#include "placement/cost_model.h"
+#include "tests/placement/examples.h"
+
+namespace moe::test {
+namespace {
+
+template <class Item>
+Item one_of(Random& random, std::initializer_list<Item> items) {
+    return items.begin()[random() % items.size()];
+}
+
+/// A model of 4.5 bits a weight, with the proportions of real ones.
+struct Shape {
+    explicit Shape(Random& random)
+        : layers(one_of(random, {24, 32, 48})),
+          hidden(one_of(random, {2048, 3072, 4096})),
+          width(one_of(random, {512, 1024, 1536})),
+          experts(one_of(random, {32, 128, 256})),
+          used(one_of(random, {4, 8})),
+          attention_period(one_of(random, {1, 4})) {}
+
+    ModelSizes sizes(const Limits& limits) const {
+        const auto work_of = [](double weights) { return Work{weights * 4.5 / 8, weights, weights}; };
+        ModelSizes result;
+        for (int index = 1; index <= layers; ++index) {
+            ModelSizes::Layer& layer = result.layers.emplace_back();
+            layer.matrices = work_of(7.0 * hidden * hidden);
+            layer.expert = work_of(3.0 * hidden * width);
+            if (index % attention_period == 0) {
+                layer.position = {2048, 16384, 32768};
+                layer.query_heads = 32;
+            }
+            layer.state_bytes = static_cast<size_t>(layer.position.bytes) * limits.context;
+            layer.dense_bytes = static_cast<size_t>(layer.matrices.bytes) + layer.state_bytes;
+            layer.experts = experts;
+            layer.experts_used = used;
+            layer.expert_bytes = static_cast<size_t>(layer.expert.bytes);
+            layer.token_bytes = 12 * sizeof(float) * hidden;
+        }
+        result.output = work_of(150000.0 * hidden);
+        result.embedding_bytes = static_cast<size_t>(result.output.bytes);
+        result.output_bytes_on_cpu = result.output_bytes_on_gpu = result.embedding_bytes;
+        result.activation_bytes = sizeof(float) * hidden;
+        result.workspace_bytes = result.cpu_backend_bytes = result.layers[0].token_bytes * limits.batch_tokens;
+        result.gpu_backend_bytes = 160 * mebibyte;
+        return result;
+    }
+
+    int layers, hidden, width, experts, used, attention_period;
+};
+
+struct Hardware {
+    explicit Hardware(Random& random)
+        : sockets(one_of(random, {1, 2})),
+          cores(one_of(random, {4, 8, 16, 22, 32})),
+          ram_bytes(one_of(random, {32, 48, 64, 96, 128, 256, 512}) * gibibyte) {
+        for (int count = one_of(random, {0, 1, 1, 1, 2, 2, 3}); count > 0; --count) {
+            add_card(random);
+        }
+    }
+
+    /// Half of the time it is one more of the same.
+    void add_card(Random& random) {
+        cards.push_back(!cards.empty() && random() % 2 == 0
+                            ? cards.back()
+                            : card_named(one_of(random, {"p100", "p40", "3060", "3090", "4090", "l40s", "h100"})));
+        cards.back().device = static_cast<int>(cards.size()) - 1;
+    }
+
+    Machine machine() const {
+        Machine result =
+            machine_with(std::vector(sockets, NodeShape{static_cast<size_t>(cores), ram_bytes / sockets}), {});
+        result.gpus = cards;
+        return result;
+    }
+
+    int sockets, cores;
+    size_t ram_bytes;
+    std::vector<Machine::Gpu> cards;
+};
+
+struct Outcome {
+    Plan plan;
+    double decode_speed;
+    double prompt_speed;
+    std::string text;
+};
+
+std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, const Wishes& wishes) {
+    const Machine machine = hardware.machine();
+    const ModelOutline model = {262144, [&](const Limits& limits, auto) { return shape.sizes(limits); }};
+    const std::optional<Plan> plan = plan_if_it_fits(model, machine, wishes);
+    if (!plan) {
+        return std::nullopt;
+    }
+    Outcome outcome = {*plan, predict_decode_speed(*plan, machine), predict_prompt_speed(*plan, machine), {}};
+    outcome.text =
+        fmt::format("decode {:.1f}, prompt {:.0f}, context {}, batch {}; {} x {} cores, {} of {}", outcome.decode_speed,
+                    outcome.prompt_speed, plan->limits.context, plan->limits.batch_tokens, hardware.sockets,
+                    hardware.cores, format_bytes(plan->ram.contents.total()), format_bytes(hardware.ram_bytes));
+    for (int card = 0; card < std::ssize(machine.gpus); ++card) {
+        const Plan::Memory& gpu = plan->gpus[card];
+        outcome.text += fmt::format("; {} of {}: {} layers, {} fixed, {} cached", machine.gpus[card].name,
+                                    format_bytes(gpu.budget_bytes), plan->layers_on(card),
+                                    format_bytes(gpu.contents.experts), format_bytes(gpu.pool.cache_bytes));
+    }
+    return outcome;
+}
+
+/// Some machines have no plan that is best at both decoding and prompts, since one part of them is better at each: they
+/// have unequal cards, or a CPU that is a match for the cards at experts.
+bool has_rivals(const Hardware& hardware) {
+    const CpuRates cpu;
+    return std::ranges::any_of(hardware.cards, [&](const Machine::Gpu& card) {
+        return card.name != hardware.cards.front().name || card.rates.read < 4 * hardware.sockets * cpu.node_read ||
+               card.rates.multiplies < 8 * hardware.sockets * hardware.cores * cpu.core_multiplies;
+    });
+}
+
+/// Such a machine gives up context, batch and staging to hold the model at all.
+bool barely_fits(const Plan& plan) {
+    return plan.ram.contents.total() > plan.ram.budget_bytes - plan.ram.budget_bytes / 16;
+}
+
+/// One more card may never cost speed. Anything else may only where the machine has rivals or barely fits, and seldom.
+template <class Upgrade>
+void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
+    Random random(seed);
+    int compared = 0;
+    int excused = 0;
+    for (int round = 0; round < 500; ++round) {
+        const Shape shape(random);
+        Hardware hardware(random);
+        Wishes wishes;
+        wishes.context = one_of<std::optional<int>>(random, {{}, {}, 4096, 32768, 131072});
+        const std::optional<Outcome> before = outcome_of(shape, hardware, wishes);
+        const size_t cards = hardware.cards.size();
+        upgrade(hardware, random);
+        if (!before) {
+            continue;
+        }
+        const std::optional<Outcome> after = outcome_of(shape, hardware, wishes);
+        REQUIRE_MESSAGE(after, before->text);
+        ++compared;
+        if (after->decode_speed * tolerated_loss < before->decode_speed ||
+            after->prompt_speed * tolerated_loss < before->prompt_speed) {
+            const bool has_excuse =
+                hardware.cards.size() == cards && (has_rivals(hardware) || barely_fits(before->plan));
+            CHECK_MESSAGE(has_excuse, "\n  from ", before->text, "\n  to   ", after->text);
+            ++excused;
+        }
+    }
+    CHECK(compared > 300);
+    CHECK(excused < compared / 25);
+}
+
+TEST_CASE("one more card never slows a plan") {
+    check_upgrades(1, [](Hardware& hardware, Random& random) { hardware.add_card(random); });
+}
+
+TEST_CASE("more VRAM never slows a plan") {
+    check_upgrades(2, [](Hardware& hardware, Random& random) {
+        const size_t more_bytes = (1 + random() % 64) * one_of<size_t>(random, {16 * mebibyte, 256 * mebibyte});
+        const size_t chosen = random() % (hardware.cards.size() + 1);
+        for (size_t card = 0; card < hardware.cards.size(); ++card) {
+            hardware.cards[card].free_bytes += chosen == card || chosen == hardware.cards.size() ? more_bytes : 0;
+        }
+    });
+}
+
+TEST_CASE("more RAM never slows a plan") {
+    check_upgrades(3, [](Hardware& hardware, Random& random) { hardware.ram_bytes += (1 + random() % 64) * gibibyte; });
+}
+
+TEST_CASE("more cores never slow a plan") {
+    check_upgrades(4, [](Hardware& hardware, Random& random) {
+        if (random() % 3 == 0) {
+            ++hardware.sockets;
+        } else {
+            hardware.cores += static_cast<int>(1 + random() % 16);
+        }
+    });
+}
+
+}  // namespace
+}  // namespace moe::test
