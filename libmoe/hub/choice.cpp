@@ -6,6 +6,8 @@
 #include <regex>
 #include <set>
 
+#include "libmoe/core/units.h"
+#include "libmoe/hub/download.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {
@@ -32,6 +34,21 @@ std::string quant_in(std::string_view path) {
         quant = match->str(1);
     }
     return quant;
+}
+
+/// A draft head is small, both in itself and beside the model. Four bits a weight are over a fifth of BF16.
+void clear_large_ones_of_suspicion(std::vector<Variant>& variants) {
+    uint64_t smallest_model_bytes = UINT64_MAX;
+    for (const Variant& variant : variants) {
+        if (!variant.may_be_draft) {
+            smallest_model_bytes = std::min(smallest_model_bytes, total_bytes(variant.parts));
+        }
+    }
+    for (Variant& variant : variants) {
+        if (total_bytes(variant.parts) > std::max(4 * gibibyte, smallest_model_bytes / 5)) {
+            variant.may_be_draft = false;
+        }
+    }
 }
 
 /// The first variant that fits. While there is one that is surely a model, those that may be drafts do not count.
@@ -78,6 +95,7 @@ std::vector<Variant> gguf_variants(const RemoteFiles& files) {
         std::ranges::sort(variant.parts, {}, &RemoteFile::path);
         variants.push_back(std::move(variant));
     }
+    clear_large_ones_of_suspicion(variants);
     std::ranges::stable_sort(variants, {}, [](const Variant& variant) {
         return std::pair(variant.name.size(), variant.parts.size() != variant.part_count);
     });

@@ -124,7 +124,7 @@ Fetch::AtHand Fetch::look_around() const {
     }
     if (const auto theirs = other_caches_.find_gguf(name_.quant)) {
         const bool is_chosen = !name_.quant.empty() || theirs == other_caches_.find_gguf(best_quant);
-        return {theirs, {}, is_chosen && !may_be_draft(theirs->filename())};
+        return {theirs, {}, is_chosen && !may_be_draft(theirs->parent_path().filename() / theirs->filename())};
     }
     return find_checkpoint();
 }

@@ -1,4 +1,7 @@
 // Which files a name stands for.
+#include "libmoe/hub/choice.h"
+
+#include "libmoe/core/units.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"
 
@@ -72,6 +75,16 @@ TEST_CASE_FIXTURE(Chooser, "what may be a draft head has to be named in full") {
     publish({"m-Q4_K_M.gguf", "m-MTP-Q8_0.gguf"});
     check_refused("owner/model:Q8_0", "it has Q4_K_M, m-MTP-Q8_0");
     CHECK(chosen(":m-MTP-Q8_0") == "m-MTP-Q8_0.gguf");
+}
+
+TEST_CASE("a file nearly as large as the model is no draft head") {
+    const auto default_beside_bf16 = [](uint64_t gibibytes) {
+        const auto variants =
+            hub::gguf_variants({{"m-BF16.gguf", 64 * gibibyte}, {"m-MTP-Q4_K_M.gguf", gibibytes * gibibyte}});
+        return hub::find_variant(variants, "")->quant;
+    };
+    CHECK(default_beside_bf16(19) == "Q4_K_M");
+    CHECK(default_beside_bf16(5) == "BF16");
 }
 
 TEST_CASE_FIXTURE(Chooser, "a draft head that an earlier release took for the model is forgotten") {

@@ -57,15 +57,22 @@ private:
     /// last, and must find that symbol again. Then no merge crosses the seam, and the tokens are those of the whole
     /// word. Otherwise this gives false.
     bool encode_in_windows(std::string_view word, size_t window_bytes, TokenList& tokens) {
+        constexpr size_t longest_character = 4;
+        const size_t kept_bytes = window_bytes / 4 * 3;
+        std::string_view reduced;
         for (size_t seam_bytes = 0; !word.empty();) {
             const bool is_last = word.size() <= window_bytes;
-            link(word, window_bytes);
-            reduce();
+            // In a long run of one character, every window is like the last.
+            if (const std::string_view seen = word.substr(0, window_bytes + longest_character); seen != reduced) {
+                link(word, window_bytes);
+                reduce();
+                reduced = seen;
+            }
             if (seam_bytes != 0 && links_[0].symbol.text.size() != seam_bytes) {
                 return false;
             }
             uint32_t index = 0;
-            for (size_t done = 0; exists(index) && (is_last || done < window_bytes / 2); index = links_[index].next) {
+            for (size_t done = 0; exists(index) && (is_last || done < kept_bytes); index = links_[index].next) {
                 const Symbol& symbol = links_[index].symbol;
                 rules_.append(symbol, tokens);
                 done += symbol.text.size();
