@@ -1,0 +1,1 @@
+program_test(released released)
