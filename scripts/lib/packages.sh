@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # The system packages that the project needs, and their installation.
 
+# What the tests and linters download is kept here, outside the checkout, so that all builds share it.
+# shellcheck disable=SC2034
+kept=${XDG_CACHE_HOME:-$HOME/.cache}/libmoe-tests
+
 # Each line has a command that makes the package unnecessary (or -), its name for apt, and its name for dnf.
 build_packages='
 c++         g++                   gcc-c++
@@ -83,6 +87,12 @@ install_packages() {
 
 install_build_packages() {
     install_packages "$build_packages"
+}
+
+# Has the builds that are configured from now on use ccache, which keeps its files outside the checkout too.
+use_ccache() {
+    install_packages 'ccache ccache ccache'
+    export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
 }
 
 list_build_packages() {

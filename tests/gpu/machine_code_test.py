@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 
-from harness import BUILD, ROOT, ProgramTest, main
+from harness import KEPT, ROOT, ProgramTest, main
 
 sys.path.insert(0, str(ROOT / "bench"))
 from kernels import faults_of  # noqa: E402
@@ -39,7 +39,7 @@ __global__ void chase(const int* next, int rounds, int* end) {
 
 class MachineCode(ProgramTest):
     def compile(self, table_values, blocks):
-        os.environ["PATH"] += f":{BUILD}/cuda-12/toolkit/bin"
+        os.environ["PATH"] += f":{KEPT}/cuda-12/bin"
         if not all(map(shutil.which, ("nvcc", "cuobjdump", "nvdisasm"))):
             self.skipTest("nvcc, cuobjdump or nvdisasm is missing; scripts/check-cuda-12 installs them")
         source = self.folder / "planted.cu"

@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from harness import BUILD, ROOT, ProgramTest, main, run
+from harness import BUILD, KEPT, ROOT, ProgramTest, main, run
 
 
 class Formats(ProgramTest):
     def with_gguf(self, *arguments):
         """Runs a script in an environment that has the `gguf` package, and makes that the first time."""
-        python = BUILD / "gguf-python/bin/python"
+        python = KEPT / "gguf-python/bin/python"
         if not python.exists() or run("-c", "import gguf", program=python).returncode != 0:
             made = run("-m", "venv", python.parents[1], program=sys.executable).returncode == 0
             if not made or run("-m", "pip", "install", "gguf==0.19.0", program=python).returncode != 0:

@@ -5,9 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import BUILD
+from harness import KEPT
 
-PARTS = BUILD / "guest"  # from scripts/lib/guest.sh
+PARTS = KEPT / "guest"  # from scripts/lib/guest.sh
 QEMU = "qemu-system-x86_64"
 PROLOGUE = """#!/busybox sh
 /busybox mkdir -p /bin /proc /sys /dev && /busybox --install -s /bin && export PATH=/bin:/

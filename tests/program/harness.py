@@ -18,6 +18,7 @@ SHARED = Path(os.environ.get("MOE_SHARED_DIR", ROOT.parent / "shared"))
 BUILD = Path(os.environ.get("MOE_BUILD_DIR", ROOT / "build"))
 MOE_RUN = BUILD / "moe-run"
 MOE_RUN_EMULATED = BUILD / "moe-run-emulated"
+KEPT = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe-tests").expanduser()  # downloads, for all builds
 CACHE = tempfile.TemporaryDirectory()  # so that rates measured on a busy machine are not kept
 
 # The median relative error of a row of logits. The mean may be twice that: near ties in a router fall either way.

@@ -41,9 +41,15 @@ class Released(ProgramTest):
         self.assert_close(self.logits(MODEL, "-ub", 1), self.rows, F32_TOLERANCE, "the release's logits")
 
     def test_a_placement_file(self):
-        plan = json.loads(self.succeed("plan", "-m", MODEL, "--placement", FIRST / "placement.toml", *MACHINE, "--json").stdout)
-        self.assertEqual([plan[key] for key in ("context", "batch_tokens", "cache_type_k", "output")], [48, 48, "q8_0", "gpu.0"])
-        self.assertEqual([(layer["dense"], layer["gpu_experts"]) for layer in plan["layers"]], [("gpu.0", ""), ("gpu.0", "0-2")])
+        plan = json.loads(
+            self.succeed("plan", "-m", MODEL, "--placement", FIRST / "placement.toml", *MACHINE, "--json").stdout
+        )
+        self.assertEqual(
+            [plan[key] for key in ("context", "batch_tokens", "cache_type_k", "output")], [48, 48, "q8_0", "gpu.0"]
+        )
+        self.assertEqual(
+            [(layer["dense"], layer["gpu_experts"]) for layer in plan["layers"]], [("gpu.0", ""), ("gpu.0", "0-2")]
+        )
         self.assertEqual([node["threads"] for node in plan["nodes"]], [4, 4])
         self.assertEqual(plan["gpus"][0]["cache_bytes"], 19968)
 
@@ -62,7 +68,9 @@ class Released(ProgramTest):
             saved = (FIRST / f"sequence-{cache_type.decode()}.bin").read_bytes()
             self.assertEqual(library.moe_sequence_restore(model, 0, saved, ctypes.c_size_t(len(saved))), 0)
             token, row = (ctypes.c_int32 * 3)(0, TOKENS[-1], 1), (ctypes.c_float * VOCABULARY)()
-            self.assertEqual(library.moe_model_decode(model, token, ctypes.c_size_t(1), row, ctypes.c_size_t(VOCABULARY)), 0)
+            self.assertEqual(
+                library.moe_model_decode(model, token, ctypes.c_size_t(1), row, ctypes.c_size_t(VOCABULARY)), 0
+            )
             self.assert_close([row], self.rows[-1:], F32_TOLERANCE, f"after restoring {cache_type.decode()}")
 
 

@@ -9,8 +9,7 @@ import time
 import urllib.error
 import urllib.request
 
-from checkpoints_test import KEPT
-from harness import main, run
+from harness import KEPT, main, run
 from real_model_test import CACHE, REPOSITORY
 from server import ServerTest, user
 
@@ -73,7 +72,12 @@ class OpenWebUi(ServerTest):
         def answer_in(reply):
             return reply["chat"]["history"]["messages"].get("answer", {})
 
-        return answer_in(self.await_reply(f"/api/v1/chats/{chat}", lambda reply: {"done", "error"} & {key for key, value in answer_in(reply).items() if value}))
+        return answer_in(
+            self.await_reply(
+                f"/api/v1/chats/{chat}",
+                lambda reply: {"done", "error"} & {key for key, value in answer_in(reply).items() if value},
+            )
+        )
 
     def test_a_plain_question_gets_an_answer(self):
         if not installed():

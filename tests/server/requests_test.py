@@ -74,7 +74,9 @@ class Requests(ServerTest):
         ):
             for fields in requests:
                 with self.subTest(fields):
-                    self.assertEqual(server.answer(CHAT, **ASK, **fields)["usage"]["prompt_tokens"], len("Go." + ending))
+                    self.assertEqual(
+                        server.answer(CHAT, **ASK, **fields)["usage"]["prompt_tokens"], len("Go." + ending)
+                    )
 
     def test_a_last_message_of_the_assistants_is_continued(self):
         server = self.scripted(" Oslo.", template=REASONING)

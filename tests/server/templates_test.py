@@ -145,7 +145,10 @@ class Templates(ServerTest):
 
                 size, _ = usage(*start, asking, *results)
                 self.assertGreater(usage(*start, asking, *results[::-1])[1], size - 65)
-                self.assertGreater(usage(start[0], asking, *results)[0], usage(start[0], {**asking, "tool_calls": calls[:1]}, results[0])[0] + 110)
+                self.assertGreater(
+                    usage(start[0], asking, *results)[0],
+                    usage(start[0], {**asking, "tool_calls": calls[:1]}, results[0])[0] + 110,
+                )
                 begun = {"role": "assistant", "content": "It is"}
                 self.assertEqual(usage(user("q"), {**begun, "content": "It is so"})[0], usage(user("q"), begun)[0] + 3)
 
