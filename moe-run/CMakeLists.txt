@@ -1,4 +1,3 @@
-find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -9,7 +8,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(moe_program OBJECT ${sources})
 target_link_libraries(moe_program
     PUBLIC moe_selftest moe_serving moe_hub
-    PRIVATE Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit)
+    PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit)
 target_compile_definitions(moe_program PRIVATE MOE_VERSION="${PROJECT_VERSION}")
 moe_configure(moe_program)
 # Nothing here is hot, and the parsers are slow to optimise.

@@ -24,9 +24,6 @@ private:
 /// The conversation with one more message from the user.
 Prompt prompt_after(ChatRequest chat, const std::string& question, const Assistant& assistant);
 
-/// Until the input ends.
-void chat(Answering& answering, const Assistant& assistant);
-
 /// How far a prompt has been read, once some of it has.
 std::string describe_progress(const Generation::Usage& usage);
 

@@ -56,7 +56,8 @@ private:
     const Json& object_;
 };
 
-/// Refuses each field of another server's API that would change the result and is not built, unless its value is neutral.
+/// Refuses each field of another server's API that would change the result and is not built, unless its value is
+/// neutral.
 void refuse_unsupported(const Fields& fields);
 
 }  // namespace moe::program::server

@@ -101,7 +101,8 @@ void read_cache_use(const Fields& fields, size_t client, GenerationOptions& opti
 GenerationOptions read_options(const Fields& fields, bool is_chat, const ServedModel& model) {
     GenerationOptions options = model.assistant.generation_options();
     read_sampling(fields, options.sampling);
-    for (const char* name : {"n_predict", "num_predict", "max_new_tokens", "max_output_tokens", "max_tokens", "max_completion_tokens"}) {
+    for (const char* name :
+         {"n_predict", "num_predict", "max_new_tokens", "max_output_tokens", "max_tokens", "max_completion_tokens"}) {
         fields.read(name, options.max_tokens, -1);
     }
     for (const char* name : {"min_new_tokens", "min_tokens"}) {
@@ -121,11 +122,12 @@ GenerationOptions read_options(const Fields& fields, bool is_chat, const ServedM
 }
 
 Refusal too_long(const char* field, int context) {
-    return {400,
-            fmt::format("the prompt has more than {0} tokens, and the maximum context length is {0} tokens; shorten it, "
-                        "or start the server with a larger -c",
-                        context),
-            "context_length_exceeded", field};
+    return {
+        400,
+        fmt::format("the prompt has more than {0} tokens, and the maximum context length is {0} tokens; shorten it, "
+                    "or start the server with a larger -c",
+                    context),
+        "context_length_exceeded", field};
 }
 
 void read_tools(const Fields& fields, ChatRequest& chat) {
@@ -145,21 +147,26 @@ void read_tools(const Fields& fields, ChatRequest& chat) {
 /// Clients have several ways to turn reasoning on or off, or to give it a level.
 void read_reasoning(const Fields& fields, ChatRequest& chat) {
     const Fields reasoning(fields.of_type("reasoning", Json::value_t::object));
-    const Json& budget = fields["thinking"].is_object() ? member_of(fields["thinking"], "budget_tokens") : reasoning["max_tokens"];
+    const Json& budget =
+        fields["thinking"].is_object() ? member_of(fields["thinking"], "budget_tokens") : reasoning["max_tokens"];
     if (!budget.is_null()) {
         throw Refusal(400, "a budget of tokens for reasoning is not supported; use reasoning_effort or max_tokens",
                       "unsupported_parameter", fields["thinking"].is_object() ? "thinking" : "reasoning");
     }
     std::optional<bool> is_on;
     std::optional<std::string> effort;
-    for (const Json& value : {fields["think"], fields["thinking"], member_of(fields["thinking"], "type"),
-                              fields["enable_thinking"], reasoning["enabled"], reasoning["effort"], fields["reasoning_effort"]}) {
+    for (const Json& value :
+         {fields["think"], fields["thinking"], member_of(fields["thinking"], "type"), fields["enable_thinking"],
+          reasoning["enabled"], reasoning["effort"], fields["reasoning_effort"]}) {
         if (value.is_boolean() || value == "enabled" || value == "disabled") {
             is_on = value == true || value == "enabled";
         } else if (value.is_string() && std::ranges::count(effort_levels, value.get<std::string>()) > 0) {
             effort = value;
-        } else if (!value.is_null() && !value.is_object() && value != "" && value != "auto" && value != "default" && value != "adaptive") {
-            throw Refusal(400, fmt::format("the effort of reasoning is {}; expected one of {}", describe_json(value), fmt::join(effort_levels, ", ")),
+        } else if (!value.is_null() && !value.is_object() && value != "" && value != "auto" && value != "default" &&
+                   value != "adaptive") {
+            throw Refusal(400,
+                          fmt::format("the effort of reasoning is {}; expected one of {}", describe_json(value),
+                                      fmt::join(effort_levels, ", ")),
                           nullptr, "reasoning_effort");
         }
     }
@@ -174,7 +181,8 @@ void read_reasoning(const Fields& fields, ChatRequest& chat) {
 }
 
 ChatRequest::Opening read_opening(const Fields& fields, const Json& last_message) {
-    const bool may_continue = member_of(last_message, "role") == "assistant" && member_of(last_message, "tool_calls").empty();
+    const bool may_continue =
+        member_of(last_message, "role") == "assistant" && member_of(last_message, "tool_calls").empty();
     const bool asks_to_continue = fields.flag("continue_final_message", false);
     const bool asks_for_turn = fields.flag("add_generation_prompt", false);
     fields.expect("continue_final_message", !asks_to_continue || (may_continue && !asks_for_turn),
@@ -182,7 +190,8 @@ ChatRequest::Opening read_opening(const Fields& fields, const Json& last_message
     if (!fields.flag("add_generation_prompt", true)) {
         return ChatRequest::Opening::none;
     }
-    return asks_for_turn || !fields.flag("continue_final_message", true) ? ChatRequest::Opening::new_turn : ChatRequest::Opening::usual;
+    return asks_for_turn || !fields.flag("continue_final_message", true) ? ChatRequest::Opening::new_turn
+                                                                         : ChatRequest::Opening::usual;
 }
 
 /// The request's system message replaces the model's, and the model's other opening messages come after it.
@@ -192,7 +201,9 @@ Json after_opening_messages(Json messages, const Json& opening) {
     };
     const auto first_turn = std::find_if_not(messages.begin(), messages.end(), is_system);
     const bool has_system = first_turn != messages.begin();
-    messages.insert(first_turn, has_system ? std::find_if_not(opening.begin(), opening.end(), is_system) : opening.begin(), opening.end());
+    messages.insert(first_turn,
+                    has_system ? std::find_if_not(opening.begin(), opening.end(), is_system) : opening.begin(),
+                    opening.end());
     return messages;
 }
 
@@ -219,7 +230,8 @@ std::optional<Prompt> read_plain_prompt(const Fields& fields, const ServedModel&
         return Prompt{tokens.value_or(std::vector<Token>())};
     }
     const Tokenizer& tokenizer = model.assistant.tokenizer();
-    std::optional<std::vector<Token>> tokens = tokenizer.encode_within(prompt.get_ref<const std::string&>(), true, model.context);
+    std::optional<std::vector<Token>> tokens =
+        tokenizer.encode_within(prompt.get_ref<const std::string&>(), true, model.context);
     if (tokens && fields.flag("add_special_tokens", true)) {
         ensure_bos(*tokens, tokenizer);
     }
@@ -243,7 +255,8 @@ CompletionRequest read_request(std::string_view body, bool is_chat, const Served
         .is_streamed = fields.flag("stream", false),
         .streams_usage = Fields(fields.of_type("stream_options", Json::value_t::object)).flag("include_usage", false),
         .has_logprobs = options.logprobs.has_value(),
-        .shows_reasoning = fields.flag("include_reasoning", true) && !Fields(fields["reasoning"]).flag("exclude", false)};
+        .shows_reasoning =
+            fields.flag("include_reasoning", true) && !Fields(fields["reasoning"]).flag("exclude", false)};
     fields.expect("messages", !is_chat || (fields["messages"].is_array() && !fields["messages"].empty()),
                   "an array of at least one message");
     std::optional<Prompt> prompt =

@@ -15,7 +15,6 @@ python3     python3               python3
 -           ca-certificates       ca-certificates
 -           doctest-dev           doctest-devel
 -           libboost-dev          boost-devel
--           libcli11-dev          cli11-devel
 -           libcurl4-openssl-dev  libcurl-devel
 -           libedit-dev           libedit-devel
 -           libfmt-dev            fmt-devel

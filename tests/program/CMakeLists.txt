@@ -18,6 +18,10 @@ program_test(plan plan CASES Placements)
 program_test(plan.big_models plan CASES BigModels)
 set_tests_properties(program.plan.big_models PROPERTIES DEPENDS program.parity)
 
+program_test(flags flags CASES Typed)
+program_test(flags.llama_cpp flags CASES LlamaCpp)
+set_tests_properties(program.flags.llama_cpp PROPERTIES DEPENDS program.parity)
+
 program_test(card card CASES Floats)
 program_test(check_gpu check_gpu CASES Quick)
 program_test(check_gpu.full check_gpu CASES Full LABELS full)
@@ -38,6 +42,7 @@ moe_configure(without_mbind)
 
 if(TARGET moe-run-emulated)
     program_test(plan.emulated plan CASES Emulated)
+    program_test(flags.emulated flags CASES Emulated)
     program_test(runtime runtime CASES Emulated)
     program_test(runtime.full runtime CASES Full LABELS full)
     program_test(real_model.emulated real_model CASES Emulated LABELS full)

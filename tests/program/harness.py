@@ -20,6 +20,8 @@ MOE_RUN = BUILD / "moe-run"
 MOE_RUN_EMULATED = BUILD / "moe-run-emulated"
 KEPT = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe-tests").expanduser()  # downloads, for all builds
 CACHE = tempfile.TemporaryDirectory()  # so that rates measured on a busy machine are not kept
+for variable in [name for name in os.environ if name.startswith("LLAMA_")]:  # They stand for flags.
+    del os.environ[variable]
 
 # The median relative error of a row of logits. The mean may be twice that: near ties in a router fall either way.
 F32_TOLERANCE = 0.002

@@ -1,4 +1,5 @@
 program_test(api api CASES Answers Together LABELS threads)
+program_test(access access)
 program_test(requests requests)
 program_test(limits limits LABELS threads)
 program_test(soak soak LABELS threads)
