@@ -92,7 +92,10 @@ public:
         : task_(task),
           machine_(at_nominal_rates(machine)),
           main_(wishes.main_device && !machine.gpus.empty() ? place_of_device(*wishes.main_device, machine, "-mg")
-                                                            : on_cpu) {}
+                                                            : on_cpu),
+          weighs_speed_(!wishes.devices && !is_tiny(task.empty.sizes)),
+          needs_gpu_(wishes.main_device || !wishes.gpus.empty() ||
+                     std::ranges::count(task.demands, Demand::any_gpu, &Demand::dense) > 0) {}
 
     const Candidate& add(const LayerSplit& split) {
         Plan plan = lay_out(task_, split);
@@ -105,7 +108,7 @@ public:
         const bool lacks_main = main_ != on_cpu && !plan.gpus[main_].in_use();
         Candidate& candidate = candidates_.emplace_back();
         candidate.rank = {plan.excess_bytes(), bytes_from_ram(plan), cards, lacks_main, -budget_bytes};
-        if (plan.excess_bytes() == 0 && !is_tiny(plan.sizes)) {
+        if (plan.excess_bytes() == 0 && weighs_speed_) {
             Plan on_nodes = plan;
             lay_out_nodes(on_nodes, machine_);
             candidate.decode_speed = predict_decode_speed(on_nodes, machine_);
@@ -173,11 +176,10 @@ public:
 private:
     /// Each lacks one card, the last one first. Of many cards, only the last or the smallest is left out.
     std::vector<Cards> subsets_of(const Cards& cards) const {
-        const bool needs_gpu = std::ranges::count(task_.demands, Demand::any_gpu, &Demand::dense) > 0;
         const auto smallest = std::ranges::min_element(
             cards, {}, [&](int card) { return std::tuple(card == main_, task_.empty.gpus[card].budget_bytes, -card); });
         std::vector<Cards> subsets;
-        for (size_t index = cards.size(); index-- > 0 && (cards.size() > 1 || !needs_gpu);) {
+        for (size_t index = cards.size(); index-- > 0 && (cards.size() > 1 || !needs_gpu_);) {
             if (cards.size() <= few_cards || index + 1 == cards.size() || cards[index] == *smallest) {
                 std::erase(subsets.emplace_back(cards), cards[index]);
             }
@@ -188,6 +190,8 @@ private:
     const LayoutTask& task_;
     Machine machine_;
     int main_;
+    bool weighs_speed_;  ///< not of cards that the user has listed
+    bool needs_gpu_;     ///< the user has asked something of one
     std::deque<Candidate> candidates_;
     std::map<Cards, const Candidate*> best_;
 };

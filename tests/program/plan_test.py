@@ -81,6 +81,8 @@ class BigModels(ProgramTest):
         shares = re.search(r"leaves out GPU 1.*-ts (\d+,\d+)", run("plan", "-m", self.hollow("122b"), *machine).stderr)
         plan = self.plan("122b", *machine, "-ts", shares[1])
         self.assertEqual(sum(layer["dense"] == "gpu.0" for layer in plan["layers"]), int(shares[1].split(",")[0]))
+        named = self.plan("122b", *machine, "-dev", "CUDA0,CUDA1")
+        self.assertEqual({layer["dense"] for layer in named["layers"]}, {"gpu.0", "gpu.1"})
 
     def test_a_pattern_for_up_and_down_leaves_whole_experts_in_the_vram_of_the_gates(self):
         plan = self.plan("35b", "--topology", TWO_XEONS, "--gpu", "3090", "-ngl", 99, "-ot", ".ffn_(up|down)_exps.=CPU")
