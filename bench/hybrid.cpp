@@ -2,7 +2,7 @@
 // costs, how long the driver takes over a long graph, and how long the host takes to queue a layer's uploads.
 #include <fmt/format.h>
 
-#include "libmoe/core/stopwatch.h"
+#include "core/stopwatch.h"
 #include "libmoe/model/decoder.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/hardware.h"

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/backend.h"
 #include "cpu/memory.h"
 #include "cpu/processor.h"
-#include "libmoe/core/backend.h"
 
 namespace moe::cpu {
 

@@ -1,8 +1,8 @@
 // The way in to the CPU backend, which can run a whole model alone.
 #pragma once
 
+#include "core/backend.h"
 #include "cpu/processor.h"
-#include "libmoe/core/backend.h"
 
 namespace moe::cpu {
 

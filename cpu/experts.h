@@ -6,8 +6,8 @@
 // The nodes meet once, at the end, to add their results. No sum's order depends on which thread does what.
 #pragma once
 
+#include "core/backend.h"
 #include "cpu/product_inputs.h"
-#include "libmoe/core/backend.h"
 
 namespace moe::cpu {
 

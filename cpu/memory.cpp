@@ -13,8 +13,8 @@
 #include <climits>
 #include <vector>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 
 namespace moe::cpu {
 namespace {

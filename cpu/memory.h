@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 
 namespace moe::cpu {
 

@@ -10,9 +10,9 @@
 #include <thread>
 #include <utility>
 
+#include "core/error.h"
 #include "cpu/memory.h"
 #include "cpu/spinner.h"
-#include "libmoe/core/error.h"
 
 namespace moe::cpu {
 namespace {

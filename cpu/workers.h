@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "libmoe/core/cpu_node.h"
-#include "libmoe/core/units.h"
+#include "core/cpu_node.h"
+#include "core/units.h"
 
 namespace moe::cpu {
 

@@ -3,7 +3,7 @@
 #include <cublas_v2.h>
 #include <dlfcn.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::gpu {
 namespace {

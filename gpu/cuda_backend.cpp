@@ -1,3 +1,4 @@
+#include "core/error.h"
 #include "gpu/attention.h"
 #include "gpu/experts.h"
 #include "gpu/gpu.h"
@@ -5,7 +6,6 @@
 #include "gpu/kernels/kernels.h"
 #include "gpu/matmul.h"
 #include "gpu/memory.h"
-#include "libmoe/core/error.h"
 
 namespace moe::gpu {
 namespace {

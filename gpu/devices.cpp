@@ -2,8 +2,8 @@
 
 #include <fstream>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 
 namespace moe::gpu {
 namespace {

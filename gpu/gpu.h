@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe::gpu {
 

@@ -2,7 +2,7 @@
 
 #include <cudaTypedefs.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::gpu {
 namespace {

@@ -1,7 +1,7 @@
 #include "gpu/guest.h"
 
+#include "core/error.h"
 #include "gpu/stream.h"
-#include "libmoe/core/error.h"
 
 namespace moe::gpu {
 namespace {

@@ -1,7 +1,7 @@
 // For running within a program that uses CUDA itself. Its streams pass as `void*`, so that this needs no CUDA.
 #pragma once
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe::gpu {
 

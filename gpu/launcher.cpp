@@ -1,6 +1,6 @@
 #include "gpu/launcher.h"
 
-#include "libmoe/core/stopwatch.h"
+#include "core/stopwatch.h"
 
 namespace moe::gpu {
 namespace {

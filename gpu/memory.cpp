@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 
 namespace moe::gpu {
 

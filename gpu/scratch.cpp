@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "core/units.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
 
 namespace moe::gpu {
 namespace {

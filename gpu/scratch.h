@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <span>
 
+#include "core/backend.h"
 #include "gpu/operands.h"
-#include "libmoe/core/backend.h"
 
 namespace moe::gpu {
 

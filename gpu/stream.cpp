@@ -1,6 +1,6 @@
 #include "gpu/stream.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::gpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe::gpu {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe::gpu {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "libmoe/text/template_traits.h"
 #include "placement/notation.h"
 

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program {

@@ -1,6 +1,6 @@
 #include "moe-run/assistant.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
 #include "moe-run/files.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "libmoe/hub/file.h"
+#include "core/file.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/model/hardware.h"
 #include "libmoe/model/shapes.h"

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/jinja/strings.h"
 #include "moe-run/files.h"
 #include "moe-run/line_editor.h"

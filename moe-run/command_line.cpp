@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/operations.h"
+#include "core/error.h"
+#include "core/operations.h"
 #include "moe-run/answer_flags.h"
 #include "moe-run/placement_flags.h"
 #include "placement/notation.h"

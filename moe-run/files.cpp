@@ -8,8 +8,8 @@
 #include <iostream>
 #include <memory>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program {

@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/flags.h"
 #include "moe-run/suggestions.h"
 #include "moe-run/terminal.h"

@@ -1,7 +1,7 @@
 // One answer to a prompt, or a chat in the terminal.
 #include <algorithm>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/chat.h"
 #include "moe-run/files.h"
 

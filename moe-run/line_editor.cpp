@@ -8,7 +8,7 @@
 
 #include <clocale>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/utf8.h"
 #include "moe-run/files.h"
 #include "moe-run/terminal.h"

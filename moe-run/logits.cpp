@@ -4,7 +4,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/files.h"
 #include "moe-run/loaded_model.h"
 #include "moe-run/terminal.h"

@@ -1,4 +1,4 @@
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/options.h"
 #include "moe-run/terminal.h"
 

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <utility>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/placement_file.h"
 
 namespace moe::program {

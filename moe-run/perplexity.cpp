@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe-run/files.h"
 #include "moe-run/loaded_model.h"

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <map>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/notation.h"
 
 namespace moe::program {

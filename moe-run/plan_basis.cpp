@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "libmoe/model/hardware.h"
 #include "moe-run/rate_cache.h"
 #include "placement/notation.h"

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "placement/advice.h"
 #include "placement/cost_model.h"
 #include "placement/notation.h"

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "core/error.h"
 #include "cpu/kernels/kernels.h"
-#include "libmoe/core/error.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/model/hardware.h"
 #include "moe-run/output_file.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/files.h"
 #include "moe-run/options.h"
 #include "moe-run/terminal.h"

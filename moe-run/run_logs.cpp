@@ -1,7 +1,7 @@
 #include "moe-run/run_logs.h"
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "libmoe/experts/route_file.h"
 #include "moe-run/terminal.h"
 

@@ -1,8 +1,8 @@
 // Each check goes to standard error as it runs, and the report to standard output.
 #include <sys/utsname.h>
 
+#include "core/units.h"
 #include "cpu/kernels/kernels.h"
-#include "libmoe/core/units.h"
 #include "libmoe/model/hardware.h"
 #include "libmoe/selftest/step_trials.h"
 #include "moe-run/card_check.h"

@@ -1,7 +1,7 @@
 // An OpenAI-compatible server. This thread runs the model, and those of `HttpServer` talk to the clients.
 #include <csignal>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/answering.h"
 #include "moe-run/server/routes.h"
 #include "moe-run/terminal.h"

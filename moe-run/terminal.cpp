@@ -8,8 +8,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "libmoe/text/utf8.h"
 
 namespace moe::program {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/progress.h"
-#include "libmoe/core/stopwatch.h"
+#include "core/progress.h"
+#include "core/stopwatch.h"
 
 namespace moe::program {
 

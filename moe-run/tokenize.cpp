@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe-run/files.h"
 #include "moe-run/loaded_model.h"

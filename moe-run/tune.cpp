@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "moe-run/output_file.h"
 #include "moe-run/speed.h"
 #include "moe-run/terminal.h"

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <tuple>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/cost_model.h"
 #include "placement/node_layout.h"
 

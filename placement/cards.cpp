@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/machine.h"
 #include "placement/notation.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 
 namespace moe {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <regex>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "placement/notation.h"
 
 namespace moe {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 
 namespace moe {
 namespace {

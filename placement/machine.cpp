@@ -8,8 +8,8 @@
 #include <map>
 #include <memory>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/system_files.h"
 
 namespace moe {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/core/variants.h"
+#include "core/variants.h"
 
 namespace moe {
 

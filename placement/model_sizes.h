@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "libmoe/core/cache_type.h"
-#include "libmoe/core/cpu_node.h"
+#include "core/cache_type.h"
+#include "core/cpu_node.h"
 
 namespace moe {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "placement/notation.h"
 
 namespace moe {

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <set>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
 

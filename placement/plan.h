@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "libmoe/core/expert_sharing.h"
+#include "core/expert_sharing.h"
 #include "placement/model_sizes.h"
 
 namespace moe {

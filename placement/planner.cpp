@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "placement/card_choice.h"
 #include "placement/cost_model.h"
 #include "placement/node_layout.h"

@@ -1,7 +1,7 @@
 // Numbers in, plan out.
 #pragma once
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "placement/machine.h"
 #include "placement/plan.h"
 #include "placement/wishes.h"

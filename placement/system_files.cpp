@@ -7,7 +7,7 @@
 #include <limits>
 #include <string>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 
 namespace moe {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/cache_type.h"
+#include "core/cache_type.h"
 
 namespace moe {
 

@@ -1,4 +1,4 @@
-"""Prints libmoe/core/formats/codebook_entries.h, by decoding a probe block for each entry. It needs `pip install gguf`."""
+"""Prints core/formats/codebook_entries.h, by decoding a probe block for each entry. It needs `pip install gguf`."""
 
 import struct
 import textwrap

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe::schedule {
 

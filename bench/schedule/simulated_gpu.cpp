@@ -7,9 +7,9 @@
 #include <cstring>
 #include <set>
 
+#include "core/error.h"
 #include "cpu/memory.h"
 #include "gpu/work_sizes.h"
-#include "libmoe/core/error.h"
 
 namespace moe::schedule {
 namespace {

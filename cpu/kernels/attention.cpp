@@ -2,8 +2,8 @@
 #include <cmath>
 #include <limits>
 
+#include "core/formats/formats.h"
 #include "cpu/kernels/strips.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::MOE_ISA {
 namespace {

@@ -1,5 +1,5 @@
+#include "core/formats/formats.h"
 #include "cpu/kernels/strips.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::MOE_ISA {
 namespace {

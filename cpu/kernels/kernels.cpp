@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::cpu {
 

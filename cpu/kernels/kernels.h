@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/core/operations.h"
+#include "core/operations.h"
 
 namespace moe::cpu {
 

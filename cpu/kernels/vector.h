@@ -4,8 +4,8 @@
 #include <cstring>
 #include <xsimd/xsimd.hpp>
 
+#include "core/formats/floats.h"
 #include "cpu/kernels/isa.h"
-#include "libmoe/core/formats/floats.h"
 
 namespace moe::cpu::MOE_ISA {
 

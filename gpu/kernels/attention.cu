@@ -8,8 +8,8 @@
 //   gathers   a thread takes two columns of the values, again for every query
 #include <cfloat>
 
+#include "core/formats/formats.h"
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // The steps on either side of a decode step's attention: from projections to the cache, and from splits to the heads.
 #include <cfloat>
 
+#include "core/formats/formats.h"
 #include "gpu/kernels/rounding.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 namespace {

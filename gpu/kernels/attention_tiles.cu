@@ -1,8 +1,8 @@
 // Moves keys and values into the cache and out of it, and does the steps between a prompt's two products.
 #include <cfloat>
 
+#include "core/formats/formats.h"
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 namespace {

@@ -9,8 +9,8 @@
 // Loads and their use are apart, so that the next tile's loads are in flight while this one is multiplied.
 #pragma once
 
+#include "core/formats/formats.h"
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 

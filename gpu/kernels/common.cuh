@@ -5,9 +5,9 @@
 #include <cmath>
 #include <type_traits>
 
+#include "core/formats/floats.h"
 #include "gpu/kernels/kernels.h"
 #include "gpu/kernels/platform.cuh"
-#include "libmoe/core/formats/floats.h"
 
 namespace moe::gpu {
 

@@ -9,8 +9,8 @@
 //            +----------+----------+----------+----------+
 #pragma once
 
+#include "core/formats/formats.h"
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 

@@ -1,6 +1,6 @@
 // Turns weights and activations into the plain rows that cuBLAS multiplies.
+#include "core/formats/formats.h"
 #include "gpu/kernels/common.cuh"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::gpu {
 namespace {

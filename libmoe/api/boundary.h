@@ -5,9 +5,9 @@
 #include <cstring>
 #include <span>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/progress.h"
-#include "libmoe/core/weight_type.h"
+#include "core/error.h"
+#include "core/progress.h"
+#include "core/weight_type.h"
 #include "moe/common.h"
 
 namespace moe::api {

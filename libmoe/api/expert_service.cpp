@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "core/stopwatch.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/expert_plan.h"
 #include "libmoe/api/planning.h"
-#include "libmoe/core/stopwatch.h"
 #include "libmoe/model/hardware.h"
 #include "placement/node_layout.h"
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 
 namespace moe::api {
 namespace {

@@ -1,7 +1,7 @@
 // A layer's experts in the engine's own memory, and their way in and out.
 #pragma once
 
-#include "libmoe/core/progress.h"
+#include "core/progress.h"
 #include "libmoe/experts/store.h"
 #include "moe/experts.h"
 

@@ -1,9 +1,9 @@
 #include "libmoe/api/planning.h"
 
+#include "core/input_file.h"
 #include "gpu/guest.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/model/hardware.h"
-#include "libmoe/model/input_file.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
 

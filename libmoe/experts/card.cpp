@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

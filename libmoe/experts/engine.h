@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "libmoe/core/progress.h"
+#include "core/progress.h"
 #include "libmoe/experts/card.h"
 
 namespace moe {

@@ -1,7 +1,7 @@
 #include "libmoe/experts/hand_off.h"
 
+#include "core/error.h"
 #include "cpu/spinner.h"
-#include "libmoe/core/error.h"
 
 namespace moe {
 namespace {

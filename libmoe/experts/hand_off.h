@@ -8,7 +8,7 @@
 //   host   wait for request >= n, compute, reply = n
 #pragma once
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 #include "libmoe/experts/watchdog.h"
 
 namespace moe {

@@ -1,8 +1,8 @@
 #include "libmoe/experts/pinning.h"
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/expert_sharing.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/expert_sharing.h"
+#include "core/units.h"
 
 namespace moe {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "libmoe/core/progress.h"
+#include "core/progress.h"
 #include "libmoe/experts/store.h"
 
 namespace moe {

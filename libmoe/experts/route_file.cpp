@@ -8,7 +8,7 @@
 #include <climits>
 #include <cmath>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/experts/csv.h"
 
 namespace moe {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/operations.h"
+#include "core/operations.h"
 #include "libmoe/experts/cache_policy.h"
 
 namespace moe {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "libmoe/core/expert_sharing.h"
-#include "libmoe/core/timeline.h"
+#include "core/expert_sharing.h"
+#include "core/timeline.h"
 #include "libmoe/experts/store.h"
 
 namespace moe {

@@ -1,6 +1,6 @@
 #include "libmoe/experts/staging.h"
 
-#include "libmoe/core/stopwatch.h"
+#include "core/stopwatch.h"
 
 namespace moe {
 

@@ -3,9 +3,9 @@
 
 #include <numeric>
 
+#include "core/accelerator.h"
+#include "core/arena.h"
 #include "cpu/experts.h"
-#include "libmoe/core/accelerator.h"
-#include "libmoe/core/arena.h"
 
 namespace moe {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 
 namespace moe {
 

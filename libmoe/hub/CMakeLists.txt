@@ -8,10 +8,9 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 moe_library(moe_hub
     SOURCES
-        hub.cpp fetch.cpp local_checkpoint.cpp cache.cpp other_caches.cpp hollow_files.cpp ollama.cpp
-        choice.cpp download.cpp http.cpp remote_header.cpp repository.cpp
-        architectures.cpp conversion.cpp gatherer.cpp generation_config.cpp gguf_writer.cpp model_config.cpp
-        orders.cpp safetensors.cpp scaled_tensor.cpp vocabulary.cpp
-        file.cpp json.cpp sha256.cpp
+        architectures.cpp cache.cpp choice.cpp conversion.cpp download.cpp fetch.cpp gatherer.cpp generation_config.cpp
+        gguf_writer.cpp hollow_files.cpp http.cpp hub.cpp json.cpp local_checkpoint.cpp model_config.cpp ollama.cpp
+        orders.cpp other_caches.cpp remote_header.cpp repository.cpp safetensors.cpp scaled_tensor.cpp sha256.cpp
+        vocabulary.cpp
     PUBLIC moe_core
     PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)

@@ -16,8 +16,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/file.h"
 #include "libmoe/hub/conversion.h"
-#include "libmoe/hub/file.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/hub/repository.h"
 

@@ -6,7 +6,7 @@
 #include <regex>
 #include <set>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "libmoe/hub/download.h"
 #include "libmoe/hub/text.h"
 

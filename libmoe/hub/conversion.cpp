@@ -4,9 +4,9 @@
 #include <cmath>
 #include <fstream>
 
-#include "libmoe/core/eight_bits.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
+#include "core/eight_bits.h"
+#include "core/error.h"
+#include "core/units.h"
 #include "libmoe/hub/gatherer.h"
 #include "libmoe/hub/vocabulary.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/progress.h"
+#include "core/progress.h"
 #include "libmoe/hub/generation_config.h"
 #include "libmoe/hub/gguf_writer.h"
 #include "libmoe/hub/model_config.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "libmoe/core/units.h"
+#include "core/file.h"
+#include "core/units.h"
 #include "libmoe/hub/backoff.h"
-#include "libmoe/hub/file.h"
 #include "libmoe/hub/sha256.h"
 
 namespace moe::hub {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "libmoe/hub/download.h"
 #include "libmoe/hub/hollow_files.h"
 #include "libmoe/hub/remote_header.h"

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::hub {
 namespace {

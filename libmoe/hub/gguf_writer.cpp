@@ -6,9 +6,9 @@
 #include <cstring>
 #include <type_traits>
 
-#include "libmoe/core/eight_bits.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/host_device.h"
+#include "core/eight_bits.h"
+#include "core/error.h"
+#include "core/host_device.h"
 
 namespace moe::hub {
 namespace {

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "libmoe/core/weight_type.h"
-#include "libmoe/hub/file.h"
+#include "core/file.h"
+#include "core/weight_type.h"
 #include "libmoe/hub/sizes.h"
 
 namespace moe::hub {

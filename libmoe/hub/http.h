@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::hub {
 

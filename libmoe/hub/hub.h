@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "libmoe/core/progress.h"
-#include "libmoe/core/weight_type.h"
+#include "core/progress.h"
+#include "core/weight_type.h"
 
 namespace moe::hub {
 

@@ -3,8 +3,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "libmoe/core/error.h"
-#include "libmoe/hub/file.h"
+#include "core/error.h"
+#include "core/file.h"
 
 namespace moe::hub {
 namespace {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 
 namespace moe::hub {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "libmoe/core/error.h"
-#include "libmoe/hub/file.h"
+#include "core/error.h"
+#include "core/file.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/metadata.h"
+#include "core/metadata.h"
 
 namespace moe::hub {
 

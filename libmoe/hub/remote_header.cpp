@@ -9,7 +9,7 @@
 #include <array>
 #include <cstring>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "libmoe/hub/backoff.h"
 
 namespace moe::hub {

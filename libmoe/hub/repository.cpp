@@ -1,8 +1,8 @@
 #include "libmoe/hub/repository.h"
 
-#include "libmoe/core/units.h"
+#include "core/file.h"
+#include "core/units.h"
 #include "libmoe/hub/backoff.h"
-#include "libmoe/hub/file.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 

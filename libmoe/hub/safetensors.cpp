@@ -10,10 +10,10 @@
 #include <set>
 #include <utility>
 
-#include "libmoe/core/eight_bits.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/host_device.h"
-#include "libmoe/core/units.h"
+#include "core/eight_bits.h"
+#include "core/error.h"
+#include "core/host_device.h"
+#include "core/units.h"
 #include "libmoe/hub/json.h"
 
 namespace moe::hub {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/hub/file.h"
+#include "core/file.h"
 #include "libmoe/hub/sizes.h"
 
 namespace moe::hub {

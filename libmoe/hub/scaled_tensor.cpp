@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 
 namespace moe::hub {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::hub {
 

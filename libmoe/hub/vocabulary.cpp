@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 

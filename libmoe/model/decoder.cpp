@@ -1,6 +1,6 @@
 #include "libmoe/model/decoder.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/model/network.h"
 
 namespace moe {

@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "core/progress.h"
+#include "core/timeline.h"
 #include "cpu/memory.h"
 #include "cpu/processor.h"
-#include "libmoe/core/progress.h"
-#include "libmoe/core/timeline.h"
 #include "libmoe/experts/setup.h"
 #include "libmoe/model/description.h"
 #include "placement/cost_model.h"

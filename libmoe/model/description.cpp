@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/model/architectures/blocks.h"
 
 namespace moe {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "libmoe/core/operations.h"
+#include "core/operations.h"
 #include "libmoe/model/gguf.h"
 
 namespace moe {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "libmoe/core/arena.h"
+#include "core/arena.h"
 #include "libmoe/model/loader.h"
 #include "libmoe/model/work.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/experts/replay.h"
 
 namespace moe {

@@ -1,6 +1,6 @@
 #include "libmoe/model/gguf.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

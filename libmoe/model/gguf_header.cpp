@@ -7,9 +7,9 @@
 #include <limits>
 #include <map>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/host_device.h"
-#include "libmoe/core/units.h"
+#include "core/error.h"
+#include "core/host_device.h"
+#include "core/units.h"
 
 namespace moe {
 namespace {

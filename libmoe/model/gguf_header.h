@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/metadata.h"
-#include "libmoe/core/weight_type.h"
-#include "libmoe/model/input_file.h"
+#include "core/input_file.h"
+#include "core/metadata.h"
+#include "core/weight_type.h"
 
 namespace moe {
 

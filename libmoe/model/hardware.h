@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "core/units.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/units.h"
 #include "libmoe/model/rates.h"
 #include "libmoe/selftest/variants.h"
 #include "placement/planner.h"

@@ -4,9 +4,9 @@
 #include <map>
 #include <numeric>
 
+#include "core/eight_bits.h"
+#include "core/error.h"
 #include "cpu/memory.h"
-#include "libmoe/core/eight_bits.h"
-#include "libmoe/core/error.h"
 
 namespace moe {
 namespace {

@@ -1,9 +1,9 @@
 // Reads matrices from the file and packs them into place, on all threads.
 #pragma once
 
+#include "core/backend.h"
+#include "core/progress.h"
 #include "cpu/workers.h"
-#include "libmoe/core/backend.h"
-#include "libmoe/core/progress.h"
 #include "libmoe/model/description.h"
 
 namespace moe {

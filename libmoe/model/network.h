@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "libmoe/core/stopwatch.h"
+#include "core/stopwatch.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/route_recorder.h"
 

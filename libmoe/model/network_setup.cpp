@@ -1,6 +1,6 @@
 // The part of `Network` that builds it.
+#include "core/error.h"
 #include "cpu/backend.h"
-#include "libmoe/core/error.h"
 #include "libmoe/model/network.h"
 
 namespace moe {

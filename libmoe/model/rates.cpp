@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <future>
 
+#include "core/error.h"
+#include "core/stopwatch.h"
 #include "cpu/backend.h"
 #include "cpu/memory.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/stopwatch.h"
 #include "placement/node_layout.h"
 
 namespace moe {

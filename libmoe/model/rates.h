@@ -1,7 +1,7 @@
 // Measures the rates that the cost model needs, by timing the real kernels.
 #pragma once
 
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 #include "placement/machine.h"
 
 namespace moe {

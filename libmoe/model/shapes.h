@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libmoe/core/shapes.h"
+#include "core/shapes.h"
 #include "libmoe/model/description.h"
 #include "placement/model_sizes.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 
 namespace moe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libmoe/core/packing.h"
+#include "core/packing.h"
 #include "placement/model_sizes.h"
 
 namespace moe {

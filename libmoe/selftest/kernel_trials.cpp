@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "libmoe/core/accelerator.h"
-#include "libmoe/core/formats/formats.h"
+#include "core/accelerator.h"
+#include "core/formats/formats.h"
 
 namespace moe::selftest {
 namespace {

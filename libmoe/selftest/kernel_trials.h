@@ -1,7 +1,7 @@
 // Every operation of a backend, on random operands.
 #pragma once
 
-#include "libmoe/core/shapes.h"
+#include "core/shapes.h"
 #include "libmoe/selftest/samples.h"
 
 namespace moe::selftest {

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 
 namespace moe::selftest {
 

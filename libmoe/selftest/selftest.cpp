@@ -1,7 +1,7 @@
 #include "libmoe/selftest/selftest.h"
 
+#include "core/error.h"
 #include "cpu/backend.h"
-#include "libmoe/core/error.h"
 #include "libmoe/selftest/engine_trial.h"
 #include "libmoe/selftest/kernel_trials.h"
 

@@ -1,8 +1,8 @@
 // Checks a GPU against the CPU.
 #pragma once
 
-#include "libmoe/core/accelerator.h"
-#include "libmoe/core/shapes.h"
+#include "core/accelerator.h"
+#include "core/shapes.h"
 
 namespace moe::selftest {
 

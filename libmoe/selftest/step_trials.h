@@ -1,8 +1,8 @@
 // The operations of a decode step that have variants, in a model's own shapes and types.
 #pragma once
 
-#include "libmoe/core/shapes.h"
-#include "libmoe/core/variants.h"
+#include "core/shapes.h"
+#include "core/variants.h"
 #include "libmoe/selftest/samples.h"
 
 namespace moe::selftest {

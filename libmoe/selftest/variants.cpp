@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "core/stopwatch.h"
 #include "cpu/backend.h"
-#include "libmoe/core/error.h"
-#include "libmoe/core/stopwatch.h"
 #include "libmoe/selftest/step_trials.h"
 
 namespace moe::selftest {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "libmoe/core/shapes.h"
+#include "core/shapes.h"
 #include "libmoe/selftest/selftest.h"
 
 namespace moe::selftest {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libmoe/core/stopwatch.h"
+#include "core/stopwatch.h"
 #include "libmoe/serving/scheduler.h"
 #include "libmoe/text/chat_format.h"
 #include "libmoe/text/sampler.h"
@@ -14,7 +14,7 @@ struct GenerationOptions {
     std::vector<std::string> stops = {};
     std::vector<Token> stop_tokens = {};
     std::vector<Token> allowed_tokens = {};  ///< none for all
-    bool ignore_end = false;  ///< never choose a token that ends the answer
+    bool ignore_end = false;                 ///< never choose a token that ends the answer
     bool single_call = false;
     std::vector<std::pair<Token, float>> biases = {};
     std::optional<int> logprobs = {};  ///< how many of the likeliest tokens to report beside the chosen one

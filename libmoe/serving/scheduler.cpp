@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/stopwatch.h"
+#include "core/error.h"
+#include "core/stopwatch.h"
 #include "libmoe/text/dialect.h"
 
 namespace moe {
@@ -174,7 +174,8 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
         const Timed timed(counts_.cache_seconds);
         const std::vector<int> turns = turn_starts(job->prompt());
         const int kept_length = kept_length_of(turns, static_cast<int>(job->prompt().size()));
-        const PrefixCache::Loan loan = cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner()});
+        const PrefixCache::Loan loan =
+            cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner()});
         const bool takes_checkpoints = cache_.takes_checkpoints() && job->cache_owner();
         running_.push_back({job, loan.sequence, loan.cached, loan.cached,
                             takes_checkpoints ? choose_stops(turns, kept_length, loan) : std::vector<int>()});

@@ -1,6 +1,6 @@
 #include "libmoe/text/chat_format.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/advice.h"
 #include "libmoe/text/answer/unread.h"
 #include "libmoe/text/messages.h"

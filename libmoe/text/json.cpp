@@ -3,7 +3,7 @@
 #include <charconv>
 #include <vector>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

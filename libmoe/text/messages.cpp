@@ -1,6 +1,6 @@
 #include "libmoe/text/messages.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/dialect.h"
 
 namespace moe {

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {

@@ -1,6 +1,6 @@
 #include "libmoe/text/template_traits.h"
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe {
 namespace {
@@ -46,7 +46,8 @@ private:
     const ChatTemplate& chat_;
 };
 
-/// A template that compares the effort with some levels knows only those. gpt-oss's prints any, but the model has three.
+/// A template that compares the effort with some levels knows only those. gpt-oss's prints any, but the model has
+/// three.
 std::vector<std::string_view> efforts_of(const Probe& probe, std::string_view source, bool has_channels) {
     if (has_channels) {
         return {"low", "medium", "high"};
@@ -88,7 +89,8 @@ TemplateTraits traits_of(const ChatTemplate& chat, std::string_view source) {
     TemplateTraits traits = {.has_thinking_switch = source.find("enable_thinking") != std::string_view::npos,
                              .calls = syntax.value_or(CallSyntax::qwen_json)};
     if (!probe.shows_sign({message("user", sign)})) {  // It needs variables of its own, so it gets all as it comes.
-        traits.shows_tools = traits.shows_calls = traits.shows_several_calls = traits.shows_results = syntax.has_value();
+        traits.shows_tools = traits.shows_calls = traits.shows_several_calls = traits.shows_results =
+            syntax.has_value();
         return traits;
     }
     traits.shows_system = probe.shows_sign({message("system", sign), user});

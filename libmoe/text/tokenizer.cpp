@@ -5,7 +5,7 @@
 #include <charconv>
 #include <limits>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
 #include "libmoe/text/tokenizer/nfc.h"
 #include "libmoe/text/tokenizer/special_tokens.h"

@@ -9,7 +9,7 @@
 #include <array>
 #include <climits>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/jinja/strings.h"
 #include "moe-run/files.h"
 #include "moe-run/server/refusal.h"

@@ -10,8 +10,8 @@
 #include <deque>
 #include <thread>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/stopwatch.h"
+#include "core/error.h"
+#include "core/stopwatch.h"
 
 namespace moe::program::server {
 namespace {

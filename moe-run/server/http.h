@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 
 namespace moe::program::server {
 

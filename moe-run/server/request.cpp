@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/advice.h"
 #include "moe-run/server/fields.h"
 

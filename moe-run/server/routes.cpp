@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "moe-run/terminal.h"
 
 namespace moe::program::server {

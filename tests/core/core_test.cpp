@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "libmoe/core/host_device.h"
-#include "libmoe/core/packing.h"
+#include "core/host_device.h"
+#include "core/packing.h"
 #include "tests/support/numbers.h"
 
 namespace moe::test {

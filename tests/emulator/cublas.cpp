@@ -8,7 +8,7 @@
 #include <span>
 #include <string_view>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 #include "tests/emulator/machine.h"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's name

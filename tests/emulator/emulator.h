@@ -14,7 +14,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 
 namespace moe::emulator {
 

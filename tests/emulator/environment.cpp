@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "tests/emulator/emulator.h"
 
 namespace moe::emulator {

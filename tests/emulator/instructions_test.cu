@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <random>
 
-#include "libmoe/core/formats/words.h"
+#include "core/formats/words.h"
 #include "tests/emulator/planted.h"
 
 namespace moe::emulator {

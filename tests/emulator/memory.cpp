@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "libmoe/core/host_device.h"
-#include "libmoe/core/units.h"
+#include "core/host_device.h"
+#include "core/units.h"
 #include "tests/emulator/fault.h"
 
 namespace moe::emulator {

@@ -2,9 +2,9 @@
 #include <atomic>
 #include <future>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
 #include "gpu/graphs.h"
-#include "libmoe/core/error.h"
 #include "tests/emulator/planted.h"
 
 namespace moe::emulator {

@@ -1,8 +1,8 @@
 // Faults planted in host code, which the emulator must expose; and their mended forms, which it must let pass.
 #include <cstdlib>
 
+#include "core/error.h"
 #include "gpu/cublas.h"
-#include "libmoe/core/error.h"
 #include "tests/emulator/planted.h"
 
 namespace moe::emulator {

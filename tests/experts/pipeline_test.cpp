@@ -1,8 +1,8 @@
 // The cache, the staging and both hand-offs, under the emulator's schedules and faults.
 #include <doctest/doctest.h>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 #include "libmoe/selftest/engine_trial.h"
 #include "tests/emulator/emulator.h"
 

@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::test {
 namespace {

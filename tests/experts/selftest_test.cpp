@@ -2,8 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 #include "libmoe/selftest/step_trials.h"
 #include "libmoe/selftest/variants.h"
 #include "tests/emulator/emulator.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "libmoe/core/expert_sharing.h"
+#include "core/expert_sharing.h"
 
 namespace moe::test {
 namespace {

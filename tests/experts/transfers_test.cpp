@@ -4,8 +4,8 @@
 #include <numeric>
 #include <random>
 
+#include "core/expert_sharing.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/expert_sharing.h"
 #include "libmoe/experts/pinning.h"
 #include "libmoe/experts/uploader.h"
 #include "tests/emulator/emulator.h"

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::test {
 

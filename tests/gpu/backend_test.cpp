@@ -1,6 +1,6 @@
 // The backend's errors and its use of the device, seen through the emulator.
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 #include "tests/emulator/emulator.h"
 #include "tests/gpu/weights.h"
 

@@ -1,5 +1,5 @@
 // Each fused operation against its parts, which the suite of operations compares with references in double precision.
-#include "libmoe/core/accelerator.h"
+#include "core/accelerator.h"
 #include "libmoe/selftest/step_trials.h"
 #include "tests/operations/operation_test.h"
 

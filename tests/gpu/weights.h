@@ -1,8 +1,8 @@
 // Random weights in a backend's memory.
 #pragma once
 
-#include "libmoe/core/accelerator.h"
-#include "libmoe/core/packing.h"
+#include "core/accelerator.h"
+#include "core/packing.h"
 #include "tests/operations/expert_reference.h"
 
 namespace moe::test {

@@ -1,7 +1,7 @@
 // Which files a name stands for.
 #include "libmoe/hub/choice.h"
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"
 

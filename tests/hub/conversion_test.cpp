@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/hub/conversion.h"
 #include "tests/hub/tiny_checkpoint.h"
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::test {
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/model/description.h"
 #include "tests/hub/tiny_checkpoint.h"
 

@@ -11,7 +11,7 @@
 #include <random>
 #include <utility>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "tests/hub/tiny_checkpoint.h"
 
 namespace moe::test {

@@ -1,7 +1,7 @@
 // Planning from headers alone.
 #include <sys/stat.h>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "libmoe/hub/gguf_writer.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"

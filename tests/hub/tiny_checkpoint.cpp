@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 #include "libmoe/hub/hub.h"
 #include "tests/hub/errors.h"
 #include "tests/support/numbers.h"

@@ -1,7 +1,7 @@
 // From tokenizer.json to GGUF's keys.
 #include <doctest/doctest.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "tests/hub/tiny_checkpoint.h"
 
 namespace moe::test {

@@ -3,8 +3,8 @@
 
 #include <doctest/doctest.h>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 #include "libmoe/model/footprint.h"
 #include "tests/support/numbers.h"
 

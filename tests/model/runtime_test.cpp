@@ -5,8 +5,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/core/error.h"
 #include "libmoe/model/decoder.h"
 #include "libmoe/model/footprint.h"
 #include "tests/emulator/emulator.h"

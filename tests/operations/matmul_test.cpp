@@ -1,4 +1,4 @@
-#include "libmoe/core/packing.h"
+#include "core/packing.h"
 #include "tests/operations/operation_test.h"
 
 namespace moe::test {

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <vector>
 
-#include "libmoe/core/backend.h"
+#include "core/backend.h"
 #include "tests/support/numbers.h"
 
 namespace moe::test {

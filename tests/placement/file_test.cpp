@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "placement/flag_rules.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "placement/node_layout.h"
 #include "placement/system_files.h"
 #include "tests/support/support.h"

@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "libmoe/core/units.h"
+#include "core/units.h"
 #include "placement/card_choice.h"
 #include "placement/cost_model.h"
 #include "tests/placement/examples.h"

@@ -24,7 +24,7 @@ class Formats(ProgramTest):
 
     def test_the_codebooks_are_what_their_script_writes(self):
         written = self.with_gguf(ROOT / "scripts/codebooks.py")
-        self.assertEqual(written, (ROOT / "libmoe/core/formats/codebook_entries.h").read_text())
+        self.assertEqual(written, (ROOT / "core/formats/codebook_entries.h").read_text())
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <vector>
 
-#include "libmoe/core/packing.h"
+#include "core/packing.h"
 
 int main(int argc, char** argv) try {
     if (argc < 2) {

@@ -3,7 +3,7 @@
 
 #include <doctest/doctest.h>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/model/footprint.h"
 #include "tests/support/numbers.h"
 

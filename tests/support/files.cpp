@@ -2,7 +2,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "tests/support/support.h"
 
 namespace moe::test {

@@ -5,9 +5,9 @@
 #include <limits>
 #include <map>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/formats/formats.h"
-#include "libmoe/core/packing.h"
+#include "core/error.h"
+#include "core/formats/formats.h"
+#include "core/packing.h"
 
 namespace moe::test {
 namespace {

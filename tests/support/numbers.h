@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "libmoe/core/weight_type.h"
+#include "core/weight_type.h"
 
 namespace moe::test {
 

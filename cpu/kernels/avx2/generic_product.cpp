@@ -1,6 +1,6 @@
 // One kernel for any quantised format.
+#include "core/formats/formats.h"
 #include "cpu/kernels/avx2/stripe.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::avx2 {
 namespace {

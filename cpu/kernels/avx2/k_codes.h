@@ -9,8 +9,8 @@
 //   operator()(quad, half)     four unsigned codes in each lane, counting quads from the part's first
 #pragma once
 
+#include "core/formats/formats.h"
 #include "cpu/kernels/avx2/lanes.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::MOE_ISA {
 

@@ -1,8 +1,8 @@
 // The scales of a tile of a 256-value format, unpacked for all tokens. The layouts are drawn in `core/formats`.
 #pragma once
 
+#include "core/formats/formats.h"
 #include "cpu/kernels/avx2/lanes.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::MOE_ISA {
 

@@ -1,8 +1,8 @@
 // The words of `core/formats/words.h`, for eight rows at once. With these, a format's own header is vector code.
 #pragma once
 
+#include "core/formats/codebooks.h"
 #include "cpu/kernels/avx2/lanes.h"
-#include "libmoe/core/formats/codebooks.h"
 
 namespace moe::cpu::avx2 {
 

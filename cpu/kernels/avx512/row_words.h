@@ -1,8 +1,8 @@
 // The words of `core/formats/words.h`, for all 16 rows of a tile at once.
 #pragma once
 
+#include "core/formats/codebooks.h"
 #include "cpu/kernels/avx512/lines.h"
-#include "libmoe/core/formats/codebooks.h"
 
 namespace moe::cpu::avx512 {
 

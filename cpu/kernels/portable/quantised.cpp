@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/formats/formats.h"
 #include "cpu/kernels/isa.h"
-#include "libmoe/core/formats/formats.h"
 
 namespace moe::cpu::portable {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "libmoe/core/error.h"
-#include "libmoe/core/operations.h"
+#include "core/error.h"
+#include "core/operations.h"
 
 namespace moe {
 namespace {

@@ -1,6 +1,6 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated DeltaNet in most layers, and gated attention in the rest.
-#include "libmoe/core/error.h"
-#include "libmoe/core/operations.h"
+#include "core/error.h"
+#include "core/operations.h"
 #include "libmoe/model/architectures/blocks.h"
 
 namespace moe {

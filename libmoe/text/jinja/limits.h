@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 
 namespace moe::jinja {
 
@@ -46,7 +46,7 @@ public:
         spent_bytes_ += bytes;
         if (spent_bytes_ > total_bytes_) {
             throw bad_input("too much work; expected at most {} steps, or {} bytes handled", total_bytes_ / step_bytes,
- total_bytes_);
+                            total_bytes_);
         }
     }
 

@@ -2,7 +2,7 @@
 #include <array>
 #include <bit>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
 #include "libmoe/text/tokenizer/pre_tokenizer.h"
 #include "libmoe/text/tokenizer/symbol_chain.h"

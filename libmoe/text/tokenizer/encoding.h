@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "libmoe/core/metadata.h"
+#include "core/metadata.h"
 #include "libmoe/text/tokenizer/pre_tokenizer.h"
 #include "libmoe/text/tokenizer/token_list.h"
 #include "libmoe/text/tokenizer/vocabulary.h"

@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/utf8.h"
 
 namespace moe::tokenizer {

@@ -4,7 +4,7 @@
 #include <bitset>
 #include <cmath>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
 #include "libmoe/text/tokenizer/symbol_chain.h"
 #include "libmoe/text/utf8.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/core/metadata.h"
+#include "core/metadata.h"
 #include "libmoe/text/token.h"
 
 namespace moe::tokenizer {

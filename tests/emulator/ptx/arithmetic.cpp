@@ -6,7 +6,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 #include "tests/emulator/ptx/warp.h"
 
 namespace moe::emulator::ptx {

@@ -1,5 +1,5 @@
 // The instructions in which threads work together: barriers, shuffles, and products on the tensor cores.
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 #include "tests/emulator/ptx/warp.h"
 
 namespace moe::emulator::ptx {

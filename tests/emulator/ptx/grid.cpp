@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/ptx/warp.h"
 

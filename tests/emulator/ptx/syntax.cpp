@@ -4,7 +4,7 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "libmoe/core/host_device.h"
+#include "core/host_device.h"
 
 namespace moe::emulator::ptx {
 namespace {

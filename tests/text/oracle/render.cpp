@@ -2,7 +2,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "libmoe/core/error.h"
+#include "core/error.h"
 #include "libmoe/text/chat_template.h"
 
 namespace {

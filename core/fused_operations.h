@@ -1,0 +1,75 @@
+// The arguments of the backend's fused operations, each of which is a whole part of a layer.
+#pragma once
+
+#include "core/operations.h"
+
+namespace moe {
+
+/// The normalised rows that a block projects.
+struct BlockInput {
+    ConstRows rows;
+    /// Whether the backend has kept a rounded form of those rows. That lasts until its next `add_and_normalise`.
+    bool is_rounded = false;
+};
+
+/// What a block adds to the residual: scale * (dense * sigmoid(dense_gates) + routed). Parts with no data are left out.
+struct Branches {
+    Rows dense = {};
+    ConstRows dense_gates = {};  ///< of width 1
+    ExpertSums routed = {};
+    float scale = 1;
+
+    bool is_empty() const {
+        return dense.data == nullptr && routed.by_caller.data == nullptr && routed.by_cpu.data == nullptr;
+    }
+};
+
+/// All that follows the projections of an attention layer. Null biases and norms with null weights are left out.
+struct AttentionBlock {
+    Rows queries_and_keys;  ///< the rows of `attention.queries` and `attention.keys`, which lie side by side
+    Rows values;            ///< those of `attention.values`
+    const float *query_bias = nullptr, *key_bias = nullptr, *value_bias = nullptr;
+    Norm query_norm, key_norm;
+    Rotation rotation;
+    Attention attention;
+    ConstRows gates;  ///< optional: the heads are multiplied by their sigmoid
+    Projection output;
+
+    MOE_HOST_DEVICE Rows queries() const { return queries_and_keys.columns(0, attention.queries.width); }
+    MOE_HOST_DEVICE Rows keys() const { return queries_and_keys.columns(attention.queries.width, values.width); }
+};
+
+/// All that follows the projections of a DeltaNet layer. `rule.mixed` is the convolution's output, and `rule.output`
+/// may overlap the convolution's input.
+struct DeltaBlock {
+    Convolution convolution;
+    DeltaRule rule;
+    Norm norm;        ///< of each head
+    ConstRows gates;  ///< the heads are then multiplied by their SiLU
+    Projection output;
+};
+
+/// Pinned memory in which the host expects a block's input and routes, with no gaps between rows. Null if it does not.
+struct Mailbox {
+    float* input = nullptr;
+    Route* routes = nullptr;
+};
+
+struct Router {
+    Projection logits;
+    const float* bias = nullptr;
+    Routing routing;
+    RowsOf<Route> routes;
+    Projection dense_gate = {};  ///< optional: the one row that gates a shared expert
+    Mailbox mailbox = {};
+};
+
+/// A dense feed-forward block or shared expert, and beside it the routed experts that are in the backend's memory.
+struct FeedForward {
+    Projection gate = {}, up = {}, down = {};  ///< with no rows if there is no dense part
+    ResidentExperts experts = {};              ///< with a null table if there are none
+    RowsOf<const Route> routes = {};
+    Rows routed_output = {};
+};
+
+}  // namespace moe
