@@ -26,11 +26,12 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
-foreach(part core cpu gpu placement libmoe/experts libmoe/selftest libmoe/model)
+foreach(part core cpu gpu placement libmoe/gguf libmoe/experts libmoe/selftest libmoe/model)
     add_subdirectory(${part})
 endforeach()
 
 if(MOE_MODELS)
+    add_subdirectory(libmoe/json)
     add_subdirectory(libmoe/text)
 elseif(MOE_PROGRAM OR MOE_PYTHON)
     message(FATAL_ERROR "MOE_PROGRAM and MOE_PYTHON need MOE_MODELS; turn them off too")

@@ -1,7 +1,7 @@
 // From what the user typed to an open model: a file, a folder, a name in Ollama's store or one on Hugging Face.
 #pragma once
 
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 #include "moe-run/options.h"
 
 namespace moe::program {

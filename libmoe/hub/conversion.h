@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/progress.h"
+#include "libmoe/gguf/gguf_writer.h"
 #include "libmoe/hub/generation_config.h"
-#include "libmoe/hub/gguf_writer.h"
 #include "libmoe/hub/model_config.h"
 
 namespace moe::hub {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "libmoe/hub/gguf_writer.h"
+#include "libmoe/gguf/gguf_writer.h"
 
 namespace moe::hub {
 

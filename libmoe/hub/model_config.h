@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "libmoe/gguf/gguf_writer.h"
 #include "libmoe/hub/architectures.h"
-#include "libmoe/hub/gguf_writer.h"
 #include "libmoe/hub/scaled_tensor.h"
 
 namespace moe::hub {

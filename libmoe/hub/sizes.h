@@ -1,18 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <numeric>
-#include <vector>
+
+#include "libmoe/gguf/gguf_writer.h"
 
 namespace moe::hub {
-
-/// Sizes with the slowest axis first, as PyTorch gives them. GGUF stores them the other way round.
-using Shape = std::vector<int64_t>;
-
-inline int64_t value_count(const Shape& shape) {
-    return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
 
 /// The sizes that a model's shapes are made of. Those of a part that it lacks are 0.
 struct Sizes {

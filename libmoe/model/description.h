@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/operations.h"
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 
 namespace moe {
 

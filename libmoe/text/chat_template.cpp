@@ -1,8 +1,8 @@
 #include "libmoe/text/chat_template.h"
 
+#include "libmoe/json/json.h"
 #include "libmoe/text/jinja/evaluator.h"
 #include "libmoe/text/jinja/parser.h"
-#include "libmoe/text/json.h"
 
 namespace moe {
 namespace {

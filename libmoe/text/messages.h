@@ -1,7 +1,7 @@
 // Checks the messages and tools of an OpenAI request, and gives them one shape, whichever client sent them.
 #pragma once
 
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 // Keeps the texts of a request from turning into special tokens once a template has put them into a prompt.
 #pragma once
 
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 #include "libmoe/text/tokenizer.h"
 
 namespace moe {

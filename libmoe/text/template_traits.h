@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "libmoe/json/json.h"
 #include "libmoe/text/chat_template.h"
 #include "libmoe/text/dialect.h"
-#include "libmoe/text/json.h"
 
 namespace moe {
 

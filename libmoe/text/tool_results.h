@@ -1,6 +1,6 @@
 #pragma once
 
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 
 namespace moe {
 

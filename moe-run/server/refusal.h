@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 #include "moe-run/server/http.h"
 
 namespace moe::program::server {

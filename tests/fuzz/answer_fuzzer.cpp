@@ -1,6 +1,6 @@
 // A byte that chooses the syntax, one that sets the size of the pieces, and then a model's output.
+#include "libmoe/json/json.h"
 #include "libmoe/text/answer_parser.h"
-#include "libmoe/text/json.h"
 #include "libmoe/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 // A vocabulary in GGUF form, and then a text in the string "text".
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 #include "libmoe/text/reply.h"
 #include "tests/fuzz/fuzz.h"
 

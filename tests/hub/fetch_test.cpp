@@ -1,7 +1,7 @@
 // The cache over several runs, and repositories that need converting.
 #include <cstdlib>
 
-#include "libmoe/hub/gguf_writer.h"
+#include "libmoe/gguf/gguf_writer.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"
 #include "tests/hub/tiny_checkpoint.h"

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "core/units.h"
-#include "libmoe/hub/gguf_writer.h"
+#include "libmoe/gguf/gguf_writer.h"
 #include "tests/hub/errors.h"
 #include "tests/hub/mock_hub.h"
 #include "tests/hub/tiny_checkpoint.h"

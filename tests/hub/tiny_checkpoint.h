@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 #include "tests/support/support.h"
 
 namespace moe::test {

@@ -5,8 +5,8 @@
 
 #include <numeric>
 
+#include "libmoe/json/json.h"
 #include "libmoe/text/answer_parser.h"
-#include "libmoe/text/json.h"
 
 namespace moe::test {
 

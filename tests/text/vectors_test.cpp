@@ -4,7 +4,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 #include "tests/support/support.h"
 #include "tests/text/random_text.h"
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "libmoe/json/json.h"
 #include "libmoe/text/answer/unread.h"
-#include "libmoe/text/json.h"
 
 namespace moe::answer {
 namespace {

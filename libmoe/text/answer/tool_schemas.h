@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 
 namespace moe::answer {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "libmoe/model/gguf_header.h"
+#include "libmoe/gguf/gguf_header.h"
 
 namespace moe {
 

@@ -1,4 +1,4 @@
-#include "libmoe/model/gguf.h"
+#include "libmoe/gguf/gguf.h"
 
 #include "core/error.h"
 

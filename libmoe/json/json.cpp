@@ -1,4 +1,4 @@
-#include "libmoe/text/json.h"
+#include "libmoe/json/json.h"
 
 #include <charconv>
 #include <vector>

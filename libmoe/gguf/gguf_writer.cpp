@@ -1,4 +1,4 @@
-#include "libmoe/hub/gguf_writer.h"
+#include "libmoe/gguf/gguf_writer.h"
 
 #include <algorithm>
 #include <bit>

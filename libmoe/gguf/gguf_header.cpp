@@ -1,4 +1,4 @@
-#include "libmoe/model/gguf_header.h"
+#include "libmoe/gguf/gguf_header.h"
 
 #include <algorithm>
 #include <array>

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,9 +11,15 @@
 
 #include "core/file.h"
 #include "core/weight_type.h"
-#include "libmoe/hub/sizes.h"
 
 namespace moe::hub {
+
+/// Sizes with the slowest axis first, as PyTorch gives them. GGUF stores them the other way round.
+using Shape = std::vector<int64_t>;
+
+inline int64_t value_count(const Shape& shape) {
+    return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
 
 /// The keys and the list of tensors of a GGUF file that is yet to be written.
 class GgufOutline {
