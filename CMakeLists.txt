@@ -26,7 +26,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
-foreach(part core cpu gpu placement libmoe/gguf libmoe/experts libmoe/selftest libmoe/model)
+foreach(part core cpu gpu placement libmoe/gguf libmoe/experts libmoe/hardware libmoe/model)
     add_subdirectory(${part})
 endforeach()
 

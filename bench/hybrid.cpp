@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "core/stopwatch.h"
+#include "libmoe/hardware/gpus.h"
 #include "libmoe/model/decoder.h"
 #include "libmoe/model/footprint.h"
-#include "libmoe/model/hardware.h"
 #include "placement/notation.h"
 
 using namespace moe;

@@ -7,7 +7,7 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(moe_program OBJECT ${sources})
 target_link_libraries(moe_program
-    PUBLIC moe_selftest moe_serving moe_hub
+    PUBLIC moe_hardware moe_serving moe_hub
     PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::libedit)
 target_compile_definitions(moe_program PRIVATE MOE_VERSION="${PROJECT_VERSION}")
 moe_configure(moe_program)

@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "core/file.h"
+#include "libmoe/hardware/gpus.h"
+#include "libmoe/hardware/step_trials.h"
 #include "libmoe/hub/hub.h"
-#include "libmoe/model/hardware.h"
 #include "libmoe/model/shapes.h"
-#include "libmoe/selftest/step_trials.h"
 #include "moe-run/output_file.h"
 #include "moe-run/terminal.h"
 

@@ -1,4 +1,4 @@
-#include "libmoe/model/hardware.h"
+#include "libmoe/hardware/gpus.h"
 #include "moe-run/card_check.h"
 #include "moe-run/output_file.h"
 #include "moe-run/plan_report.h"

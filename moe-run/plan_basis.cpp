@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "libmoe/model/hardware.h"
+#include "libmoe/hardware/gpus.h"
 #include "moe-run/rate_cache.h"
 #include "placement/notation.h"
 

@@ -1,8 +1,8 @@
 #include "moe-run/problem.h"
 
+#include "libmoe/hardware/gpus.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
-#include "libmoe/model/hardware.h"
 #include "moe-run/card_check.h"
 #include "moe-run/files.h"
 #include "moe-run/plan_basis.h"

@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 #include "cpu/kernels/kernels.h"
+#include "libmoe/hardware/gpus.h"
 #include "libmoe/hub/hub.h"
-#include "libmoe/model/hardware.h"
 #include "moe-run/output_file.h"
 
 namespace moe::program {

@@ -3,8 +3,8 @@
 
 #include "core/units.h"
 #include "cpu/kernels/kernels.h"
-#include "libmoe/model/hardware.h"
-#include "libmoe/selftest/step_trials.h"
+#include "libmoe/hardware/gpus.h"
+#include "libmoe/hardware/step_trials.h"
 #include "moe-run/card_check.h"
 #include "moe-run/problem.h"
 #include "moe-run/rate_cache.h"

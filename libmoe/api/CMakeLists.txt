@@ -13,7 +13,7 @@ moe_api(moe_api_experts
     SOURCES boundary.cpp common.cpp expert_plan.cpp expert_service.cpp experts.cpp gpu_port.cpp held_layer.cpp
         placement.cpp planning.cpp
     LINK moe_model)
-set(parts moe_api_experts moe_model moe_selftest moe_experts moe_gguf moe_placement moe_gpu moe_cpu moe_core)
+set(parts moe_api_experts moe_model moe_hardware moe_experts moe_gguf moe_placement moe_gpu moe_cpu moe_core)
 moe_public_library(experts FILE moe-experts PARTS ${parts})
 
 if(MOE_MODELS)

@@ -6,7 +6,7 @@
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/expert_plan.h"
 #include "libmoe/api/planning.h"
-#include "libmoe/model/hardware.h"
+#include "libmoe/hardware/gpus.h"
 #include "placement/node_layout.h"
 
 namespace moe::api {

@@ -3,8 +3,8 @@
 #include "gpu/guest.h"
 #include "libmoe/api/model_handle.h"
 #include "libmoe/api/saved_sequence.h"
+#include "libmoe/hardware/gpus.h"
 #include "libmoe/model/footprint.h"
-#include "libmoe/model/hardware.h"
 #include "libmoe/model/shapes.h"
 
 using namespace moe;

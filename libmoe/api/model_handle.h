@@ -2,8 +2,8 @@
 
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/planning.h"
+#include "libmoe/hardware/variants.h"
 #include "libmoe/model/decoder.h"
-#include "libmoe/selftest/variants.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe/model.h"
 

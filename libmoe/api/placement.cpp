@@ -4,9 +4,9 @@
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/planning.h"
 #include "libmoe/model/footprint.h"
-#include "libmoe/model/work.h"
 #include "moe/experts.h"
 #include "placement/cost_model.h"
+#include "placement/work.h"
 
 using namespace moe;
 using namespace moe::api;

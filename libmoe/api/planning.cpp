@@ -3,7 +3,7 @@
 #include "core/input_file.h"
 #include "gpu/guest.h"
 #include "libmoe/api/boundary.h"
-#include "libmoe/model/hardware.h"
+#include "libmoe/hardware/gpus.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
 

@@ -4,7 +4,7 @@
 
 #include "core/arena.h"
 #include "libmoe/model/loader.h"
-#include "libmoe/model/work.h"
+#include "placement/work.h"
 
 namespace moe {
 

@@ -1,8 +1,8 @@
 moe_test(cache_policy SOURCES cache_policy_test.cpp route_file_test.cpp sharing_test.cpp LINK moe_experts)
 
 if(TARGET moe_gpu_emulated)
-    moe_test(pipeline SOURCES pipeline_test.cpp transfers_test.cpp LINK moe_selftest moe_gpu_emulated LABELS kernels threads)
-    moe_test(selftest SOURCES selftest_test.cpp LINK moe_selftest moe_gpu_emulated)
+    moe_test(pipeline SOURCES pipeline_test.cpp transfers_test.cpp LINK moe_hardware moe_gpu_emulated LABELS kernels threads)
+    moe_test(selftest SOURCES selftest_test.cpp LINK moe_hardware moe_gpu_emulated)
     add_test(NAME selftest.full COMMAND test_selftest --no-skip --test-suite=full)
     set_tests_properties(selftest.full PROPERTIES LABELS full)
 else()

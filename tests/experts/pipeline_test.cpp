@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/selftest/engine_trial.h"
+#include "libmoe/hardware/engine_trial.h"
 #include "tests/emulator/emulator.h"
 
 namespace moe::test {

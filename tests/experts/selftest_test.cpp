@@ -1,11 +1,11 @@
-#include "libmoe/selftest/selftest.h"
+#include "libmoe/hardware/selftest.h"
 
 #include <doctest/doctest.h>
 
 #include "core/error.h"
 #include "gpu/gpu.h"
-#include "libmoe/selftest/step_trials.h"
-#include "libmoe/selftest/variants.h"
+#include "libmoe/hardware/step_trials.h"
+#include "libmoe/hardware/variants.h"
 #include "tests/emulator/emulator.h"
 
 namespace moe::test {

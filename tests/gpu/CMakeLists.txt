@@ -7,7 +7,7 @@ set(cases $<TARGET_OBJECTS:moe_gpu_tests> $<TARGET_OBJECTS:moe_operation_tests>)
 
 # Runs the cases once with the first variant of each operation, and once with the last.
 function(moe_gpu_test name backend)
-    moe_test(${name} SOURCES ${cases} LINK moe_selftest ${backend} ${ARGN})
+    moe_test(${name} SOURCES ${cases} LINK moe_hardware ${backend} ${ARGN})
     add_test(NAME ${name}.plainest COMMAND test_${name} --source-file-exclude=*variants_test.cpp)
     set_tests_properties(${name}.plainest PROPERTIES SKIP_RETURN_CODE 77
         ENVIRONMENT "MOE_TEST_PLAINEST_KERNELS=1;MOE_EMULATED_SEED=2")

@@ -1,6 +1,6 @@
 // Each fused operation against its parts, which the suite of operations compares with references in double precision.
 #include "core/accelerator.h"
-#include "libmoe/selftest/step_trials.h"
+#include "libmoe/hardware/step_trials.h"
 #include "tests/operations/operation_test.h"
 
 namespace moe::test {

@@ -1,4 +1,4 @@
-#include "libmoe/selftest/kernel_trials.h"
+#include "libmoe/hardware/kernel_trials.h"
 
 #include <fmt/format.h>
 

@@ -6,8 +6,8 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "gpu/gpu.h"
-#include "libmoe/model/rates.h"
-#include "libmoe/selftest/variants.h"
+#include "libmoe/hardware/rates.h"
+#include "libmoe/hardware/variants.h"
 #include "placement/planner.h"
 #include "placement/system_files.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/shapes.h"
-#include "libmoe/selftest/samples.h"
+#include "libmoe/hardware/samples.h"
 
 namespace moe::selftest {
 

@@ -1,4 +1,4 @@
-#include "libmoe/selftest/engine_trial.h"
+#include "libmoe/hardware/engine_trial.h"
 
 #include <algorithm>
 #include <cstring>

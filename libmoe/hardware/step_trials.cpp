@@ -1,4 +1,4 @@
-#include "libmoe/selftest/step_trials.h"
+#include "libmoe/hardware/step_trials.h"
 
 #include <fmt/format.h>
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/shapes.h"
-#include "libmoe/selftest/selftest.h"
+#include "libmoe/hardware/selftest.h"
 
 namespace moe::selftest {
 

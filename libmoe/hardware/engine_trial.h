@@ -6,7 +6,7 @@
 #pragma once
 
 #include "libmoe/experts/engine.h"
-#include "libmoe/selftest/samples.h"
+#include "libmoe/hardware/samples.h"
 
 namespace moe::selftest {
 

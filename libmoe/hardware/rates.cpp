@@ -1,4 +1,4 @@
-#include "libmoe/model/rates.h"
+#include "libmoe/hardware/rates.h"
 
 #include <algorithm>
 #include <future>

@@ -1,4 +1,4 @@
-#include "libmoe/selftest/samples.h"
+#include "libmoe/hardware/samples.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,9 +1,9 @@
-#include "libmoe/selftest/selftest.h"
+#include "libmoe/hardware/selftest.h"
 
 #include "core/error.h"
 #include "cpu/backend.h"
-#include "libmoe/selftest/engine_trial.h"
-#include "libmoe/selftest/kernel_trials.h"
+#include "libmoe/hardware/engine_trial.h"
+#include "libmoe/hardware/kernel_trials.h"
 
 namespace moe::selftest {
 namespace {

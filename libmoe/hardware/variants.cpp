@@ -1,11 +1,11 @@
-#include "libmoe/selftest/variants.h"
+#include "libmoe/hardware/variants.h"
 
 #include <algorithm>
 
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "cpu/backend.h"
-#include "libmoe/selftest/step_trials.h"
+#include "libmoe/hardware/step_trials.h"
 
 namespace moe::selftest {
 namespace {

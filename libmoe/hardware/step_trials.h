@@ -3,7 +3,7 @@
 
 #include "core/shapes.h"
 #include "core/variants.h"
-#include "libmoe/selftest/samples.h"
+#include "libmoe/hardware/samples.h"
 
 namespace moe::selftest {
 
