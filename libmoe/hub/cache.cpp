@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "libmoe/hub/backoff.h"
 #include "libmoe/hub/choice.h"
+#include "libmoe/hub/download/backoff.h"
 
 namespace moe::hub {
 namespace {

@@ -17,9 +17,9 @@
 #include <string_view>
 
 #include "core/file.h"
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
+#include "libmoe/hub/download/repository.h"
 #include "libmoe/hub/hub.h"
-#include "libmoe/hub/repository.h"
 
 namespace moe::hub {
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/units.h"
-#include "libmoe/hub/download.h"
+#include "libmoe/hub/download/download.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {

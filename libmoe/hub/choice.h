@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/hub/repository.h"
+#include "libmoe/hub/download/repository.h"
 
 namespace moe::hub {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/file.h"
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
 #include "libmoe/hub/hub.h"
 
 namespace moe::hub {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "libmoe/hub/fetch.h"
+#include "libmoe/hub/convert/safetensors.h"
+#include "libmoe/hub/download/fetch.h"
 #include "libmoe/hub/local_checkpoint.h"
-#include "libmoe/hub/safetensors.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
+#include "libmoe/hub/convert/safetensors.h"
+#include "libmoe/hub/download/sha256.h"
 #include "libmoe/hub/hollow_files.h"
-#include "libmoe/hub/safetensors.h"
-#include "libmoe/hub/sha256.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {

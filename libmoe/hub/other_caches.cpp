@@ -5,8 +5,8 @@
 #include <set>
 
 #include "libmoe/hub/choice.h"
-#include "libmoe/hub/conversion.h"
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/convert/conversion.h"
+#include "libmoe/hub/convert/safetensors.h"
 
 namespace moe::hub {
 namespace {

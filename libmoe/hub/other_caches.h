@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/hub/repository.h"
+#include "libmoe/hub/download/repository.h"
 
 namespace moe::hub {
 

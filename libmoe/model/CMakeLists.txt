@@ -1,8 +1,9 @@
 moe_library(moe_model
     SOURCES
-        attention_mixer.cpp decoder.cpp delta_mixer.cpp description.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp
-        network.cpp network_setup.cpp shapes.cpp
+        decoder.cpp description.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp network.cpp network_setup.cpp
+        shapes.cpp
         architectures/blocks.cpp architectures/glm4.cpp architectures/gpt_oss.cpp architectures/granite.cpp
         architectures/llama.cpp architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp
         architectures/reader.cpp
+        blocks/attention_mixer.cpp blocks/delta_mixer.cpp
     PUBLIC moe_gguf moe_hardware moe_placement)

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "libmoe/experts/engine.h"
-#include "libmoe/model/mixers.h"
+#include "libmoe/model/blocks/mixers.h"
 
 namespace moe {
 

@@ -1,5 +1,5 @@
 // A checkpoint of one file, with the last value of each tensor.
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/convert/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace moe::test {

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "core/error.h"
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
 #include "tests/hub/tiny_checkpoint.h"
 
 namespace moe::test {

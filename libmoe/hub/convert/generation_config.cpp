@@ -1,4 +1,4 @@
-#include "libmoe/hub/generation_config.h"
+#include "libmoe/hub/convert/generation_config.h"
 
 #include "libmoe/hub/json.h"
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "libmoe/gguf/gguf_writer.h"
-#include "libmoe/hub/architectures.h"
-#include "libmoe/hub/scaled_tensor.h"
+#include "libmoe/hub/convert/architectures.h"
+#include "libmoe/hub/convert/scaled_tensor.h"
 
 namespace moe::hub {
 

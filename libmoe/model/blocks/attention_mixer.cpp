@@ -1,4 +1,4 @@
-#include "libmoe/model/mixers.h"
+#include "libmoe/model/blocks/mixers.h"
 
 namespace moe {
 namespace {

@@ -1,4 +1,4 @@
-#include "libmoe/hub/gatherer.h"
+#include "libmoe/hub/convert/gatherer.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/hub/model_config.h"
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/convert/model_config.h"
+#include "libmoe/hub/convert/safetensors.h"
 
 namespace moe::hub {
 

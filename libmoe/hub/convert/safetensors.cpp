@@ -3,7 +3,7 @@
 //   8 bytes      N, little-endian
 //   N bytes      JSON: {"NAME": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [BEGIN, END]}, ...}
 //   the rest     the values, from whose start the offsets count
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/convert/safetensors.h"
 
 #include <algorithm>
 #include <array>

@@ -7,7 +7,7 @@
 
 #include "libmoe/hub/cache.h"
 #include "libmoe/hub/choice.h"
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
 #include "libmoe/hub/other_caches.h"
 
 namespace moe::hub {

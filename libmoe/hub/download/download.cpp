@@ -1,11 +1,11 @@
-#include "libmoe/hub/download.h"
+#include "libmoe/hub/download/download.h"
 
 #include <algorithm>
 
 #include "core/file.h"
 #include "core/units.h"
-#include "libmoe/hub/backoff.h"
-#include "libmoe/hub/sha256.h"
+#include "libmoe/hub/download/backoff.h"
+#include "libmoe/hub/download/sha256.h"
 
 namespace moe::hub {
 namespace {

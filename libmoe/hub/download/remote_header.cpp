@@ -3,14 +3,14 @@
 //   "GGUF", version (4 bytes), number of tensors (8), number of keys (8)
 //   each key      name, kind (4), value; a string is its length (8) and bytes, a list its kind (4), count (8) and items
 //   each tensor   name, number of axes (4), the axes (8 each), type (4), offset (8)
-#include "libmoe/hub/remote_header.h"
+#include "libmoe/hub/download/remote_header.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/units.h"
-#include "libmoe/hub/backoff.h"
+#include "libmoe/hub/download/backoff.h"
 
 namespace moe::hub {
 namespace {

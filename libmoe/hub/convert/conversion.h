@@ -8,8 +8,8 @@
 
 #include "core/progress.h"
 #include "libmoe/gguf/gguf_writer.h"
-#include "libmoe/hub/generation_config.h"
-#include "libmoe/hub/model_config.h"
+#include "libmoe/hub/convert/generation_config.h"
+#include "libmoe/hub/convert/model_config.h"
 
 namespace moe::hub {
 

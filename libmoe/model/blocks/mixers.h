@@ -1,8 +1,8 @@
 // The blocks that carry information between the tokens of a sequence.
 #pragma once
 
+#include "libmoe/model/blocks/step.h"
 #include "libmoe/model/device_memory.h"
-#include "libmoe/model/step.h"
 #include "placement/plan.h"
 
 namespace moe {

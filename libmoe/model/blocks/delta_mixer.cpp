@@ -1,6 +1,6 @@
 #include <array>
 
-#include "libmoe/model/mixers.h"
+#include "libmoe/model/blocks/mixers.h"
 
 namespace moe {
 namespace {

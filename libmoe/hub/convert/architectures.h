@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/hub/orders.h"
-#include "libmoe/hub/sizes.h"
+#include "libmoe/hub/convert/orders.h"
+#include "libmoe/hub/convert/sizes.h"
 
 namespace moe::hub {
 

@@ -1,4 +1,4 @@
-#include "libmoe/hub/model_config.h"
+#include "libmoe/hub/convert/model_config.h"
 
 #include <algorithm>
 #include <cmath>

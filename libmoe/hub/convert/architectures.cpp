@@ -1,4 +1,4 @@
-#include "libmoe/hub/architectures.h"
+#include "libmoe/hub/convert/architectures.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "libmoe/hub/conversion.h"
+#include "libmoe/hub/convert/conversion.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +7,8 @@
 #include "core/eight_bits.h"
 #include "core/error.h"
 #include "core/units.h"
-#include "libmoe/hub/gatherer.h"
-#include "libmoe/hub/vocabulary.h"
+#include "libmoe/hub/convert/gatherer.h"
+#include "libmoe/hub/convert/vocabulary.h"
 
 namespace moe::hub {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libmoe/hub/http.h"
+#include "libmoe/hub/download/http.h"
 #include "libmoe/hub/hub.h"
 
 namespace moe::hub {

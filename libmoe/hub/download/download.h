@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "libmoe/hub/download/repository.h"
 #include "libmoe/hub/hub.h"
-#include "libmoe/hub/repository.h"
 
 namespace moe::hub {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "libmoe/hub/repository.h"
+#include "libmoe/hub/download/repository.h"
 
 namespace moe::hub {
 

@@ -1,4 +1,4 @@
-#include "libmoe/hub/sha256.h"
+#include "libmoe/hub/download/sha256.h"
 
 #include <openssl/evp.h>
 

@@ -1,4 +1,4 @@
-#include "libmoe/hub/http.h"
+#include "libmoe/hub/download/http.h"
 
 #include <curl/curl.h>
 

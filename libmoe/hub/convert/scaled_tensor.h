@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "libmoe/hub/safetensors.h"
+#include "libmoe/hub/convert/safetensors.h"
 
 namespace moe::hub {
 

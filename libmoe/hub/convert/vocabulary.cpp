@@ -1,4 +1,4 @@
-#include "libmoe/hub/vocabulary.h"
+#include "libmoe/hub/convert/vocabulary.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/file.h"
-#include "libmoe/hub/sizes.h"
+#include "libmoe/hub/convert/sizes.h"
 
 namespace moe::hub {
 

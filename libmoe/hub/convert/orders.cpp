@@ -1,4 +1,4 @@
-#include "libmoe/hub/orders.h"
+#include "libmoe/hub/convert/orders.h"
 
 namespace moe::hub {
 namespace {

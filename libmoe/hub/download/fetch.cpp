@@ -1,12 +1,12 @@
-#include "libmoe/hub/fetch.h"
+#include "libmoe/hub/download/fetch.h"
 
 #include <set>
 
 #include "core/units.h"
-#include "libmoe/hub/download.h"
+#include "libmoe/hub/convert/safetensors.h"
+#include "libmoe/hub/download/download.h"
+#include "libmoe/hub/download/remote_header.h"
 #include "libmoe/hub/hollow_files.h"
-#include "libmoe/hub/remote_header.h"
-#include "libmoe/hub/safetensors.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "libmoe/hub/sizes.h"
+#include "libmoe/hub/convert/sizes.h"
 
 namespace moe::hub {
 

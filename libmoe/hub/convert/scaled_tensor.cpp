@@ -1,4 +1,4 @@
-#include "libmoe/hub/scaled_tensor.h"
+#include "libmoe/hub/convert/scaled_tensor.h"
 
 #include <algorithm>
 
