@@ -3,8 +3,8 @@
 #include "core/error.h"
 #include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
-#include "moe-run/files.h"
-#include "moe-run/terminal.h"
+#include "moe-run/files/input.h"
+#include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
 namespace {

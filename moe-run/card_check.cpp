@@ -9,8 +9,8 @@
 #include "libmoe/hardware/step_trials.h"
 #include "libmoe/hub/hub.h"
 #include "libmoe/model/shapes.h"
-#include "moe-run/output_file.h"
-#include "moe-run/terminal.h"
+#include "moe-run/files/output_file.h"
+#include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
 namespace {

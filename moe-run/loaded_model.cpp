@@ -5,9 +5,9 @@
 #include "gpu/gpu.h"
 #include "libmoe/model/footprint.h"
 #include "moe-run/card_check.h"
-#include "moe-run/plan_report.h"
+#include "moe-run/commands/plan_report.h"
 #include "moe-run/rate_cache.h"
-#include "moe-run/terminal.h"
+#include "moe-run/terminal/terminal.h"
 #include "placement/advice.h"
 
 namespace moe::program {

@@ -2,8 +2,8 @@
 
 #include "libmoe/model/decoder.h"
 #include "libmoe/text/token.h"
+#include "moe-run/files/run_logs.h"
 #include "moe-run/problem.h"
-#include "moe-run/run_logs.h"
 
 namespace moe::program {
 

@@ -1,6 +1,6 @@
 #include "core/error.h"
 #include "moe-run/options.h"
-#include "moe-run/terminal.h"
+#include "moe-run/terminal/terminal.h"
 
 int main(int argc, char** argv) {
     using namespace moe;

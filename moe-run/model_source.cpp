@@ -3,7 +3,7 @@
 #include "libmoe/hub/choice.h"
 #include "libmoe/hub/ollama.h"
 #include "libmoe/hub/text.h"
-#include "moe-run/terminal.h"
+#include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
 namespace {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "moe-run/machine_flags.h"
+#include "moe-run/flags/machine_flags.h"
 #include "placement/flag_rules.h"
 
 namespace moe::program {

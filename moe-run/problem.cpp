@@ -4,10 +4,10 @@
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
 #include "moe-run/card_check.h"
-#include "moe-run/files.h"
-#include "moe-run/plan_basis.h"
+#include "moe-run/commands/plan_basis.h"
+#include "moe-run/files/input.h"
 #include "moe-run/rate_cache.h"
-#include "moe-run/terminal.h"
+#include "moe-run/terminal/terminal.h"
 #include "placement/placement_file.h"
 
 namespace moe::program {

@@ -11,7 +11,7 @@
 #include "cpu/kernels/kernels.h"
 #include "libmoe/hardware/gpus.h"
 #include "libmoe/hub/hub.h"
-#include "moe-run/output_file.h"
+#include "moe-run/files/output_file.h"
 
 namespace moe::program {
 namespace {

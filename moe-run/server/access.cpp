@@ -11,8 +11,8 @@
 
 #include "core/error.h"
 #include "libmoe/text/jinja/strings.h"
-#include "moe-run/files.h"
-#include "moe-run/server/refusal.h"
+#include "moe-run/files/input.h"
+#include "moe-run/server/protocols/refusal.h"
 #include "placement/notation.h"
 
 namespace moe::program::server {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "moe-run/options.h"
-#include "moe-run/server/http.h"
+#include "moe-run/server/http/http.h"
 
 namespace moe::program::server {
 

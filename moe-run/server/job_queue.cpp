@@ -1,7 +1,7 @@
 #include "moe-run/server/job_queue.h"
 
-#include "moe-run/server/refusal.h"
-#include "moe-run/terminal.h"
+#include "moe-run/server/protocols/refusal.h"
+#include "moe-run/terminal/terminal.h"
 
 namespace moe::program::server {
 

@@ -3,7 +3,7 @@
 #include <condition_variable>
 
 #include "moe-run/loaded_model.h"
-#include "moe-run/server/completion.h"
+#include "moe-run/server/protocols/completion.h"
 
 namespace moe::program::server {
 

@@ -3,7 +3,7 @@
 #include <ctime>
 
 #include "core/error.h"
-#include "moe-run/terminal.h"
+#include "moe-run/terminal/terminal.h"
 
 namespace moe::program::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "moe-run/server/access.h"
 #include "moe-run/server/job_queue.h"
-#include "moe-run/server/refusal.h"
+#include "moe-run/server/protocols/refusal.h"
 
 namespace moe::program::server {
 

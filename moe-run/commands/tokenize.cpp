@@ -1,0 +1,20 @@
+#include <fmt/format.h>
+
+#include "core/error.h"
+#include "libmoe/text/tokenizer.h"
+#include "moe-run/files/input.h"
+#include "moe-run/loaded_model.h"
+#include "moe-run/terminal/terminal.h"
+
+namespace moe::program {
+
+void run(const TokenizeOptions& options) {
+    const std::optional<std::string> text = options.text_file ? read_text(*options.text_file) : options.text;
+    if (!text) {
+        throw bad_input("give the text with -f FILE or -p TEXT");
+    }
+    const Tokenizer tokenizer(open_header(options.model).metadata());
+    print(fmt::format("{}\n", fmt::join(tokenizer.encode(*text, !options.plain), " ")));
+}
+
+}  // namespace moe::program

@@ -1,0 +1,309 @@
+// The commands, and the flags of each.
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "core/error.h"
+#include "core/operations.h"
+#include "moe-run/flags/answer_flags.h"
+#include "moe-run/flags/placement_flags.h"
+#include "placement/notation.h"
+
+namespace moe::program {
+namespace {
+
+/// What selects this file after the colon of -hf: its name, with no folder and no number of a part.
+std::string variant_of(const std::filesystem::path& file) {
+    constexpr std::string_view part = "-00001-of-00003";
+    const std::string name = file.extension() == ".gguf" ? file.stem() : file.filename();
+    const bool is_part =
+        name.size() > part.size() && name.substr(name.size() - part.size() + part.find("-of-"), 4) == "-of-";
+    return name.substr(0, name.size() - (is_part ? part.size() : 0)) + ".gguf";
+}
+
+void add_model(Flags& flags, ModelChoice& model) {
+    flags.text("-m,--model", "MODEL", model.path,
+               "a GGUF file or any part of one, a folder, or a name in Ollama's store");
+    flags.text("-hf,-hfr,--hf-repo", "REPO[:QUANT]", model.hub_repository, "a model on Hugging Face, downloaded once");
+    const auto set_file = [&repository = model.hub_repository](const std::string& file) {
+        if (repository.empty()) {
+            throw bad_input("-hff needs the repository too, from -hf");
+        }
+        repository = fmt::format("{}:{}", repository.substr(0, repository.find(':')), variant_of(file));
+    };
+    flags.add("-hff,--hf-file", "FILE", set_file, "its file, in place of the QUANT");
+    flags.exclude("--hf-repo", "-m");
+    flags.exclude("--hf-file", "-m");
+    // Downloads take these two from the environment, as Hugging Face's own clients do.
+    const auto set_token = [](const std::string& token) { setenv("HF_TOKEN", token.c_str(), 1); };
+    flags.add("-hft,--hf-token", "TOKEN", set_token, "for a gated or private repository [$HF_TOKEN]");
+    const auto set_offline = [](bool is_on) { setenv("HF_HUB_OFFLINE", is_on ? "1" : "0", 1); };
+    flags.toggle("--offline", set_offline, "use only what has been downloaded [$HF_HUB_OFFLINE]");
+}
+
+void add_run_flags(Flags& flags, RunFlags& run) {
+    flags.heading("Run time (docs/runtime.md)");
+    flags.text("--record-routes", "FILE", run.routes_file, "write the experts that each token chooses, as CSV");
+    flags.text("--trace", "FILE", run.trace_file, "write a timeline that ui.perfetto.dev opens");
+    flags.on("--no-graphs", run.by_events, "launch a decode step's kernels one by one");
+    flags.on("--no-pin", run.unpinned, "leave the experts unpinned, and upload them through a ring of buffers");
+}
+
+void add_flags(Flags& flags, GenerateOptions& options) {
+    flags.add("-p,--prompt", "TEXT", escapable(flags, options.prompt), "answer this and stop");
+    flags.text("-f,--file,-bf,--binary-file", "FILE", options.prompt_file,
+               "take the prompt from a file; - is standard input");
+    flags.exclude("-f", "-p");
+    flags.on("--raw,-no-cnv,--no-conversation", options.raw, "continue the prompt, with no chat template");
+    flags.on("-i,--interactive,-if,--interactive-first", options.chats_on, "go on with a chat after the prompt");
+    const auto stop_after = [&](bool is_on) { options.chats_on = options.chats_on && !is_on; };
+    flags.toggle("-st,--single-turn", stop_after, "stop after the prompt, as is the default");
+    add_answer_flags(flags, options.answers);
+    for (const char* name : {"--system-prompt", "--system-prompt-file", "--interactive"}) {
+        flags.exclude(name, "--raw");
+    }
+}
+
+void add_access(Flags& flags, AccessOptions& access) {
+    flags.heading("Access (docs/access.md)");
+    flags.repeatable("--api-key", "KEY,...", access.keys,
+                     "clients must send one as their bearer token [$MOE_API_KEY and $LLAMA_API_KEY]");
+    flags.repeatable("--api-key-file", "FILE", access.key_files, "more keys, one on each line");
+    flags.repeatable(
+        "--cors-origins", "ORIGIN,...", access.origins,
+        "web pages that may ask, beside local ones, such as https://chat.example.com [any that has a key]");
+    flags.repeatable("--allowed-hosts", "NAME,...", access.hosts,
+                     "public names under which a server with no key may be asked, as through a proxy");
+}
+
+void add_flags(Flags& flags, ServeOptions& options) {
+    const auto set_host = [&](const std::string& host) {
+        // The system would take an empty one for every address.
+        if (host.empty() || host.ends_with(".sock") || host.find(',') != std::string::npos) {
+            throw bad_input("--host is \"{}\"; expected one address, such as 127.0.0.1 or 0.0.0.0", host);
+        }
+        options.host = host;
+    };
+    flags.add("--host", "ADDRESS", set_host, "where to listen; 0.0.0.0 is everywhere [127.0.0.1]");
+    flags.integer("--port", options.port, 0, UINT16_MAX, "0 takes any that is free [8080]");
+    flags.text("-a,--alias", "NAME", options.alias, "the model's name for clients [that of its file]");
+    flags.integer("--queue", options.queue_length, 1, INT16_MAX, "requests that may wait for a sequence [1024]");
+    flags.integer("--timeout,-to", options.timeout_seconds, 1, INT_MAX,
+                  "seconds that a client may idle, or take to send or to read [120]");
+    const auto set_heartbeat = [&](const std::string& text) {
+        options.heartbeat_seconds = text == "-1" ? INT_MAX : parse_integer("--heartbeat", text, 1, INT_MAX);
+    };
+    flags.add("--heartbeat,--sse-ping-interval", "N", set_heartbeat,
+              "seconds of silence after which a waiting client gets a sign of life; -1 for never [10]");
+    add_access(flags, options.access);
+    flags.heading("Answers (a request's own fields override these)");
+    add_answer_flags(flags, options.answers);
+}
+
+void add_flags(Flags& flags, TokenizeOptions& options) {
+    flags.add("-p,--prompt", "TEXT", escapable(flags, options.text), "the text");
+    flags.text("-f,--file", "FILE", options.text_file, "a file with the text; - is standard input");
+    flags.exclude("-f", "-p");
+    add_escape_flag(flags);
+    flags.on("--no-parse-special", options.plain, "treat the names of control tokens as plain text");
+}
+
+void add_flags(Flags& flags, LogitsOptions& options) {
+    flags.text("--tokens", "FILE", options.tokens_file, "token ids separated by white space");
+    flags.text("-o,--output,--output-file", "FILE", options.output_file,
+               "gets a row of little-endian float32 for each token");
+    flags.require("--tokens");
+    flags.require("-o");
+}
+
+void add_flags(Flags& flags, PerplexityOptions& options) {
+    flags.text("-f,--file", "FILE", options.text_file, "the text, which is cut into chunks of -c tokens [512]");
+    flags.require("-f");
+    flags.integer("--chunks", options.chunks, -1, INT_MAX, "the most chunks to read [all]");
+}
+
+void add_flags(Flags& flags, InspectOptions& options) {
+    flags.on("--tensors", options.tensors, "list every tensor too");
+}
+
+void add_flags(Flags& flags, PlanOptions& options) {
+    flags.text("-o,--output", "FILE", options.output_file, "write the plan as a placement file");
+    flags.on("--json", options.json, "print JSON");
+    flags.on("--remeasure", options.remeasure, "measure this machine's rates again");
+    const auto check_seed = [](const std::string& text) { parse_integer("-s", text, -1, INT64_MAX); };
+    flags.add("-s,--seed", "N", check_seed, "implies --reproducible, as it does in a run");
+    add_machine_flags(flags, options.machine);
+}
+
+void add_flags(Flags& flags, BenchOptions& options) {
+    flags.integers("-p,--n-prompt", options.prompt_sizes, most_context, "prompt lengths; 0 for none [512]");
+    flags.integers("-n,--n-gen", options.generation_sizes, most_context, "tokens to generate; 0 for none [128]");
+    flags.integers("-d,--n-depth", options.depths, most_context, "tokens already in the context [0]");
+    flags.integer("-r,--repetitions", options.repetitions, 1, most_context, "[5]");
+    flags.text("-o,--output", "FORMAT", options.format, "md, json or csv [md]");
+    flags.on("--remeasure", options.remeasure, "measure this machine's rates again, for the predictions");
+}
+
+void add_flags(Flags& flags, TuneOptions& options) {
+    flags.text("-o,--output", "FILE", options.output_file, "gets the best placement [placement.toml]");
+    flags.integer("--time", options.seconds, 1, INT_MAX, "seconds to search; the first trial always runs [600]");
+    flags.integer("-p,--n-prompt", options.prompt_size, 1, most_context, "the length of your usual prompt [2048]");
+    flags.integer("-n,--n-gen", options.generation_size, 1, most_context, "and of its answer [256]");
+}
+
+void add_flags(Flags& flags, ReplayOptions& options) {
+    flags.text("routes", "FILE", options.routes_file, "from --record-routes; - is standard input");
+    flags.require("routes");
+    flags.integer("--experts", options.experts, 1, max_experts, "in each layer [the highest that the file names]");
+    flags.real("--cache-fraction", options.cache_fraction, "the share of the experts that the cache holds [0.25]");
+    flags.real("--uploads-per-token", options.uploads_a_token, "the cache's budget [8]");
+    flags.on("--json", options.json, "print JSON");
+}
+
+void add_flags(Flags& flags, SelftestOptions& options) {
+    flags.on("--quick", options.quick, "use small operands, and measure no rates");
+}
+
+/// The flags of a command, with the options that they set.
+template <class Options>
+class Form {
+public:
+    explicit Form(Flags& flags) {
+        if constexpr (requires { options_.model; }) {
+            add_model(flags, options_.model);
+        }
+        add_flags(flags, options_);
+        if constexpr (requires { options_.run; }) {
+            add_run_flags(flags, options_.run);
+        }
+        if (sweeps || places) {
+            placement_.emplace(flags, sweeps);
+        }
+    }
+
+    /// Once the flags are parsed.
+    Options finish() {
+        if constexpr (sweeps) {
+            options_.placements = placement_->combinations();
+        } else if constexpr (places) {
+            options_.placement = placement_->combinations().front();
+        }
+        return options_;
+    }
+
+private:
+    static constexpr bool sweeps = requires(Options options) { options.placements; };
+    static constexpr bool places = requires(Options options) { options.placement; };
+
+    Options options_;
+    std::optional<PlacementFlags> placement_;
+};
+
+/// Adds a command's flags. What it returns gives the command once they are parsed, and must live until then.
+template <class Options>
+std::function<Command()> declare(Flags& flags) {
+    return [form = std::make_shared<Form<Options>>(flags)] { return form->finish(); };
+}
+
+struct Subcommand {
+    std::string_view name;
+    std::function<Command()> (*declare)(Flags&);
+    std::string_view summary;
+    std::string_view examples;
+
+    std::string as_typed() const { return name.empty() ? "moe-run" : fmt::format("moe-run {}", name); }
+    bool answers() const { return name.empty() || name == "serve"; }
+    /// Those that do so in llama.cpp, and `plan`, which tells what they would do.
+    bool reads_environment() const { return answers() || name == "perplexity" || name == "plan"; }
+};
+
+constexpr Subcommand subcommands[] = {
+    {"", declare<GenerateOptions>, "Runs a language model: one answer with -p, or else a chat.",
+     "moe-run -hf unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M\n"
+     "moe-run -m model.gguf -p \"Why is the sky blue?\" --reasoning off\n"
+     "moe-run serve -m model.gguf -c 64k"},
+    {"serve", declare<ServeOptions>, "Answers requests of OpenAI's API over HTTP (docs/serving.md).",
+     "moe-run serve -m model.gguf -a qwen -c 64k -np 2\n"
+     "moe-run serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt"},
+    {"tokenize", declare<TokenizeOptions>, "Prints the token ids of a text, with no BOS.",
+     "moe-run tokenize -m model.gguf -f notes.txt | wc -w"},
+    {"logits", declare<LogitsOptions>, "Writes the logits at every position of a list of tokens.",
+     "moe-run logits -m model.gguf --tokens ids.txt -o logits.f32"},
+    {"perplexity", declare<PerplexityOptions>, "Measures how well the model predicts a text.",
+     "moe-run perplexity -m model.gguf -f wiki.test.raw --chunks 20"},
+    {"inspect", declare<InspectOptions>, "Describes a model file, without reading its weights.",
+     "moe-run inspect -m model.gguf --tensors"},
+    {"plan", declare<PlanOptions>,
+     "Shows where a model would go and how fast it would run, without reading its weights.",
+     "moe-run plan -m model.gguf -c 128k\n"
+     "moe-run plan -hf unsloth/Qwen3-30B-A3B-GGUF --gpu 3090"},
+    {"bench", declare<BenchOptions>, "Measures prompt and decode speed.",
+     "moe-run bench -m model.gguf -p 1024 -n 128 -t 22,44"},
+    {"tune", declare<TuneOptions>, "Searches for the fastest placement, and writes it to a file.",
+     "moe-run tune -m model.gguf -c 32k -o mine.toml"},
+    {"replay", declare<ReplayOptions>, "Runs the expert cache's policy over recorded routes.",
+     "moe-run replay routes.csv --cache-fraction 0.3"},
+    {"selftest", declare<SelftestOptions>, "Checks every GPU against the CPU, and prints a report.",
+     "moe-run selftest --quick"},
+};
+
+/// A server's flags say how a model runs, so a command that writes no answers has no need of them. `plan` takes those
+/// of a chat too, so that any line can be tried first. Other commands' flags are refused.
+std::vector<ForeignFlag> flags_of_other_commands(const Subcommand& chosen) {
+    std::vector<ForeignFlag> others;
+    for (const Subcommand& other : subcommands) {
+        Flags flags("", "", "");
+        const std::function<Command()> form = other.declare(flags);
+        const bool is_harmless =
+            (other.name == "serve" && !chosen.answers()) || (other.answers() && chosen.name == "plan");
+        for (const Flags::Flag& flag : flags.all()) {
+            const std::string way_out = is_harmless ? "" : "it is a flag of " + other.as_typed();
+            others.insert(is_harmless ? others.begin() : others.end(), {flag.names, flag.arity(), way_out, {}, true});
+        }
+    }
+    return others;
+}
+
+Flags::Context context_of(const Subcommand& chosen) {
+    Flags::Context context;
+    context.foreign = flags_of_other_commands(chosen);
+    context.foreign.insert(context.foreign.end(), foreign_flags().begin(), foreign_flags().end());
+    if (chosen.reads_environment()) {
+        context.environment = settings_of_environment();
+    }
+    for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+        context.commands.emplace_back(subcommand.name);
+    }
+    return context;
+}
+
+std::string summary_of(const Subcommand& chosen) {
+    std::string summary(chosen.summary);
+    if (chosen.name.empty()) {
+        summary += "\n\nOther commands, each with its own --help:";
+        for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+            summary += fmt::format("\n  {:<20}{}", subcommand.as_typed(), subcommand.summary);
+        }
+    }
+    return summary;
+}
+
+}  // namespace
+
+std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
+    if (!arguments.empty() && (arguments.front() == "help" || arguments.front() == "version")) {
+        arguments.push_back("--" + arguments.front());
+        arguments.erase(arguments.begin());
+    }
+    const Subcommand* chosen = std::begin(subcommands);
+    for (const Subcommand& subcommand : std::span(subcommands).subspan(1)) {
+        chosen = !arguments.empty() && arguments.front() == subcommand.name ? &subcommand : chosen;
+    }
+    arguments.erase(arguments.begin(), arguments.begin() + (chosen->name.empty() ? 0 : 1));
+    Flags flags(chosen->as_typed(), summary_of(*chosen), std::string(chosen->examples));
+    const std::function<Command()> finish = chosen->declare(flags);
+    return flags.parse(arguments, context_of(*chosen)) ? std::optional(finish()) : std::nullopt;
+}
+
+}  // namespace moe::program
