@@ -41,7 +41,7 @@ function(program_test name script)
         set(arg_PYTHON ${Python3_EXECUTABLE})
     endif()
     add_test(NAME ${folder}.${name} COMMAND ${arg_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script}_test.py ${arg_CASES})
-    set(modules ${PROJECT_SOURCE_DIR}/tests/program:${PROJECT_BINARY_DIR}/python)
+    set(modules ${PROJECT_SOURCE_DIR}/tests/support:${PROJECT_SOURCE_DIR}/tests/program:${PROJECT_BINARY_DIR}/python)
     set_tests_properties(${folder}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600 LABELS "${arg_LABELS}"
         ENVIRONMENT "MOE_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${modules}")
 endfunction()

@@ -2,7 +2,7 @@
 
 `FromSource` builds the library three times, so ctest leaves it out. It takes the checkout's last commit:
 
-    PYTHONPATH=tests/program python3 tests/api/packages_test.py FromSource
+    PYTHONPATH=tests/support python3 tests/api/packages_test.py FromSource
 """
 
 import os

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tests/program"))
+sys.path.insert(0, str(ROOT / "tests/support"))
 
 from tiny_model import ARCHITECTURES, Signed, TinyModel, vocabulary_keys, write_gguf  # noqa: E402
 

@@ -1,4 +1,4 @@
-set(writer ${PROJECT_SOURCE_DIR}/tests/program/tiny_model.py)
+set(writer ${PROJECT_SOURCE_DIR}/tests/support/tiny_model.py)
 foreach(kind qwen35moe qwen3moe)
     add_custom_command(OUTPUT ${kind}.gguf COMMAND Python3::Interpreter ${writer} ${kind} ${kind}.gguf DEPENDS ${writer})
 endforeach()
