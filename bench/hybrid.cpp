@@ -35,10 +35,10 @@ void run(const char* path, size_t budget_bytes, int prompt_tokens) {
     if (machine.gpus.empty()) {
         throw failure("there is no GPU: {}", machine.why_no_gpu);
     }
-    Wishes wishes;
-    wishes.gpus[0].budget_bytes = budget_bytes;
-    wishes.context = prompt_tokens + decode_steps;
-    const Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, wishes);
+    PlanOptions plan_options;
+    plan_options.gpus[0].budget_bytes = budget_bytes;
+    plan_options.context = prompt_tokens + decode_steps;
+    const Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine, plan_options);
     if (!plan.gpus[0].in_use()) {
         throw failure("no part of the model fits in {} of VRAM", format_bytes(budget_bytes));
     }

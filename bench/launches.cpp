@@ -16,7 +16,7 @@ void list_launches(const char* path) {
     machine.gpus.push_back(card_named("3090ti"));
     const GgufFile file(path);
     const Description model = describe(file);
-    const Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, {});
+    const Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine, {});
 
     const auto print = [](const emulator::KernelLaunch& launch) {
         fmt::print("{} {} {} {}\n", launch.name, launch.blocks, launch.threads, launch.shared_bytes);
@@ -25,7 +25,7 @@ void list_launches(const char* path) {
     emulator::reset(
         {.gpu_bytes = {24 * gibibyte},
          .multiprocessors = 84,
-         .is_hollow = true,
+         .is_header_only = true,
          .watch_launches = [&](const emulator::KernelLaunch& launch) { is_listing ? print(launch) : void(); }});
     const std::unique_ptr<Backend> gpu = gpu::open_backend(0, workload_of(model, plan.limits));
     cpu::Processor processor({CpuNode()});

@@ -59,29 +59,29 @@ public:
 };
 
 /// Whole 32-bit words on their way between pinned memory and a device's.
-struct Parcel {
+struct MappedCopy {
     void* target;
     const void* source;
     size_t size_bytes;
 };
 
-constexpr size_t max_parcels = 3;
+constexpr size_t max_mapped_copies = 3;
 
 /// The rows have no gaps.
 template <class T>
-Parcel parcel_of(RowsOf<const T> rows, T* target) {
+MappedCopy mapped_copy_of(RowsOf<const T> rows, T* target) {
     return {target, rows.data, sizeof(T) * rows.count * rows.width};
 }
 
 /// A token that is routed to a given expert.
-struct Visitor {
+struct RoutedToken {
     int32_t token;
     float weight;
 };
 
 struct VisitedExpert {
     const std::byte* weights;
-    std::span<const Visitor> visitors;  ///< host; not empty, and with no token twice
+    std::span<const RoutedToken> visitors;  ///< host; not empty, and with no token twice
 };
 
 class Accelerator : public Backend {
@@ -109,7 +109,7 @@ public:
     /// from one pinned range into another. After a refusal, which throws, the device is as usable as before.
     virtual Buffer pin(std::span<std::byte> memory) = 0;
     /// Small copies, which cannot get stuck behind an upload as those of `copy` can.
-    virtual void ferry(std::span<const Parcel> parcels) = 0;
+    virtual void copy_mapped(std::span<const MappedCopy> copies) = 0;
 
     /// output += what each expert gives its visitors. Unlike `run_experts` it reads an expert once, however many they
     /// are. The experts come in order of their visitors, most first.

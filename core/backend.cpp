@@ -67,9 +67,9 @@ void Backend::run_router(const BlockInput& input, const Router& router) {
     add_bias(*this, router.logits.output, router.bias);
     route(router.logits.output, router.routing, router.routes);
     if (router.mailbox.input != nullptr) {
-        const Parcel parcels[] = {parcel_of(input.rows, router.mailbox.input),
-                                  parcel_of<Route>(router.routes, router.mailbox.routes)};
-        accelerator()->ferry(parcels);
+        const MappedCopy copies[] = {mapped_copy_of(input.rows, router.mailbox.input),
+                                     mapped_copy_of<Route>(router.routes, router.mailbox.routes)};
+        accelerator()->copy_mapped(copies);
     }
 }
 

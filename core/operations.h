@@ -132,7 +132,7 @@ struct Routing {
     Kind kind = Kind::softmax;
     bool normalised = true;  ///< the picked weights are divided by their sum, as those of a softmax must be
     float scale = 1;         ///< multiplies them last
-    const float* preferences = nullptr;
+    const float* selection_bias = nullptr;
 };
 
 /// The weighted sums of each token's routed experts, in two parts. A part that has no data is zero.

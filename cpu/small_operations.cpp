@@ -44,8 +44,8 @@ void choose_experts(int experts, const RankOf& rank_of, std::span<Route> chosen)
 void route_token(const float* logits, int experts, const Routing& routing, std::span<Route> routes) {
     const bool is_softmax = routing.kind == Routing::Kind::softmax;
     const auto logit = [&](int expert) { return logits[expert]; };
-    const auto preferred = [&](int expert) { return sigmoid(logits[expert]) + routing.preferences[expert]; };
-    if (routing.preferences == nullptr) {
+    const auto preferred = [&](int expert) { return sigmoid(logits[expert]) + routing.selection_bias[expert]; };
+    if (routing.selection_bias == nullptr) {
         choose_experts(experts, logit, routes);
     } else {
         choose_experts(experts, preferred, routes);

@@ -4,7 +4,7 @@ if(NOT MOE_HAS_CUDA)
 endif()
 
 moe_library(moe_gpu
-    SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp guest.cpp launcher.cpp
+    SOURCES attention.cpp cublas.cpp cuda_backend.cpp devices.cpp experts.cpp graphs.cpp interop.cpp launcher.cpp
         matmul.cpp memory.cpp scratch.cpp stream.cpp
         kernels/attention.cu kernels/attention_steps.cu kernels/attention_tiles.cu kernels/delta_step.cu
         kernels/elementwise.cu kernels/expert_steps.cu kernels/feed_forward.cu kernels/matvec.cu

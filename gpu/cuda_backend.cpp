@@ -67,7 +67,7 @@ public:
     void copy(void* target, const void* source, size_t size_bytes) override {
         stream_->copy(target, source, size_bytes);
     }
-    void ferry(std::span<const Parcel> parcels) override { gpu::ferry(*stream_, parcels); }
+    void copy_mapped(std::span<const MappedCopy> copies) override { gpu::copy_mapped(*stream_, copies); }
     void zero(void* target, size_t size_bytes) override { stream_->zero(target, size_bytes); }
     void synchronize() override { stream_->synchronize(); }
 

@@ -83,8 +83,8 @@ void run_group(const Context& context, const ExpertMatrices& matrices, const Sta
     const Scratch& scratch = context.scratch;
     const int count = static_cast<int>(pinned_rows.size());
     const std::span<GroupRow> rows(scratch.group_rows.rows(count, 1).data, count);
-    const Parcel parcel = {rows.data(), pinned_rows.data(), rows.size_bytes()};
-    ferry(context.stream, {&parcel, 1});
+    const MappedCopy mapped = {rows.data(), pinned_rows.data(), rows.size_bytes()};
+    copy_mapped(context.stream, {&mapped, 1});
 
     const Rows gates = scratch.gates.rows(count, matrices.gate.rows);
     const Rows ups = scratch.ups.rows(count, matrices.up.rows);
@@ -173,7 +173,7 @@ void ExpertGroups::add(const Context& context, const ExpertLayout& layout, std::
         if (size > 1) {
             run(experts.first(size));
         }
-        for (std::span<const Visitor> left = experts[0].visitors; size == 1 && !left.empty();) {
+        for (std::span<const RoutedToken> left = experts[0].visitors; size == 1 && !left.empty();) {
             const VisitedExpert pass = {experts[0].weights, left.first(std::min<size_t>(left.size(), max_pass_tokens))};
             run({&pass, 1});
             left = left.subspan(pass.visitors.size());

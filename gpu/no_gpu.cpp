@@ -1,7 +1,7 @@
 // gpu.h and guest.h for a build without CUDA.
 #include "core/error.h"
 #include "gpu/gpu.h"
-#include "gpu/guest.h"
+#include "gpu/interop.h"
 
 namespace moe::gpu {
 namespace {

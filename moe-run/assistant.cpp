@@ -1,8 +1,8 @@
 #include "moe-run/assistant.h"
 
 #include "core/error.h"
-#include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
+#include "libmoe/text/model_defaults.h"
 #include "moe-run/files/input.h"
 #include "moe-run/terminal/terminal.h"
 

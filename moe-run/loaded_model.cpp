@@ -8,14 +8,14 @@
 #include "moe-run/commands/plan_report.h"
 #include "moe-run/rate_cache.h"
 #include "moe-run/terminal/terminal.h"
-#include "placement/advice.h"
+#include "placement/bottlenecks.h"
 
 namespace moe::program {
 
-void announce(const Plan& plan, Problem problem) {
-    Machine& machine = problem.machine;
+void announce(const Plan& plan, PlanInputs inputs) {
+    Machine& machine = inputs.machine;
     std::ranges::for_each(summarise(plan, machine), note);
-    const std::optional<Plan> loose = loose_plan(plan, problem.model, machine, problem.wishes);
+    const std::optional<Plan> loose = loose_plan(plan, inputs.model, machine, inputs.options);
     if (!loose) {
         return;
     }
@@ -25,7 +25,7 @@ void announce(const Plan& plan, Problem problem) {
     if (const double best = predict_decode_speed(*loose, machine); best > worthwhile_gain * speed) {
         note(fmt::format(
             "note: this placement is predicted to decode {:.1f} tokens/s, and the planner's own {:.1f}:\n  {}", speed,
-            best, problem.loose_command));
+            best, inputs.loose_command));
     }
 }
 

@@ -8,7 +8,7 @@
 namespace moe::program {
 
 /// Tells the user the plan. If the user's flags or rules cost speed, it says how much, and shows a faster command.
-void announce(const Plan& plan, Problem problem);
+void announce(const Plan& plan, PlanInputs inputs);
 
 class LoadedModel {
 public:

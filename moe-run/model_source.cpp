@@ -73,7 +73,7 @@ GgufFile open_from_ollama(const std::string& name) {
 GgufFile open(const ModelChoice& choice, bool with_weights) {
     if (const std::string& name = choice.hub_repository; !name.empty()) {
         return with_weights ? GgufFile(hub::fetch_model(name, hub_options()))
-                            : GgufFile(hub::outline_of_model(name, hub_options()).path());
+                            : GgufFile(hub::header_of_model(name, hub_options()).path());
     }
     const fs::path path = choice.path;
     if (path.empty()) {
@@ -87,7 +87,7 @@ GgufFile open(const ModelChoice& choice, bool with_weights) {
             return GgufFile(gguf_in(path, models));
         }
         return with_weights ? GgufFile(hub::converted_model(path, hub_options()))
-                            : GgufFile(hub::outline_of_checkpoint(path, hub_options()).path());
+                            : GgufFile(hub::header_of_checkpoint(path, hub_options()).path());
     }
     const bool is_name = status.type() == fs::file_type::not_found && path.is_relative() && path.extension() != ".gguf";
     return is_name ? open_from_ollama(path) : GgufFile(path);

@@ -18,7 +18,7 @@ struct ModelChoice {
 
 /// The flags override the file.
 struct PlacementOptions {
-    Wishes wishes;
+    PlanOptions plan_options;
     LayerFlags layers;
     std::optional<std::string> file;
     std::optional<std::string> routes_file;
@@ -55,7 +55,7 @@ struct AnswerOptions {
     bool reuses_prefix = true;
 };
 
-struct GenerateOptions {
+struct GenerateCommand {
     ModelChoice model;
     PlacementOptions placement;
     RunFlags run;
@@ -71,7 +71,7 @@ struct AccessOptions {
     std::vector<std::string> origins, hosts;
 };
 
-struct ServeOptions {
+struct ServeCommand {
     ModelChoice model;
     PlacementOptions placement;
     RunFlags run;
@@ -85,20 +85,20 @@ struct ServeOptions {
     int heartbeat_seconds = 10;
 };
 
-struct TokenizeOptions {
+struct TokenizeCommand {
     ModelChoice model;
     std::optional<std::string> text, text_file;
     bool plain = false;
 };
 
-struct LogitsOptions {
+struct LogitsCommand {
     ModelChoice model;
     PlacementOptions placement;
     RunFlags run;
     std::string tokens_file, output_file;
 };
 
-struct PerplexityOptions {
+struct PerplexityCommand {
     ModelChoice model;
     PlacementOptions placement;
     RunFlags run;
@@ -106,12 +106,12 @@ struct PerplexityOptions {
     int chunks = -1;  ///< negative for all
 };
 
-struct InspectOptions {
+struct InspectCommand {
     ModelChoice model;
     bool tensors = false;
 };
 
-struct PlanOptions {
+struct PlanCommand {
     ModelChoice model;
     PlacementOptions placement;
     MachineOptions machine;
@@ -120,7 +120,7 @@ struct PlanOptions {
     bool remeasure = false;
 };
 
-struct BenchOptions {
+struct BenchCommand {
     ModelChoice model;
     std::vector<PlacementOptions> placements;
     RunFlags run;
@@ -132,7 +132,7 @@ struct BenchOptions {
     bool remeasure = false;
 };
 
-struct TuneOptions {
+struct TuneCommand {
     ModelChoice model;
     PlacementOptions placement;
     std::optional<std::string> output_file;
@@ -141,34 +141,34 @@ struct TuneOptions {
     int seconds = 600;
 };
 
-struct ReplayOptions {
+struct ReplayCommand {
     std::string routes_file;
     std::optional<int> experts;
     std::optional<float> cache_fraction, uploads_a_token;
     bool json = false;
 };
 
-struct SelftestOptions {
+struct SelftestCommand {
     bool quick = false;
 };
 
-using Command = std::variant<GenerateOptions, ServeOptions, TokenizeOptions, LogitsOptions, PerplexityOptions,
-                             InspectOptions, PlanOptions, BenchOptions, TuneOptions, ReplayOptions, SelftestOptions>;
+using Command = std::variant<GenerateCommand, ServeCommand, TokenizeCommand, LogitsCommand, PerplexityCommand,
+                             InspectCommand, PlanCommand, BenchCommand, TuneCommand, ReplayCommand, SelftestCommand>;
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
 
 // One file for each command.
-void run(const GenerateOptions& options);
-void run(const ServeOptions& options);
-void run(const TokenizeOptions& options);
-void run(const LogitsOptions& options);
-void run(const PerplexityOptions& options);
-void run(const InspectOptions& options);
-void run(const PlanOptions& options);
-void run(const BenchOptions& options);
-void run(const TuneOptions& options);
-void run(const ReplayOptions& options);
-void run(const SelftestOptions& options);
+void run(const GenerateCommand& options);
+void run(const ServeCommand& options);
+void run(const TokenizeCommand& options);
+void run(const LogitsCommand& options);
+void run(const PerplexityCommand& options);
+void run(const InspectCommand& options);
+void run(const PlanCommand& options);
+void run(const BenchCommand& options);
+void run(const TuneCommand& options);
+void run(const ReplayCommand& options);
+void run(const SelftestCommand& options);
 
 }  // namespace moe::program

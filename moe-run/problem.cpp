@@ -26,7 +26,7 @@ Machine machine_for(const PlacementOptions& options, const MachineOptions& descr
     }
     if (options.layers.gpu_layers == 0 && options.layers.overrides.empty() && !options.file) {
         machine.why_no_gpu = "-ngl is 0";
-    } else if (options.wishes.devices && options.wishes.devices->empty()) {
+    } else if (options.plan_options.devices && options.plan_options.devices->empty()) {
         machine.why_no_gpu = "-dev is none";
     } else {
         add_real_gpus(machine);
@@ -34,38 +34,38 @@ Machine machine_for(const PlacementOptions& options, const MachineOptions& descr
     return machine;
 }
 
-Wishes wishes_of(const GgufFile& file, const Description& model, const PlacementOptions& options) {
-    Wishes wishes = options.wishes;
-    std::vector<TensorOutline> tensors;
+PlanOptions wishes_of(const GgufFile& file, const Description& model, const PlacementOptions& options) {
+    PlanOptions plan_options = options.plan_options;
+    std::vector<TensorSize> tensors;
     for (const TensorInfo& tensor : file.tensors()) {
         tensors.push_back({tensor.name, tensor.size_bytes, static_cast<int>(tensor.shape.back())});
     }
     const FlagRules flags = rules_of_flags(options.layers, static_cast<int>(model.layers.size()), tensors);
-    wishes.rules = flags.rules;
-    wishes.first_split_layer = flags.first_gpu_layer;
+    plan_options.rules = flags.rules;
+    plan_options.first_split_layer = flags.first_gpu_layer;
     if (options.file) {
-        const Wishes stored = read_placement(read_text(*options.file), *options.file);
-        for (const auto setting : {&Wishes::context, &Wishes::sequences, &Wishes::batch_tokens}) {
-            wishes.*setting = wishes.*setting ? wishes.*setting : stored.*setting;
+        const PlanOptions stored = read_placement(read_text(*options.file), *options.file);
+        for (const auto setting : {&PlanOptions::context, &PlanOptions::sequences, &PlanOptions::batch_tokens}) {
+            plan_options.*setting = plan_options.*setting ? plan_options.*setting : stored.*setting;
         }
-        if (!wishes.threads) {
-            wishes.threads = stored.threads;
-            wishes.threads_per_node = stored.threads_per_node;
+        if (!plan_options.threads) {
+            plan_options.threads = stored.threads;
+            plan_options.threads_per_node = stored.threads_per_node;
         }
-        wishes.rules.insert(wishes.rules.end(), stored.rules.begin(), stored.rules.end());
-        for (const auto setting : {&Wishes::key_type, &Wishes::value_type}) {
-            wishes.*setting = wishes.*setting ? wishes.*setting : stored.*setting;
+        plan_options.rules.insert(plan_options.rules.end(), stored.rules.begin(), stored.rules.end());
+        for (const auto setting : {&PlanOptions::key_type, &PlanOptions::value_type}) {
+            plan_options.*setting = plan_options.*setting ? plan_options.*setting : stored.*setting;
         }
-        wishes.preloads = stored.preloads;
-        wishes.gpus = stored.gpus;
-        wishes.nodes = stored.nodes;
-        wishes.cpu_origin = stored.cpu_origin;
+        plan_options.preloads = stored.preloads;
+        plan_options.gpus = stored.gpus;
+        plan_options.nodes = stored.nodes;
+        plan_options.cpu_origin = stored.cpu_origin;
     }
-    if (const int64_t advised = file.metadata().integer("moe.context", 0); advised > 0 && !wishes.context) {
-        wishes.context = static_cast<int>(std::min<int64_t>(advised, model.trained_context));
+    if (const int64_t advised = file.metadata().integer("moe.context", 0); advised > 0 && !plan_options.context) {
+        plan_options.context = static_cast<int>(std::min<int64_t>(advised, model.trained_context));
     }
     std::ranges::for_each(flags.notes, note);
-    return wishes;
+    return plan_options;
 }
 
 }  // namespace
@@ -77,15 +77,15 @@ Machine this_machine_with_gpus() {
     return machine;
 }
 
-void Problem::examine_gpus() {
-    examine_planned_gpus(model, machine, wishes);
+void PlanInputs::examine_gpus() {
+    examine_planned_gpus(model, machine, plan_options);
     // As in llama.cpp, a choice among GPUs means nothing where there are none.
     if (machine.gpus.empty()) {
-        wishes.devices.reset();
+        plan_options.devices.reset();
     }
 }
 
-void Problem::learn_decode_times(const Plan& plan) {
+void PlanInputs::learn_decode_times(const Plan& plan) {
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         if (plan.gpus[place].in_use()) {
             machine.gpus[place].decode_times = check_card_once(machine.gpus[place], *description, plan).times;
@@ -93,10 +93,10 @@ void Problem::learn_decode_times(const Plan& plan) {
     }
 }
 
-Plan Problem::solve() {
+Plan PlanInputs::solve() {
     examine_gpus();
-    Plan plan = make_plan(model, machine, wishes);
-    if (depends_on_rates(plan, wishes)) {
+    Plan plan = make_plan(model, machine, plan_options);
+    if (depends_on_rates(plan, plan_options)) {
         learn_decode_times(plan);
         learn_cpu_rates(machine, false);
         for (size_t place = 0; place < plan.gpus.size(); ++place) {
@@ -105,24 +105,24 @@ Plan Problem::solve() {
             }
         }
         examine_gpus();
-        plan = make_plan(model, machine, wishes);
+        plan = make_plan(model, machine, plan_options);
     }
     replay_routes(plan);
     return plan;
 }
 
-Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,
-                     const MachineOptions& described) {
-    Problem problem = {outline_of(model, gpu::scratch_bytes), machine_for(options, described),
-                       wishes_of(file, model, options), options.loose_command, &model};
+PlanInputs gather_inputs(const GgufFile& file, const Description& model, const PlacementOptions& options,
+                         const MachineOptions& described) {
+    PlanInputs inputs = {sizer_of(model, gpu::scratch_bytes), machine_for(options, described),
+                         wishes_of(file, model, options), options.loose_command, &model};
     if (const std::optional<std::string>& name = options.routes_file) {
         const auto routes = std::make_shared<const RecordedRoutes>(read_routes(read_text(*name), *name));
         std::ranges::for_each(routes->notes, [](const std::string& text) { note("note: " + text); });
         const auto sample = std::make_shared<const RecordedRoutes>(sample_of(*routes, 1, 256));
-        problem.model.foresee = [sample, name](Plan& plan) { foresee(plan, *sample, *name); };
-        problem.replay_routes = [routes, name](Plan& plan) { foresee(plan, *routes, *name); };
+        inputs.model.apply_routes = [sample, name](Plan& plan) { apply_routes(plan, *sample, *name); };
+        inputs.replay_routes = [routes, name](Plan& plan) { apply_routes(plan, *routes, *name); };
     }
-    return problem;
+    return inputs;
 }
 
 }  // namespace moe::program

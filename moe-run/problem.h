@@ -7,10 +7,10 @@
 
 namespace moe::program {
 
-struct Problem {
-    ModelOutline model;
+struct PlanInputs {
+    ModelSizer model;
     Machine machine;
-    Wishes wishes;
+    PlanOptions plan_options;
     std::string loose_command;
     const Description* description;
     /// Gives a plan the hit rates and first experts of all the routes of `--routes`, where `model` has only a few.
@@ -26,8 +26,8 @@ struct Problem {
 
 Machine this_machine_with_gpus();
 
-/// For this machine, or as much of another as `described` gives. The description must outlive the problem.
-Problem pose_problem(const GgufFile& file, const Description& model, const PlacementOptions& options,
-                     const MachineOptions& described = {});
+/// For this machine, or as much of another as `described` gives. The description must outlive the inputs.
+PlanInputs gather_inputs(const GgufFile& file, const Description& model, const PlacementOptions& options,
+                         const MachineOptions& described = {});
 
 }  // namespace moe::program

@@ -2,10 +2,10 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 find_package(tomlplusplus REQUIRED)
 
 moe_library(moe_placement
-    SOURCES cards.cpp machine.cpp system_files.cpp
-        flag_rules.cpp notation.cpp placement_reader.cpp placement_writer.cpp
-        card_choice.cpp demands.cpp gpu_layout.cpp node_layout.cpp plan.cpp planner.cpp
-        advice.cpp cost_model.cpp
+    SOURCES
+        bottlenecks.cpp cost_model.cpp demands.cpp flag_rules.cpp gpu_choice.cpp gpu_layout.cpp gpu_presets.cpp
+        machine.cpp node_layout.cpp notation.cpp placement_reader.cpp placement_writer.cpp plan.cpp planner.cpp
+        system_files.cpp
     PUBLIC moe_core
     PRIVATE PkgConfig::hwloc tomlplusplus::tomlplusplus)
 moe_needs(moe_placement ${hwloc_LINK_LIBRARIES} tomlplusplus::tomlplusplus)

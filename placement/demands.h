@@ -3,7 +3,7 @@
 
 #include "placement/machine.h"
 #include "placement/plan.h"
-#include "placement/wishes.h"
+#include "placement/plan_options.h"
 
 namespace moe {
 

@@ -13,11 +13,11 @@ namespace moe {
 namespace {
 
 /// The tensors of each part and layer.
-using Groups = std::map<std::pair<Rule::Part, int>, std::vector<TensorOutline>>;
+using Groups = std::map<std::pair<Rule::Part, int>, std::vector<TensorSize>>;
 
-Groups group_tensors(std::span<const TensorOutline> tensors, int layers) {
+Groups group_tensors(std::span<const TensorSize> tensors, int layers) {
     Groups groups;
-    for (const TensorOutline& tensor : tensors) {
+    for (const TensorSize& tensor : tensors) {
         if (tensor.name == "output.weight") {
             groups[{Rule::Part::output, 0}].push_back(tensor);
         } else if (tensor.name.starts_with("blk.")) {
@@ -39,7 +39,7 @@ struct Override {
     std::map<std::pair<int, int>, std::vector<int>> shared = {};  ///< layers, by the first and last of its experts
     std::vector<int> grazed = {};                                 ///< layers of which it matches some dense tensors
 
-    bool matches(const TensorOutline& tensor) const { return std::regex_search(tensor.name, pattern); }
+    bool matches(const TensorSize& tensor) const { return std::regex_search(tensor.name, pattern); }
 };
 
 Override parse_override(const std::string& text) {
@@ -57,20 +57,20 @@ Override parse_override(const std::string& text) {
 }
 
 /// As in llama.cpp, a tensor follows the first pattern that it matches.
-Override* owner_of(const TensorOutline& tensor, std::vector<Override>& overrides) {
+Override* owner_of(const TensorSize& tensor, std::vector<Override>& overrides) {
     const auto found = std::ranges::find_if(overrides, [&](const Override& each) { return each.matches(tensor); });
     return found == overrides.end() ? nullptr : &*found;
 }
 
 /// Each pattern takes its share of the bytes in whole experts, from the last one down.
-void share_experts(int layer, const std::vector<TensorOutline>& tensors, std::vector<Override>& overrides) {
+void share_experts(int layer, const std::vector<TensorSize>& tensors, std::vector<Override>& overrides) {
     std::map<const Override*, double> owned_bytes;
     double all_bytes = 0;
-    for (const TensorOutline& tensor : tensors) {
+    for (const TensorSize& tensor : tensors) {
         owned_bytes[owner_of(tensor, overrides)] += static_cast<double>(tensor.size_bytes);
         all_bytes += static_cast<double>(tensor.size_bytes);
     }
-    const int experts = std::ranges::max(tensors, {}, &TensorOutline::experts).experts;
+    const int experts = std::ranges::max(tensors, {}, &TensorSize::experts).experts;
     double left_bytes = all_bytes;
     int end = experts;
     for (Override& owner : overrides) {
@@ -84,10 +84,10 @@ void share_experts(int layer, const std::vector<TensorOutline>& tensors, std::ve
     }
 }
 
-void assign(Rule::Part part, int layer, const std::vector<TensorOutline>& tensors, std::vector<Override>& overrides) {
+void assign(Rule::Part part, int layer, const std::vector<TensorSize>& tensors, std::vector<Override>& overrides) {
     std::vector<Override*> owners;
     std::ranges::transform(tensors, std::back_inserter(owners),
-                           [&](const TensorOutline& tensor) { return owner_of(tensor, overrides); });
+                           [&](const TensorSize& tensor) { return owner_of(tensor, overrides); });
     const auto first = std::ranges::find_if(owners, [](const Override* owner) { return owner != nullptr; });
     if (first == owners.end()) {
         return;
@@ -145,7 +145,7 @@ std::string note_on(const Override& override, const std::vector<std::string>& ma
 
 }  // namespace
 
-FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const TensorOutline> tensors) {
+FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const TensorSize> tensors) {
     std::vector<Override> overrides;
     std::ranges::transform(flags.overrides, std::back_inserter(overrides), parse_override);
     for (const auto& [group, members] : group_tensors(tensors, layers)) {
@@ -153,8 +153,8 @@ FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const Te
     }
     FlagRules result;
     for (const Override& each : overrides) {
-        const auto matches = [&](const TensorOutline& tensor) { return each.matches(tensor); };
-        const auto owns = [&](const TensorOutline& tensor) { return owner_of(tensor, overrides) == &each; };
+        const auto matches = [&](const TensorSize& tensor) { return each.matches(tensor); };
+        const auto owns = [&](const TensorSize& tensor) { return owner_of(tensor, overrides) == &each; };
         result.notes.push_back(std::ranges::any_of(tensors, owns)
                                    ? note_on(each, add_rules(each, result.rules))
                                    : fmt::format("warning: {} never matches, because {}", each.origin,

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "placement/wishes.h"
+#include "placement/plan_options.h"
 
 namespace moe {
 
@@ -16,7 +16,7 @@ struct LayerFlags {
     std::optional<int> gpu_layers;
 };
 
-struct TensorOutline {
+struct TensorSize {
     std::string name;
     size_t size_bytes = 0;
     int experts = 0;  ///< that it holds a matrix of, if it is of routed ones
@@ -30,6 +30,6 @@ struct FlagRules {
 
 /// An expert's matrices stay together. So a pattern that matches some of them, such as `ffn_(up|down)_exps`, gets as
 /// many whole experts as take the same memory. Throws bad input for a pattern that is malformed.
-FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const TensorOutline> tensors);
+FlagRules rules_of_flags(const LayerFlags& flags, int layers, std::span<const TensorSize> tensors);
 
 }  // namespace moe

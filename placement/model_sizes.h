@@ -61,12 +61,12 @@ struct ModelSizes {
 
 struct Plan;
 
-struct ModelOutline {
+struct ModelSizer {
     int trained_context = 0;
     std::function<ModelSizes(const Limits&, std::span<const CpuNode>)> sizes;
     /// Where routes were recorded: sets a plan's hit rates, and the experts that its caches start with. Every plan that
     /// is tried calls it, so it should go by a sample.
-    std::function<void(Plan&)> foresee = {};
+    std::function<void(Plan&)> apply_routes = {};
 };
 
 }  // namespace moe

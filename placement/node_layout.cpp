@@ -12,15 +12,15 @@ namespace {
 /// A process dies when a node that it is bound to runs out, so a little of each is left alone.
 constexpr double usable_share_of_node = 0.98;
 
-void check_nodes_exist(const Machine& machine, const Wishes& wishes) {
+void check_nodes_exist(const Machine& machine, const PlanOptions& options) {
     std::vector<int> known;
     known.reserve(machine.nodes.size());
     for (const Machine::Node& node : machine.nodes) {
         known.push_back(node.os_index);
     }
-    for (const int node : wishes.nodes) {
+    for (const int node : options.nodes) {
         if (std::ranges::count(known, node) == 0) {
-            throw bad_input("{}: there is no node {} that this process may use; it has {}", wishes.cpu_origin, node,
+            throw bad_input("{}: there is no node {} that this process may use; it has {}", options.cpu_origin, node,
                             format_intervals(known));
         }
     }
@@ -46,11 +46,11 @@ std::vector<double> fill_up(double total, const std::vector<double>& weights, co
 
 }  // namespace
 
-std::vector<CpuNode> choose_threads(const Machine& machine, const Wishes& wishes) {
-    check_nodes_exist(machine, wishes);
+std::vector<CpuNode> choose_threads(const Machine& machine, const PlanOptions& options) {
+    check_nodes_exist(machine, options);
     std::vector<CpuNode> nodes;
     for (const Machine::Node& node : machine.nodes) {
-        if (wishes.nodes.empty() || std::ranges::count(wishes.nodes, node.os_index) > 0) {
+        if (options.nodes.empty() || std::ranges::count(options.nodes, node.os_index) > 0) {
             nodes.push_back({node.os_index, node.cpus, 0, machine.has_numa});
         }
     }
@@ -60,11 +60,11 @@ std::vector<CpuNode> choose_threads(const Machine& machine, const Wishes& wishes
                               [&](const CpuNode& node) { return node.os_index == machine.gpus[0].node; });
     }
     const auto limit = [&](const CpuNode& node) {
-        return std::min(static_cast<int>(node.cpus.size()), wishes.threads_per_node.value_or(INT_MAX));
+        return std::min(static_cast<int>(node.cpus.size()), options.threads_per_node.value_or(INT_MAX));
     };
     const int most = std::transform_reduce(nodes.begin(), nodes.end(), 0, std::plus(), limit);
     const auto share_with_one_more = [&](const CpuNode& node) { return (node.threads + 0.5) / limit(node); };
-    for (int left = std::min({most, wishes.threads.value_or(most), machine.cpu_quota.value_or(most)}); left > 0;
+    for (int left = std::min({most, options.threads.value_or(most), machine.cpu_quota.value_or(most)}); left > 0;
          --left) {
         ++std::ranges::min_element(nodes, {}, share_with_one_more)->threads;
     }

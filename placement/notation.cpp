@@ -61,7 +61,7 @@ size_t parse_size(std::string_view name, std::string_view text) {
 }
 
 size_t parse_size_or_auto(std::string_view name, std::string_view text) {
-    return lower_case(text) == "auto" ? Wishes::unlimited : parse_size(name, text);
+    return lower_case(text) == "auto" ? PlanOptions::unlimited : parse_size(name, text);
 }
 
 DeviceName parse_device(std::string_view name, std::string_view text) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "placement/wishes.h"
+#include "placement/plan_options.h"
 
 namespace moe {
 
@@ -14,7 +14,7 @@ std::string lower_case(std::string_view text);
 
 /// "22 GiB", "22GB", "22g", "1.5 t" or "0". Every unit is a power of 1024, as it is on a graphics card's box.
 size_t parse_size(std::string_view name, std::string_view text);
-/// A size, or "auto" for `Wishes::unlimited`.
+/// A size, or "auto" for `PlanOptions::unlimited`.
 size_t parse_size_or_auto(std::string_view name, std::string_view text);
 /// "cpu", "gpu", "gpu.0", "GPU0" or "CUDA0".
 DeviceName parse_device(std::string_view name, std::string_view text);

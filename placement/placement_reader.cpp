@@ -110,37 +110,37 @@ void check_version(const Entry& root, const std::string& name) {
     }
 }
 
-void read_gpus(const Entry& table, Wishes& wishes) {
+void read_gpus(const Entry& table, PlanOptions& options) {
     for (const Entry& card : table.members()) {
         if (card.key().empty() || card.key().find_first_not_of("0123456789") != std::string::npos) {
             throw bad_input("{} must stand under a card's number, such as [gpu.0]", card.name());
         }
-        Wishes::Gpu& wish = wishes.gpus[parse_device(card.origin() + ": the card", "gpu." + card.key()).number];
+        PlanOptions::Gpu& wish = options.gpus[parse_device(card.origin() + ": the card", "gpu." + card.key()).number];
         wish.origin = card.origin();
         for (const Entry& entry : card.members({"budget", "expert_cache"})) {
             const size_t size_bytes = parse_size_or_auto(entry.name(), entry.text());
             if (entry.key() == "expert_cache") {
                 wish.expert_cache_bytes = size_bytes;
-            } else if (size_bytes != Wishes::unlimited) {
+            } else if (size_bytes != PlanOptions::unlimited) {
                 wish.budget_bytes = size_bytes;
             }
         }
     }
 }
 
-void read_cpu(const Entry& table, Wishes& wishes) {
+void read_cpu(const Entry& table, PlanOptions& options) {
     constexpr int most_nodes = 1024;
     constexpr int most_threads = 1 << 16;
     for (const Entry& entry : table.members({"nodes", "threads_per_node", "threads"})) {
         if (entry.key() != "nodes") {
-            (entry.key() == "threads" ? wishes.threads : wishes.threads_per_node) =
+            (entry.key() == "threads" ? options.threads : options.threads_per_node) =
                 entry.integer_or_auto(1, most_threads);
             continue;
         }
-        wishes.cpu_origin = entry.origin();
+        options.cpu_origin = entry.origin();
         for (const Interval& interval : entry.intervals()) {
             for (int node = std::min(interval.first, most_nodes); node <= std::min(interval.last, most_nodes); ++node) {
-                wishes.nodes.push_back(node);
+                options.nodes.push_back(node);
             }
         }
     }
@@ -220,33 +220,33 @@ toml::table parse_toml(std::string_view text, const std::string& name) {
 
 }  // namespace
 
-Wishes read_placement(std::string_view text, const std::string& name) {
+PlanOptions read_placement(std::string_view text, const std::string& name) {
     const toml::table document = parse_toml(text, name);
     const Entry root("a placement file", document, name);
     check_version(root, name);
-    Wishes wishes;
+    PlanOptions options;
     for (const Entry& entry : root.members({"version", "context", "sequences", "batch_tokens", "cache_type_k",
                                             "cache_type_v", "gpu", "cpu", "place", "preload"})) {
         if (entry.key() == "context") {
-            wishes.context = entry.integer_or_auto(0, most_context);
+            options.context = entry.integer_or_auto(0, most_context);
         } else if (entry.key() == "sequences") {
-            wishes.sequences = entry.integer_or_auto(1, most_sequences);
+            options.sequences = entry.integer_or_auto(1, most_sequences);
         } else if (entry.key() == "batch_tokens") {
-            wishes.batch_tokens = entry.integer_or_auto(1, most_batch_tokens);
+            options.batch_tokens = entry.integer_or_auto(1, most_batch_tokens);
         } else if (entry.key() == "cache_type_k" || entry.key() == "cache_type_v") {
-            (entry.key() == "cache_type_k" ? wishes.key_type : wishes.value_type) =
+            (entry.key() == "cache_type_k" ? options.key_type : options.value_type) =
                 cache_type_named(entry.name(), lower_case(entry.text()));
         } else if (entry.key() == "preload") {
-            std::ranges::transform(entry.items(), std::back_inserter(wishes.preloads), read_preload);
+            std::ranges::transform(entry.items(), std::back_inserter(options.preloads), read_preload);
         } else if (entry.key() == "gpu") {
-            read_gpus(entry, wishes);
+            read_gpus(entry, options);
         } else if (entry.key() == "cpu") {
-            read_cpu(entry, wishes);
+            read_cpu(entry, options);
         } else if (entry.key() == "place") {
-            std::ranges::transform(entry.items(), std::back_inserter(wishes.rules), read_rule);
+            std::ranges::transform(entry.items(), std::back_inserter(options.rules), read_rule);
         }
     }
-    return wishes;
+    return options;
 }
 
 }  // namespace moe

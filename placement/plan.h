@@ -59,8 +59,8 @@ struct Plan {
     size_t pin_limit_bytes = SIZE_MAX;
     bool is_reproducible = false;
     NoGpu why_no_gpu = NoGpu::wished;
-    std::vector<std::string> notes;     ///< where the plan departs from the user's wishes, or from the usual
-    std::vector<std::string> warnings;  ///< of wishes that have no effect
+    std::vector<std::string> notes;     ///< where the plan departs from the user's options, or from the usual
+    std::vector<std::string> warnings;  ///< of options that have no effect
 
     /// Over the budgets, of RAM and VRAM together.
     size_t excess_bytes() const;

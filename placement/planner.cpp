@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "placement/card_choice.h"
 #include "placement/cost_model.h"
+#include "placement/gpu_choice.h"
 #include "placement/node_layout.h"
 
 namespace moe {
@@ -27,15 +27,15 @@ bool lies_in_vram(const Plan& plan) {
 }
 
 /// Sets each card's budget, and its limit for experts that no rule puts there.
-void set_budgets(LayoutTask& task, const Machine& machine, const Wishes& wishes) {
+void set_budgets(LayoutTask& task, const Machine& machine, const PlanOptions& options) {
     Plan& plan = task.empty;
     plan.ram.budget_bytes = machine.free_ram_bytes;
-    task.cache_limits.assign(machine.gpus.size(), wishes.expert_cache_bytes.value_or(Wishes::unlimited));
+    task.cache_limits.assign(machine.gpus.size(), options.expert_cache_bytes.value_or(PlanOptions::unlimited));
     for (const Machine::Gpu& gpu : machine.gpus) {
-        const size_t reserve_bytes = wishes.gpu_reserve_bytes.value_or(std::min(gpu.free_bytes / 8, 512 * mebibyte));
+        const size_t reserve_bytes = options.gpu_reserve_bytes.value_or(std::min(gpu.free_bytes / 8, 512 * mebibyte));
         plan.gpus.push_back({gpu.free_bytes - std::min(gpu.free_bytes, reserve_bytes), {}});
     }
-    for (const auto& [device, wish] : wishes.gpus) {
+    for (const auto& [device, wish] : options.gpus) {
         const int card = place_of_device(device, machine, wish.origin);
         size_t& budget_bytes = plan.gpus[card].budget_bytes;
         if (wish.budget_bytes > budget_bytes) {
@@ -43,47 +43,47 @@ void set_budgets(LayoutTask& task, const Machine& machine, const Wishes& wishes)
                                              format_bytes(budget_bytes), device));
         }
         budget_bytes = std::min(budget_bytes, wish.budget_bytes.value_or(budget_bytes));
-        task.cache_limits[card] = wishes.expert_cache_bytes.value_or(wish.expert_cache_bytes);
+        task.cache_limits[card] = options.expert_cache_bytes.value_or(wish.expert_cache_bytes);
     }
 }
 
 /// It may overflow.
-Plan draft(const ModelOutline& model, const Machine& machine, const Wishes& wishes, int context) {
-    const int sequences = wishes.sequences.value_or(1);
+Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context) {
+    const int sequences = options.sequences.value_or(1);
     const auto limits_with = [&](int batch_tokens) {
         return Limits{
             context,
             sequences,
-            static_cast<int>(std::min<int64_t>({batch_tokens, wishes.batch_limit, int64_t{context} * sequences})),
-            {wishes.key_type.value_or(CacheType::f16), wishes.value_type.value_or(CacheType::f16)}};
+            static_cast<int>(std::min<int64_t>({batch_tokens, options.batch_limit, int64_t{context} * sequences})),
+            {options.key_type.value_or(CacheType::f16), options.value_type.value_or(CacheType::f16)}};
     };
     LayoutTask task;
     Plan& empty = task.empty;
-    empty.limits = limits_with(wishes.batch_tokens.value_or(default_batch_tokens));
-    empty.nodes = choose_threads(machine, wishes);
+    empty.limits = limits_with(options.batch_tokens.value_or(default_batch_tokens));
+    empty.nodes = choose_threads(machine, options);
     empty.sizes = model.sizes(empty.limits, empty.nodes);
     // A GPU unpacks a weight, and uploads an expert, once for a whole batch. The CPU gains nothing from a larger one.
-    const bool may_grow = !wishes.batch_tokens && !machine.gpus.empty();
+    const bool may_grow = !options.batch_tokens && !machine.gpus.empty();
     for (int tokens = default_batch_tokens; may_grow && tokens < long_prompt_tokens; tokens *= 2) {
         if (const Limits limits = limits_with(2 * tokens); limits.batch_tokens > tokens) {
             task.larger.push_back({limits, model.sizes(limits, empty.nodes)});
         }
     }
-    task.demands = demands_of(wishes.rules, empty.sizes, machine);
-    task.is_frozen = wishes.reproducible;
-    set_budgets(task, machine, wishes);
-    return choose_cards(task, machine, wishes);
+    task.demands = demands_of(options.rules, empty.sizes, machine);
+    task.is_frozen = options.reproducible;
+    set_budgets(task, machine, options);
+    return choose_cards(task, machine, options);
 }
 
-Plan draft_with_context(const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
+Plan draft_with_context(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
     const int trained = std::min(model.trained_context, most_context);
-    if (wishes.context) {
-        return draft(model, machine, wishes, *wishes.context == 0 ? trained : *wishes.context);
+    if (options.context) {
+        return draft(model, machine, options, *options.context == 0 ? trained : *options.context);
     }
-    const int least = std::min(trained, std::max(wishes.least_context, shortest_useful_context));
-    Plan plan = draft(model, machine, wishes, std::clamp(usual_context, least, trained));
+    const int least = std::min(trained, std::max(options.least_context, shortest_useful_context));
+    Plan plan = draft(model, machine, options, std::clamp(usual_context, least, trained));
     while (!fits(plan) && plan.limits.context > least) {
-        plan = draft(model, machine, wishes, std::max(least, plan.limits.context / 2));
+        plan = draft(model, machine, options, std::max(least, plan.limits.context / 2));
     }
     // A longer context takes only VRAM that nothing else wants, so it costs no speed.
     while (lies_in_vram(plan) && plan.limits.context < trained) {
@@ -98,24 +98,24 @@ Plan draft_with_context(const ModelOutline& model, const Machine& machine, const
     return plan;
 }
 
-Plan finish(Plan plan, const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
+Plan finish(Plan plan, const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
     lay_out_nodes(plan, machine);
-    plan.warnings = idle_rules(wishes.rules, plan.sizes);
+    plan.warnings = idle_rules(options.rules, plan.sizes);
     for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
         plan.expert_costs.push_back(expert_costs(plan, machine, layer));
     }
-    for (int place = 0; place < std::ssize(plan.gpus) && !wishes.reproducible; ++place) {
+    for (int place = 0; place < std::ssize(plan.gpus) && !options.reproducible; ++place) {
         plan.gpus[place].pool.uploads_a_token = upload_budget(plan, machine, place);
     }
-    mark_preloads(plan, wishes.preloads);
-    if (model.foresee) {
-        model.foresee(plan);
+    mark_preloads(plan, options.preloads);
+    if (model.apply_routes) {
+        model.apply_routes(plan);
     }
     plan.pin_limit_bytes = machine.pin_limit_bytes;
-    plan.is_reproducible = wishes.reproducible;
+    plan.is_reproducible = options.reproducible;
     plan.ram_is_tight = plan.ram.contents.total() > machine.free_ram_bytes / 2;
-    const int64_t per_node = int64_t{wishes.threads_per_node.value_or(0)} * std::ssize(plan.nodes);
-    if (wishes.threads.value_or(std::min<int64_t>(per_node, INT_MAX)) > plan.threads()) {
+    const int64_t per_node = int64_t{options.threads_per_node.value_or(0)} * std::ssize(plan.nodes);
+    if (options.threads.value_or(std::min<int64_t>(per_node, INT_MAX)) > plan.threads()) {
         plan.notes.push_back(fmt::format(
             "the threads are cut to {}, the physical cores that this process may keep busy", plan.threads()));
     }
@@ -136,9 +136,9 @@ std::string shortfall(const Plan& plan, const Machine& machine) {
         format_bytes(memory.contents.experts), format_bytes(memory.budget_bytes));
 }
 
-std::string what_would_fit(const Plan& failed, const ModelOutline& model, const Machine& machine,
-                           const Wishes& wishes) {
-    const Wishes loose = wishes.unconstrained();
+std::string what_would_fit(const Plan& failed, const ModelSizer& model, const Machine& machine,
+                           const PlanOptions& options) {
+    const PlanOptions loose = options.unconstrained();
     Plan plan = draft(model, machine, loose, failed.limits.context);
     if (fits(plan)) {
         return fmt::format(
@@ -146,10 +146,10 @@ std::string what_would_fit(const Plan& failed, const ModelOutline& model, const 
             plan.layers_on(on_cpu), format_bytes(plan.ram.contents.experts));
     }
     for (int context = failed.limits.context / 2; context >= shortest_useful_context / 4; context /= 2) {
-        const bool as_wished = fits(draft(model, machine, wishes, context));
+        const bool as_asked = fits(draft(model, machine, options, context));
         plan = draft(model, machine, loose, context);
-        if (as_wished || fits(plan)) {
-            return fmt::format("it fits with -c {}{}", context, as_wished ? "" : " and no placement flags or rules");
+        if (as_asked || fits(plan)) {
+            return fmt::format("it fits with -c {}{}", context, as_asked ? "" : " and no placement flags or rules");
         }
     }
     return fmt::format("it would fit with {} more of RAM or VRAM, or from a file that much smaller",
@@ -158,17 +158,17 @@ std::string what_would_fit(const Plan& failed, const ModelOutline& model, const 
 
 }  // namespace
 
-std::optional<Plan> plan_if_it_fits(const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
-    Plan plan = draft_with_context(model, machine, wishes);
-    return fits(plan) ? std::optional(finish(std::move(plan), model, machine, wishes)) : std::nullopt;
+std::optional<Plan> plan_if_it_fits(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
+    Plan plan = draft_with_context(model, machine, options);
+    return fits(plan) ? std::optional(finish(std::move(plan), model, machine, options)) : std::nullopt;
 }
 
-Plan make_plan(const ModelOutline& model, const Machine& machine, const Wishes& wishes) {
-    Plan plan = draft_with_context(model, machine, wishes);
+Plan make_plan(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
+    Plan plan = draft_with_context(model, machine, options);
     if (!fits(plan)) {
-        throw NoFit(shortfall(plan, machine) + "; " + what_would_fit(plan, model, machine, wishes));
+        throw NoFit(shortfall(plan, machine) + "; " + what_would_fit(plan, model, machine, options));
     }
-    return finish(std::move(plan), model, machine, wishes);
+    return finish(std::move(plan), model, machine, options);
 }
 
 }  // namespace moe

@@ -24,7 +24,7 @@ struct Trial {
     double skew = 0;
     double link = 12e9;
     double far_link = link;
-    size_t cache_bytes = Wishes::unlimited;
+    size_t cache_bytes = PlanOptions::unlimited;
 };
 
 class Simulation {
@@ -95,9 +95,9 @@ private:
     }
 
     Plan plan_for(const Description& model, const Trial& trial) const {
-        Wishes wishes;
-        wishes.expert_cache_bytes = trial.cache_bytes;
-        return make_plan(outline_of(model, gpu::scratch_bytes), machine_, wishes);
+        PlanOptions plan_options;
+        plan_options.expert_cache_bytes = trial.cache_bytes;
+        return make_plan(sizer_of(model, gpu::scratch_bytes), machine_, plan_options);
     }
 
     Times so_far() const { return {clock_, gpu_.busy_seconds(), gpu_.link_busy_seconds(), cpu_seconds_}; }
@@ -151,12 +151,12 @@ void print_prompt(const Description& model, int tokens, const Trial& trial) {
 void print_decoding(const Description& model, Trial trial) {
     constexpr int steps = 128;
     fmt::print("| {:g} | {} |", trial.link / 1e9, routes_of(trial));
-    for (const size_t cache_bytes : {size_t{0}, gibibyte, Wishes::unlimited}) {
+    for (const size_t cache_bytes : {size_t{0}, gibibyte, PlanOptions::unlimited}) {
         trial.cache_bytes = cache_bytes;
         Simulation simulation(model, trial);
         simulation.read(1, 64);
         fmt::print(" {:.2f} |", steps / simulation.read(steps, 1).all);
-        if (cache_bytes == Wishes::unlimited) {
+        if (cache_bytes == PlanOptions::unlimited) {
             fmt::print(" {:.0f} |\n", 100 * simulation.counts().hit_rate_since({}).value_or(0));
         }
     }

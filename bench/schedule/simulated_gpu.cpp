@@ -84,17 +84,17 @@ void SimulatedGpu::zero(void* /*target*/, size_t size_bytes) {
     launch(1, static_cast<double>(size_bytes));
 }
 
-void SimulatedGpu::ferry(std::span<const Parcel> parcels) {
-    launch_with_parcels(0, {parcels.begin(), parcels.end()});
+void SimulatedGpu::copy_mapped(std::span<const MappedCopy> copies) {
+    launch_with_copies(0, {copies.begin(), copies.end()});
 }
 
-void SimulatedGpu::launch_with_parcels(double bytes, std::vector<Parcel> parcels) {
-    work_.add({1, [this, bytes, routes = latest_routes_, list = std::move(parcels)](double start) {
+void SimulatedGpu::launch_with_copies(double bytes, std::vector<MappedCopy> copies) {
+    work_.add({1, [this, bytes, routes = latest_routes_, list = std::move(copies)](double start) {
                    double seconds = bytes / rates_.read;
-                   for (const Parcel& parcel : list) {
-                       seconds += crossing_seconds(start, parcel.size_bytes, is_pinned(parcel.source));
-                       if (parcel.source == routes && parcel.size_bytes > 0) {
-                           std::memcpy(parcel.target, routes_.data(), parcel.size_bytes);
+                   for (const MappedCopy& mapped : list) {
+                       seconds += crossing_seconds(start, mapped.size_bytes, is_pinned(mapped.source));
+                       if (mapped.source == routes && mapped.size_bytes > 0) {
+                           std::memcpy(mapped.target, routes_.data(), mapped.size_bytes);
                            delivered_layer_ = drawn_layer_;
                        }
                    }
@@ -208,11 +208,12 @@ void SimulatedGpu::run_router(const BlockInput& input, const Router& router) {
                    draw_routes(layer, routes.count, routes.width);
                    return 0.0;
                }});
-    std::vector<Parcel> parcels;
+    std::vector<MappedCopy> copies;
     if (router.mailbox.input != nullptr) {
-        parcels = {parcel_of(input.rows, router.mailbox.input), parcel_of<Route>(router.routes, router.mailbox.routes)};
+        copies = {mapped_copy_of(input.rows, router.mailbox.input),
+                  mapped_copy_of<Route>(router.routes, router.mailbox.routes)};
     }
-    launch_with_parcels(bytes_of(router.logits.weights) + bytes_of(router.dense_gate.weights), parcels);
+    launch_with_copies(bytes_of(router.logits.weights) + bytes_of(router.dense_gate.weights), copies);
 }
 
 void SimulatedGpu::run_feed_forward(const BlockInput& input, const FeedForward& block) {

@@ -39,7 +39,7 @@ public:
     Buffer pin(std::span<std::byte> memory) override;
     void copy(void* target, const void* source, size_t size_bytes) override;
     void zero(void* target, size_t size_bytes) override;
-    void ferry(std::span<const Parcel> parcels) override;
+    void copy_mapped(std::span<const MappedCopy> copies) override;
 
     std::unique_ptr<Recording> record(const std::function<void()>& queue_work) override;
     void raise_flag(uint32_t* flag, uint32_t value) override;
@@ -75,7 +75,7 @@ private:
     bool is_pinned(const void* address) const;
     void attend_to_prompt(const Attention& attention, const Run& run);
     /// One launch that also moves some parcels across the link.
-    void launch_with_parcels(double bytes, std::vector<Parcel> parcels);
+    void launch_with_copies(double bytes, std::vector<MappedCopy> copies);
     void run_resident_experts(int launches, const ResidentExperts& experts, double other_bytes);
     /// Among the layers that have experts, that of the latest router.
     size_t layer_of_router(int experts);

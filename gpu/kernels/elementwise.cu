@@ -45,16 +45,16 @@ __global__ void add_branches_kernel(Rows target, Branches branches) {
                           (by_cpu.data == nullptr ? 0 : load_afresh(by_cpu[grid_row()] + column)));
 }
 
-struct Parcels {
-    Parcel of[max_parcels];
+struct MappedCopies {
+    MappedCopy of[max_mapped_copies];
 };
 
 /// A thread for each word. blockIdx.y is the parcel.
-__global__ void ferry_kernel(Parcels parcels) {
-    const Parcel parcel = pick(parcels.of, blockIdx.y);
+__global__ void copy_mapped_kernel(MappedCopies copies) {
+    const MappedCopy mapped = pick(copies.of, blockIdx.y);
     const size_t word = static_cast<size_t>(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (word < parcel.size_bytes / sizeof(uint32_t)) {
-        static_cast<uint32_t*>(parcel.target)[word] = load_afresh(static_cast<const uint32_t*>(parcel.source) + word);
+    if (word < mapped.size_bytes / sizeof(uint32_t)) {
+        static_cast<uint32_t*>(mapped.target)[word] = load_afresh(static_cast<const uint32_t*>(mapped.source) + word);
     }
 }
 
@@ -124,16 +124,16 @@ void add_branches(const Stream& stream, Rows target, const Branches& branches) {
     launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches);
 }
 
-void ferry(const Stream& stream, std::span<const Parcel> parcels) {
-    Parcels packed = {};
-    std::copy(parcels.begin(), parcels.end(), packed.of);
+void copy_mapped(const Stream& stream, std::span<const MappedCopy> copies) {
+    MappedCopies packed = {};
+    std::copy(copies.begin(), copies.end(), packed.of);
     int words = 1;
-    for (const Parcel& parcel : parcels) {
-        words = std::max(words, static_cast<int>(parcel.size_bytes / sizeof(uint32_t)));
+    for (const MappedCopy& mapped : copies) {
+        words = std::max(words, static_cast<int>(mapped.size_bytes / sizeof(uint32_t)));
     }
     const int threads = threads_for(words);
-    launch(stream, "ferry_kernel", ferry_kernel, {dim3(divide_up(words, threads), parcels.size()), dim3(threads)},
-           packed);
+    launch(stream, "copy_mapped_kernel", copy_mapped_kernel,
+           {dim3(divide_up(words, threads), copies.size()), dim3(threads)}, packed);
 }
 
 void add(const Stream& stream, Rows target, ConstRows addend, float scale) {

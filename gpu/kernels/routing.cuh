@@ -19,7 +19,7 @@ struct Candidate {
 
 /// Never NaN.
 MOE_DEVICE float rank_of(const Routing& routing, float logit, int expert) {
-    const float rank = routing.preferences == nullptr ? logit : sigmoid(logit) + routing.preferences[expert];
+    const float rank = routing.selection_bias == nullptr ? logit : sigmoid(logit) + routing.selection_bias[expert];
     return isnan(rank) ? -INFINITY : rank;
 }
 

@@ -30,7 +30,7 @@ void clip(std::vector<Rule>& rules, int layers) {
 }
 
 /// Every layer gets a dense part of no size, on our GPU.
-void narrow(Wishes& wishes, int device, int layers) {
+void narrow(PlanOptions& wishes, int device, int layers) {
     std::erase_if(wishes.gpus, [&](const auto& entry) { return entry.first != device; });
     std::erase_if(wishes.rules, [&](const Rule& rule) {
         return !places_experts(rule) || (rule.on.kind != DeviceName::Kind::cpu && !is_on_gpu(rule, device));
@@ -63,13 +63,13 @@ ModelSizes sizes_of(std::span<const HeldLayer> layers, const Workload& workload,
 
 }  // namespace
 
-bool names_gpu(const Wishes& wishes, int device) {
+bool names_gpu(const PlanOptions& wishes, int device) {
     return wishes.gpus.contains(device) || std::ranges::any_of(wishes.rules, [&](const Rule& rule) {
                return places_experts(rule) && is_on_gpu(rule, device);
            });
 }
 
-Plan plan_experts(std::span<const HeldLayer> layers, int max_tokens, Machine machine, Wishes wishes) {
+Plan plan_experts(std::span<const HeldLayer> layers, int max_tokens, Machine machine, PlanOptions wishes) {
     // The weights are in RAM already, so it is no limit.
     machine.free_ram_bytes = SIZE_MAX / 4;
     for (Machine::Node& node : machine.nodes) {

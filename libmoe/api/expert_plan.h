@@ -7,9 +7,9 @@
 namespace moe::api {
 
 /// Whether a placement file gives this GPU a budget, or any experts.
-bool names_gpu(const Wishes& wishes, int device);
+bool names_gpu(const PlanOptions& wishes, int device);
 
 /// `machine` has the one GPU. Throws `NoFit` if the budget is too small.
-Plan plan_experts(std::span<const HeldLayer> layers, int max_tokens, Machine machine, Wishes wishes);
+Plan plan_experts(std::span<const HeldLayer> layers, int max_tokens, Machine machine, PlanOptions wishes);
 
 }  // namespace moe::api

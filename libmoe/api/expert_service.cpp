@@ -14,8 +14,8 @@ namespace {
 
 static_assert(MOE_MAX_TOKENS == most_batch_tokens);
 
-Wishes wishes_of(const moe_experts_options& options) {
-    Wishes wishes = wishes_in_file(options.placement_file);
+PlanOptions wishes_of(const moe_experts_options& options) {
+    PlanOptions wishes = wishes_in_file(options.placement_file);
     if (in_range(options.threads, 0, INT_MAX, "threads") > 0) {
         wishes.threads = options.threads;
         wishes.threads_per_node.reset();
@@ -27,7 +27,7 @@ Wishes wishes_of(const moe_experts_options& options) {
     return wishes;
 }
 
-std::vector<CpuNode> nodes_for(const Machine& machine, const Wishes& wishes) {
+std::vector<CpuNode> nodes_for(const Machine& machine, const PlanOptions& wishes) {
     std::vector<CpuNode> nodes = choose_threads(machine, wishes);
     for (CpuNode& node : nodes) {
         node.expert_share = node.threads;
@@ -122,7 +122,7 @@ void ExpertService::set_vram(uint64_t size_bytes) {
     }
     stop();
     wants_gpu_ = size_bytes > 0;
-    Wishes::Gpu& wish = wishes_.gpus[device_];
+    PlanOptions::Gpu& wish = wishes_.gpus[device_];
     wish.origin = "vram_bytes";
     wish.budget_bytes = size_bytes == MOE_ALL_VRAM ? std::nullopt : std::optional(size_bytes);
 }

@@ -5,7 +5,7 @@
 
 #include "libmoe/api/gpu_port.h"
 #include "placement/machine.h"
-#include "placement/wishes.h"
+#include "placement/plan_options.h"
 
 namespace moe::api {
 
@@ -42,7 +42,7 @@ private:
 
     moe_listener listener_;
     int device_;
-    Wishes wishes_;
+    PlanOptions wishes_;
     int max_tokens_;
     bool wants_gpu_;
     std::set<WeightType> checked_types_;

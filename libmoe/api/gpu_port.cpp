@@ -111,11 +111,11 @@ Rows GpuPort::input_of(const moe_batch& batch) const {
 void GpuPort::submit(const moe_batch& batch) {
     if (batch.memory == MOE_MEMORY_CUDA) {
         const size_t list_bytes = sizeof(float) * batch.tokens * batch.experts_used;
-        const Parcel parcels[] = {{values_, batch.input, bytes_of(input_of(batch))},
-                                  {host_ids_.get(), batch.ids, list_bytes},
-                                  {host_weights_.get(), batch.weights, list_bytes}};
+        const MappedCopy copies[] = {{values_, batch.input, bytes_of(input_of(batch))},
+                                     {host_ids_.get(), batch.ids, list_bytes},
+                                     {host_weights_.get(), batch.weights, list_bytes}};
         bridge_->follow(batch.stream);
-        gpu_->ferry(parcels);
+        gpu_->copy_mapped(copies);
     }
 }
 
@@ -143,8 +143,9 @@ int GpuPort::wait(const moe_batch& batch) {
     if (is_on_host) {
         std::memcpy(host_values_.get(), batch.input, bytes_of(values));
     }
-    const Parcel inputs[] = {{routes_, routes.data, bytes_of(routes)}, {values_, host_values_.get(), bytes_of(values)}};
-    gpu_->ferry({inputs, is_on_host ? 2U : 1U});
+    const MappedCopy inputs[] = {{routes_, routes.data, bytes_of(routes)},
+                                 {values_, host_values_.get(), bytes_of(values)}};
+    gpu_->copy_mapped({inputs, is_on_host ? 2U : 1U});
 
     run(batch.layer, values, dense_rows<const Route>(routes_, routes.count, routes.width));
     // Padding may hold anything, and NaN times a weight of 0 is still NaN.
@@ -152,9 +153,9 @@ int GpuPort::wait(const moe_batch& batch) {
         gpu_->zero(values[token], sizeof(float) * values.width);
     }
 
-    const Parcel output = {is_on_host ? static_cast<void*>(host_values_.get()) : batch.output, values_,
-                           bytes_of(values)};
-    gpu_->ferry({&output, 1});
+    const MappedCopy output = {is_on_host ? static_cast<void*>(host_values_.get()) : batch.output, values_,
+                               bytes_of(values)};
+    gpu_->copy_mapped({&output, 1});
     if (is_on_host) {
         gpu_->synchronize();
         std::memcpy(batch.output, host_values_.get(), bytes_of(values));

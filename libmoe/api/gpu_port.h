@@ -2,7 +2,7 @@
 // finds the forward passes that the cache and the staging go by.
 #pragma once
 
-#include "gpu/guest.h"
+#include "gpu/interop.h"
 #include "libmoe/api/held_layer.h"
 #include "libmoe/experts/engine.h"
 #include "placement/plan.h"

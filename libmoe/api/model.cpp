@@ -1,6 +1,6 @@
 // The part of `moe/model.h` that loads and decodes.
 #include "gpu/gpu.h"
-#include "gpu/guest.h"
+#include "gpu/interop.h"
 #include "libmoe/api/model_handle.h"
 #include "libmoe/api/saved_sequence.h"
 #include "libmoe/hardware/gpus.h"
@@ -46,7 +46,7 @@ moe_model::moe_model(const GgufFile& file, const Description& description, const
       trained_context(description.trained_context),
       fingerprint(fingerprint_of(file)),
       placement(plan_for(
-          outline_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide,
+          sizer_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide,
           [&](const Plan& plan, Machine& machine) { check_cards(description, plan, machine, checked_cards); })),
       processor(placement.plan.nodes) {
     auto& [machine, plan, text] = placement;

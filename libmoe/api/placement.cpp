@@ -53,7 +53,7 @@ ModelSizes sizes_of_shape(const moe_shape& shape, const Limits& limits, std::spa
     return sizes;
 }
 
-std::unique_ptr<moe_plan> new_plan(const ModelOutline& model, const moe_machine* machine, const moe_wishes* wishes) {
+std::unique_ptr<moe_plan> new_plan(const ModelSizer& model, const moe_machine* machine, const moe_wishes* wishes) {
     return std::make_unique<moe_plan>(plan_for(model, read_options(machine, "the machine"),
                                                read_options(wishes, "the wishes"), Rates::always_measured));
 }
@@ -83,7 +83,7 @@ moe_status moe_plan_gguf(const char* path, const moe_machine* machine, const moe
     return create(plan, [&] {
         const GgufFile file(not_null(path, "the path"));
         const Description model = describe(file);
-        return new_plan(outline_of(model, gpu::scratch_bytes), machine, wishes);
+        return new_plan(sizer_of(model, gpu::scratch_bytes), machine, wishes);
     });
 }
 

@@ -1,7 +1,7 @@
 #include "libmoe/api/planning.h"
 
 #include "core/input_file.h"
-#include "gpu/guest.h"
+#include "gpu/interop.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/hardware/gpus.h"
 #include "placement/notation.h"
@@ -21,8 +21,8 @@ void add_described_gpus(Machine& machine, std::string_view list) {
     }
 }
 
-Wishes wishes_of(const moe_wishes& given, const Machine& machine) {
-    Wishes wishes = wishes_in_file(given.placement_file);
+PlanOptions wishes_of(const moe_wishes& given, const Machine& machine) {
+    PlanOptions wishes = wishes_in_file(given.placement_file);
     const auto take = [](std::optional<int>& wish, int value, int most, std::string_view name) {
         wish = in_range(value, 0, most, name) > 0 ? value : wish;
     };
@@ -41,7 +41,7 @@ Wishes wishes_of(const moe_wishes& given, const Machine& machine) {
     }
     for (const Machine::Gpu& card : machine.gpus) {
         if (given.vram_bytes > 0) {
-            Wishes::Gpu& wish = wishes.gpus[card.device];
+            PlanOptions::Gpu& wish = wishes.gpus[card.device];
             wish.origin = "vram_bytes";
             wish.budget_bytes = given.vram_bytes == MOE_ALL_VRAM ? std::nullopt : std::optional(given.vram_bytes);
         }
@@ -52,7 +52,7 @@ Wishes wishes_of(const moe_wishes& given, const Machine& machine) {
 
 }  // namespace
 
-Wishes wishes_in_file(const char* path) {
+PlanOptions wishes_in_file(const char* path) {
     if (path == nullptr) {
         return {};
     }
@@ -73,7 +73,7 @@ void measure_card_rates(Machine& machine) {
     }
 }
 
-moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates,
+moe_plan plan_for(const ModelSizer& model, const moe_machine& described, const moe_wishes& given, Rates rates,
                   const PlanReview& review) {
     const bool has_real_gpus = given.cpu_only == 0 && described.topology == nullptr && described.gpus == nullptr;
     const gpu::KeptDevice kept(has_real_gpus);
@@ -85,7 +85,7 @@ moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const
     } else {
         machine.why_no_gpu = "cpu_only is set";
     }
-    const Wishes wishes = wishes_of(given, machine);
+    const PlanOptions wishes = wishes_of(given, machine);
     examine_planned_gpus(model, machine, wishes);
     Plan plan = make_plan(model, machine, wishes);
     if (review) {

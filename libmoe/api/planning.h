@@ -14,7 +14,7 @@ struct moe_plan {  // NOLINT(readability-identifier-naming): the C API's name
 namespace moe::api {
 
 /// With no path, there are none.
-Wishes wishes_in_file(const char* path);
+PlanOptions wishes_in_file(const char* path);
 
 /// In about half a second a card.
 void measure_card_rates(Machine& machine);
@@ -24,7 +24,7 @@ enum class Rates { always_measured, measured_if_they_decide };
 /// Sees the first plan, and may tell the machine more before the plan is made again.
 using PlanReview = std::function<void(const Plan&, Machine&)>;
 
-moe_plan plan_for(const ModelOutline& model, const moe_machine& described, const moe_wishes& given, Rates rates,
+moe_plan plan_for(const ModelSizer& model, const moe_machine& described, const moe_wishes& given, Rates rates,
                   const PlanReview& review = {});
 
 }  // namespace moe::api

@@ -1,7 +1,7 @@
 // The part of `moe/model.h` that deals in text and tokens.
 #include "libmoe/api/model_handle.h"
-#include "libmoe/text/advice.h"
 #include "libmoe/text/builtin_templates.h"
+#include "libmoe/text/model_defaults.h"
 #include "libmoe/text/reply.h"
 #include "libmoe/text/shielding.h"
 
@@ -80,8 +80,8 @@ moe_status moe_model_chat(const moe_model* model, const char* messages, const ch
             template_with_tokens(own.empty() ? builtin_template(model->metadata, tokenizer).source : own, tokenizer);
         const Json list = json_of_kind(messages, Json::value_t::array, "messages");
         const Json settings = json_of_kind(variables != nullptr ? variables : "{}", Json::value_t::object, "variables");
-        hand_over(chat.render_json(shielded_messages(list, tokenizer), true, shielded(settings, tokenizer)), prompt, capacity,
-                  length);
+        hand_over(chat.render_json(shielded_messages(list, tokenizer), true, shielded(settings, tokenizer)), prompt,
+                  capacity, length);
     });
 }
 

@@ -1,4 +1,5 @@
 moe_library(moe_experts
-    SOURCES engine.cpp card.cpp store.cpp cache.cpp cache_policy.cpp hand_off.cpp pinning.cpp prompt_scheduler.cpp
-        staging.cpp uploader.cpp visits.cpp watchdog.cpp replay.cpp route_file.cpp
+    SOURCES
+        cache.cpp cache_policy.cpp engine.cpp gpu_experts.cpp hand_off.cpp pinning.cpp prefill_splitter.cpp replay.cpp
+        route_file.cpp staging.cpp store.cpp tokens_by_expert.cpp uploader.cpp watchdog.cpp
     PUBLIC moe_cpu)

@@ -10,7 +10,7 @@ constexpr int most_uploads = 32;
 /// An upload reads RAM as a miss does, so uploads may spend only a part of what the hits save.
 constexpr int hits_an_upload = 4;
 
-CachePolicy policy_for(const Surroundings& around, size_t cache_bytes) {
+CachePolicy policy_for(const GpuContext& around, size_t cache_bytes) {
     std::vector<CacheableLayer> layers(around.layers.size());
     for (int layer = 0; layer < around.layer_count(); ++layer) {
         if (const ExpertLayer& setup = around.layers[layer].setup; around.shares(layer)) {
@@ -30,7 +30,7 @@ size_t most_experts(std::span<const StoredLayer> layers) {
 
 }  // namespace
 
-ExpertCache::ExpertCache(const Surroundings& around, const ExpertPool& pool, std::byte* memory, Uploader* uploader)
+ExpertCache::ExpertCache(const GpuContext& around, const ExpertPool& pool, std::byte* memory, Uploader* uploader)
     : around_(around),
       memory_(memory),
       uploader_(uploader),
@@ -75,8 +75,8 @@ std::span<const std::byte* const> ExpertCache::host_table(int layer) const {
 
 ResidentExperts ExpertCache::for_kernels(int layer) {
     if (!table_is_sent_) {
-        const Parcel table = {device_table_.get(), host_entries_, table_bytes(around_.layers.size(), row_entries_)};
-        around_.gpu.ferry({&table, 1});
+        const MappedCopy table = {device_table_.get(), host_entries_, table_bytes(around_.layers.size(), row_entries_)};
+        around_.gpu.copy_mapped({&table, 1});
         table_is_sent_ = true;
     }
     const auto* table = reinterpret_cast<const std::byte* const*>(device_table_.get());

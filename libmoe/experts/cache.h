@@ -14,7 +14,7 @@ namespace moe {
 class ExpertCache {
 public:
     /// With no uploader there is only the table.
-    ExpertCache(const Surroundings& around, const ExpertPool& pool, std::byte* memory, Uploader* uploader);
+    ExpertCache(const GpuContext& around, const ExpertPool& pool, std::byte* memory, Uploader* uploader);
 
     static size_t table_bytes(size_t layers, size_t experts) { return layers * experts * sizeof(std::byte*); }
 
@@ -49,7 +49,7 @@ private:
     void publish_arrivals();
     int affordable_uploads() const;
 
-    Surroundings around_;
+    GpuContext around_;
     std::byte* memory_;
     Uploader* uploader_;
     double uploads_a_token_;

@@ -23,7 +23,7 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
     }
     for (const ExpertLayer& layer : layers) {
         if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
-            cards_.try_emplace(gpu, Surroundings{*gpu, layers_, timeline_, counts_}, static_cast<Card::Host&>(*this),
+            cards_.try_emplace(gpu, GpuContext{*gpu, layers_, timeline_, counts_}, static_cast<Card::Host&>(*this),
                                processor.workers, workload, options_);
         }
     }
@@ -44,7 +44,8 @@ size_t ExpertEngine::scratch_bytes(const Workload& workload, int nodes) {
 
 size_t ExpertEngine::bytes_for_a_gpu(const Workload& workload, size_t layers, size_t largest_expert_bytes) {
     return HandOff::pinned_bytes(workload) + ExpertCache::table_bytes(layers, workload.experts) +
-           Uploader::ring_buffers * largest_expert_bytes + sizeof(Visitor) * workload.tokens * workload.experts_used;
+           Uploader::ring_buffers * largest_expert_bytes +
+           sizeof(RoutedToken) * workload.tokens * workload.experts_used;
 }
 
 std::byte* ExpertEngine::slice(int layer, int expert, int slice) const {

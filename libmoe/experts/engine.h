@@ -4,7 +4,7 @@
 #include <map>
 
 #include "core/progress.h"
-#include "libmoe/experts/card.h"
+#include "libmoe/experts/gpu_experts.h"
 
 namespace moe {
 

@@ -38,8 +38,8 @@ std::unique_ptr<Recording> HandOff::record(const std::function<void()>& queue_wo
 }
 
 void HandOff::send(ConstRows input, RowsOf<const Route> routes) {
-    const Parcel parcels[] = {parcel_of(input, input_), parcel_of(routes, routes_)};
-    gpu_.ferry(parcels);
+    const MappedCopy copies[] = {mapped_copy_of(input, input_), mapped_copy_of(routes, routes_)};
+    gpu_.copy_mapped(copies);
     announce();
 }
 

@@ -10,9 +10,9 @@ bool is_served(std::span<const CacheableLayer> layers, ExpertId id) {
            !std::ranges::binary_search(layers[id.layer].fixed, id.expert);
 }
 
-void count_batch(CachePolicy& policy, std::span<const CacheableLayer> layers, std::span<const RoutedToken> batch) {
+void count_batch(CachePolicy& policy, std::span<const CacheableLayer> layers, std::span<const RecordedToken> batch) {
     policy.open_batch(static_cast<int>(batch.size()));
-    for (const RoutedToken& token : batch) {
+    for (const RecordedToken& token : batch) {
         for (const ExpertId id : token.uses) {
             if (is_served(layers, id)) {
                 policy.count_use(id);

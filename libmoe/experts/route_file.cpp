@@ -133,7 +133,7 @@ private:
         }
         const int position = number("the position", cell(position_column), INT_MAX);
         const int layer = number("the layer", cell(layer_column), most_layers);
-        RoutedToken& token = token_for(is_prompt, position, layer);
+        RecordedToken& token = token_for(is_prompt, position, layer);
         routes_.experts.resize(std::max<size_t>(routes_.experts.size(), layer + 1));
         const int experts = for_each_expert([&](std::string_view text) {
             const int expert = number("an expert", text, max_experts);
@@ -150,15 +150,15 @@ private:
     /// In a file that was sorted by another column, nearly every row looks like a token of its own.
     void check_order() const {
         const int64_t layers = std::ranges::count_if(routes_.experts, [](int experts) { return experts > 0; });
-        const int64_t tokens = std::ranges::count(routes_.tokens, false, &RoutedToken::is_prompt);
+        const int64_t tokens = std::ranges::count(routes_.tokens, false, &RecordedToken::is_prompt);
         if (layers > 1 && tokens > layers && 4 * tokens > 3 * decode_rows_) {
             throw bad_input("{}: the rows of a token do not stand together; if the file was sorted, undo that", name_);
         }
     }
 
     /// A layer that comes again starts a new token, since two sequences may be at one position.
-    RoutedToken& token_for(bool is_prompt, int position, int layer) {
-        std::vector<RoutedToken>& tokens = routes_.tokens;
+    RecordedToken& token_for(bool is_prompt, int position, int layer) {
+        std::vector<RecordedToken>& tokens = routes_.tokens;
         if (tokens.empty() || tokens.back().is_prompt != is_prompt || tokens.back().position != position ||
             latest_token_[layer] == tokens.size()) {
             tokens.push_back({is_prompt, position});

@@ -14,14 +14,14 @@
 
 namespace moe {
 
-struct RoutedToken {
+struct RecordedToken {
     bool is_prompt = false;
     int position = 0;
     std::vector<ExpertId> uses = {};
 };
 
 struct RecordedRoutes {
-    std::vector<RoutedToken> tokens;
+    std::vector<RecordedToken> tokens;
     std::vector<int> experts;             ///< for each layer, one more than the highest that is named
     std::vector<std::string> notes = {};  ///< of what was left out
 };

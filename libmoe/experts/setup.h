@@ -78,7 +78,7 @@ struct StoredLayer {
 };
 
 /// What the parts that serve one GPU share. All of it outlives them.
-struct Surroundings {
+struct GpuContext {
     Accelerator& gpu;
     std::span<const StoredLayer> layers;
     Timeline& timeline;

@@ -4,7 +4,7 @@
 
 namespace moe {
 
-Staging::Staging(const Surroundings& around, Uploader& uploader, std::span<std::byte> memory)
+Staging::Staging(const GpuContext& around, Uploader& uploader, std::span<std::byte> memory)
     : around_(around), uploader_(uploader) {
     constexpr size_t most_waves = 8;
     const size_t count = std::min(memory.size() / around.largest_expert_bytes(), most_waves);

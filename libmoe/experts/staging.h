@@ -22,7 +22,7 @@ public:
     };
 
     /// The memory holds at least two of the largest experts.
-    Staging(const Surroundings& around, Uploader& uploader, std::span<std::byte> memory);
+    Staging(const GpuContext& around, Uploader& uploader, std::span<std::byte> memory);
 
     /// Queues uploads into every buffer that is free, of at most `wave_size` experts each. Returns those left over.
     std::span<const int> send(int layer, std::span<const int> experts, int wave_size);
@@ -45,7 +45,7 @@ public:
     void reset() { sent_ = used_ = 0; }
 
 private:
-    Surroundings around_;
+    GpuContext around_;
     Uploader& uploader_;
     size_t wave_bytes_;
     std::vector<Wave> waves_;

@@ -54,7 +54,7 @@ void put(std::string& out, const std::vector<Item>& items) {
 
 }  // namespace
 
-void GgufOutline::add_key(std::string_view key, const Value& value) {
+void GgufHeaderBuilder::add_key(std::string_view key, const Value& value) {
     put(keys_, key);
     std::visit(
         [&]<class T>(const T& held) {
@@ -65,7 +65,7 @@ void GgufOutline::add_key(std::string_view key, const Value& value) {
     ++key_count_;
 }
 
-void GgufOutline::add_tensor(std::string_view name, const Shape& shape, WeightType type) {
+void GgufHeaderBuilder::add_tensor(std::string_view name, const Shape& shape, WeightType type) {
     put(tensors_, name);
     put(tensors_, static_cast<uint32_t>(shape.size()));
     std::for_each(shape.rbegin(), shape.rend(), [&](int64_t size) { put(tensors_, size); });
@@ -75,7 +75,7 @@ void GgufOutline::add_tensor(std::string_view name, const Shape& shape, WeightTy
     ++tensor_count_;
 }
 
-std::string GgufOutline::header() const {
+std::string GgufHeaderBuilder::header() const {
     std::string out = "GGUF";
     put(out, gguf_version);
     put(out, tensor_count_);
@@ -85,7 +85,7 @@ std::string GgufOutline::header() const {
     return out;
 }
 
-GgufWriter::GgufWriter(std::filesystem::path path, const GgufOutline& outline)
+GgufWriter::GgufWriter(std::filesystem::path path, const GgufHeaderBuilder& outline)
     : path_(std::move(path)),
       header_(outline.header()),
       position_(header_.size()),

@@ -22,7 +22,7 @@ inline int64_t value_count(const Shape& shape) {
 }
 
 /// The keys and the list of tensors of a GGUF file that is yet to be written.
-class GgufOutline {
+class GgufHeaderBuilder {
 public:
     /// Unlike `Metadata`, this keeps the width of each value: llama.cpp insists on it.
     using Value = std::variant<uint32_t, int32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
@@ -46,7 +46,7 @@ private:
 /// Writes the tensors of an outline, in its order. Nothing appears at `path` before `finish`.
 class GgufWriter {
 public:
-    GgufWriter(std::filesystem::path path, const GgufOutline& outline);
+    GgufWriter(std::filesystem::path path, const GgufHeaderBuilder& outline);
     GgufWriter(const GgufWriter&) = delete;
     GgufWriter& operator=(const GgufWriter&) = delete;
     ~GgufWriter();

@@ -60,7 +60,7 @@ inline void examine_all_gpus(Machine& machine) {
 
 /// Examines the cards that the plan uses, and plans again, until it uses no others. Where nothing fits, all the cards
 /// are examined, so that the error has their true sizes.
-inline void examine_planned_gpus(const ModelOutline& model, Machine& machine, const Wishes& wishes) {
+inline void examine_planned_gpus(const ModelSizer& model, Machine& machine, const PlanOptions& wishes) {
     while (!std::ranges::all_of(machine.gpus, &Machine::Gpu::is_examined)) {
         const std::optional<Plan> plan = plan_if_it_fits(model, machine, wishes);
         size_t place = 0;
@@ -96,7 +96,7 @@ inline selftest::TimingRoom timing_room_of(const Machine::Gpu& card) {
 }
 
 /// Whether the plan should be made again with measured rates.
-inline bool depends_on_rates(const Plan& plan, const Wishes& wishes) {
+inline bool depends_on_rates(const Plan& plan, const PlanOptions& wishes) {
     return !wishes.reproducible &&
            std::ranges::any_of(plan.gpus, [](const Plan::Memory& gpu) { return gpu.pool.size_bytes > 0; });
 }

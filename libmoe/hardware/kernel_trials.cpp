@@ -52,7 +52,7 @@ std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, Weight
     const Rows input = samples.rows(tokens, sizes.hidden);
     const Rows output = dense_rows(samples.zeros<float>(tokens * sizes.hidden), tokens, sizes.hidden);
     std::vector<Route> routes;
-    std::vector<Visitor> visitors[experts];
+    std::vector<RoutedToken> visitors[experts];
     for (const float weight : samples.floats(tokens * experts, 2)) {
         const auto index = static_cast<int>(routes.size());
         routes.push_back({index % experts, weight});

@@ -87,7 +87,7 @@ private:
 
 /// Bytes a second for one token, and else multiplies.
 double cpu_rate(const Machine& machine, std::optional<int> threads, size_t weight_bytes, int tokens) {
-    Wishes wishes;
+    PlanOptions wishes;
     wishes.threads = threads;
     cpu::Processor processor(choose_threads(machine, wishes));
     processor.workers.pin_caller();

@@ -109,11 +109,11 @@ void convert_checkpoint(const fs::path& folder, const fs::path& output, WeightTy
     guarded([&] { Conversion(folder, fs::weakly_canonical(folder).filename(), type).write(output, progress); });
 }
 
-Outline outline_of_model(std::string_view repo_and_quant, const Options& options) {
+HeaderOnlyModel header_of_model(std::string_view repo_and_quant, const Options& options) {
     return guarded([&] { return Fetch(ModelName::parse(repo_and_quant), completed(options)).outline(); });
 }
 
-Outline outline_of_checkpoint(const fs::path& folder, const Options& options) {
+HeaderOnlyModel header_of_checkpoint(const fs::path& folder, const Options& options) {
     return guarded([&] { return LocalCheckpoint(folder, completed(options)).outline(); });
 }
 

@@ -55,28 +55,28 @@ std::filesystem::path converted_model(const std::filesystem::path& folder, const
 void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& output, WeightType type,
                         const Progress& progress = {});
 
-class HollowFiles;
+class HeaderOnlyFiles;
 
 /// Enough of a model to plan for it: the model itself if it is on this machine, or else a hollow GGUF file or split
 /// set, with the real names, headers and sizes and no weights.
 ///
 /// Hollow files open only in this process, by `path()` as it is given, and only while this object or a copy lives.
 /// What is open by then stays open.
-class Outline {
+class HeaderOnlyModel {
 public:
-    explicit Outline(std::filesystem::path path, std::shared_ptr<const HollowFiles> hollow = {})
-        : path_(std::move(path)), hollow_(std::move(hollow)) {}
+    explicit HeaderOnlyModel(std::filesystem::path path, std::shared_ptr<const HeaderOnlyFiles> hollow = {})
+        : path_(std::move(path)), files_(std::move(hollow)) {}
 
     const std::filesystem::path& path() const { return path_; }
-    bool is_hollow() const { return hollow_ != nullptr; }
+    bool is_header_only() const { return files_ != nullptr; }
 
 private:
     std::filesystem::path path_;
-    std::shared_ptr<const HollowFiles> hollow_;
+    std::shared_ptr<const HeaderOnlyFiles> files_;
 };
 
 // Of what `fetch_model` and `converted_model` would give. They read no weights and add nothing to the cache.
-Outline outline_of_model(std::string_view repo_and_quant, const Options& options);
-Outline outline_of_checkpoint(const std::filesystem::path& folder, const Options& options);
+HeaderOnlyModel header_of_model(std::string_view repo_and_quant, const Options& options);
+HeaderOnlyModel header_of_checkpoint(const std::filesystem::path& folder, const Options& options);
 
 }  // namespace moe::hub

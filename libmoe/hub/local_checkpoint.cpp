@@ -5,7 +5,7 @@
 #include "libmoe/hub/convert/conversion.h"
 #include "libmoe/hub/convert/safetensors.h"
 #include "libmoe/hub/download/sha256.h"
-#include "libmoe/hub/hollow_files.h"
+#include "libmoe/hub/header_only_files.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {
@@ -93,9 +93,9 @@ fs::path LocalCheckpoint::convert() {
     return cache_.convert(conversion, {version_}, options_);
 }
 
-Outline LocalCheckpoint::outline() const {
+HeaderOnlyModel LocalCheckpoint::outline() const {
     const auto converted = cache_.find(version_);
-    return converted ? Outline(*converted) : outline_of(Conversion(folder_, name_));
+    return converted ? HeaderOnlyModel(*converted) : header_of(Conversion(folder_, name_));
 }
 
 }  // namespace moe::hub

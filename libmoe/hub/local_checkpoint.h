@@ -14,7 +14,7 @@ public:
     LocalCheckpoint(const std::filesystem::path& folder, const Options& options);
 
     std::filesystem::path model();
-    Outline outline() const;
+    HeaderOnlyModel outline() const;
 
 private:
     std::filesystem::path convert();

@@ -88,7 +88,7 @@ struct RoutedDescription {
     MatrixSource router;
     VectorSource router_bias = nullptr;  ///< added to the logits
     Routing routing;                     ///< without its preferences
-    VectorSource preferences = nullptr;
+    VectorSource selection_bias = nullptr;
     MatrixSource gate, up, down;                 ///< of all the experts, one after another
     MatrixSource gate_bias, up_bias, down_bias;  ///< optional, all or none: likewise, and of one column
     Activation activation = Activation::silu;

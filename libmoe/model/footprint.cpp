@@ -153,7 +153,7 @@ ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<co
     return sizes;
 }
 
-ModelOutline outline_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&)) {
+ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&)) {
     const auto sizes = [&model, gpu_scratch_bytes](const Limits& limits, std::span<const CpuNode> nodes) {
         ModelSizes result = sizes_of(model, limits, nodes);
         result.gpu_backend_bytes += gpu_scratch_bytes(workload_of(model, limits));

@@ -55,6 +55,6 @@ Workload dense_workload_of(const Description& model, const Limits& limits);
 ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes);
 
 /// What the planner takes. The description must outlive it.
-ModelOutline outline_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&));
+ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&));
 
 }  // namespace moe

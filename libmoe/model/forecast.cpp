@@ -23,7 +23,7 @@ void check_model(const Plan& plan, const RecordedRoutes& routes, std::string_vie
 
 RecordedRoutes sample_of(const RecordedRoutes& routes, int stretches, int decoded_tokens) {
     constexpr int most_prompt_tokens = 256;  // The cache has forgotten any before those.
-    const int64_t all = std::ranges::count(routes.tokens, false, &RoutedToken::is_prompt);
+    const int64_t all = std::ranges::count(routes.tokens, false, &RecordedToken::is_prompt);
     const int64_t period = std::max<int64_t>(decoded_tokens, (all + stretches - 1) / stretches);
     RecordedRoutes sample = {{}, routes.experts};
     int64_t decoded = 0;
@@ -40,7 +40,7 @@ RecordedRoutes sample_of(const RecordedRoutes& routes, int stretches, int decode
     return sample;
 }
 
-void foresee(Plan& plan, const RecordedRoutes& routes, std::string_view name) {
+void apply_routes(Plan& plan, const RecordedRoutes& routes, std::string_view name) {
     check_model(plan, routes, name);
     const RecordedRoutes sample = sample_of(routes, 8, 512);
     for (int place = 0; place < std::ssize(plan.gpus); ++place) {

@@ -21,7 +21,7 @@ Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMe
         router_ = memory.matrix(source.routed->router);
         router_bias_ = memory.vector(source.routed->router_bias);
         routing_ = source.routed->routing;
-        routing_.preferences = memory.vector(source.routed->preferences);
+        routing_.selection_bias = memory.vector(source.routed->selection_bias);
         experts_used_ = source.routed->experts_used;
     }
     if (source.dense) {

@@ -55,7 +55,7 @@ void Network::run_pass(Pass pass, bool by_graphs) {
         stage.backend().synchronize();
         count_time(stage.backend());
     }
-    if (logits_are_ferried(pass.wanted)) {
+    if (logits_are_mapped(pass.wanted)) {
         std::memcpy(pass.logits, pinned_logits_.data, size_bytes(pinned_logits_.rows(0, pass.wanted)));
     }
     may_be_running_ = false;
@@ -103,10 +103,10 @@ void Network::queue_stage(const Stage& stage, Pass& pass) {
     Activations activations = stage.device->workspace.activations.first_rows(pass.rows);
     activations.batch = {stage.device->workspace.slots, runs_};
     if (gpu != nullptr) {
-        const Parcel parcels[] = {
+        const MappedCopy copies[] = {
             {activations.residual.data, hosts.activations.residual.data, size_bytes(activations.residual)},
             {stage.device->workspace.slots, hosts.slots, pass.rows * sizeof(TokenSlot)}};
-        gpu->ferry(parcels);
+        gpu->copy_mapped(copies);
     }
     Timeline& timeline = engine_->timeline();
     for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
@@ -130,9 +130,9 @@ void Network::queue_stage(const Stage& stage, Pass& pass) {
         activations.settle();
     }
     if (pass.rows > 0 && gpu != nullptr) {
-        const Parcel residual = {hosts.activations.residual.data, activations.residual.data,
-                                 size_bytes(activations.residual)};
-        gpu->ferry({&residual, 1});
+        const MappedCopy residual = {hosts.activations.residual.data, activations.residual.data,
+                                     size_bytes(activations.residual)};
+        gpu->copy_mapped({&residual, 1});
     }
 }
 
@@ -157,7 +157,7 @@ Activations Network::keep_wanted(Activations activations, std::span<const BatchT
     return wanted;
 }
 
-bool Network::logits_are_ferried(int rows) const {
+bool Network::logits_are_mapped(int rows) const {
     return rows > 0 && rows <= pinned_logits_.count && !stages_.back().backend().is_host();
 }
 
@@ -175,9 +175,9 @@ void Network::queue_logits(const Stage& stage, Activations& activations, float* 
         const Rows rows = buffer.rows(0, std::min(buffer.count, count - first));
         backend.project(rows.count == count ? input : BlockInput{input.rows.rows(first, rows.count)},
                         {{{head_->weights, rows}}});
-        if (logits_are_ferried(count)) {
-            const Parcel parcel = {pinned_logits_.data, rows.data, size_bytes(rows)};
-            backend.accelerator()->ferry({&parcel, 1});
+        if (logits_are_mapped(count)) {
+            const MappedCopy mapped = {pinned_logits_.data, rows.data, size_bytes(rows)};
+            backend.accelerator()->copy_mapped({&mapped, 1});
         } else {
             backend.copy(logits + static_cast<size_t>(first) * vocabulary, rows.data, size_bytes(rows));
         }

@@ -82,7 +82,7 @@ private:
     void queue_stage(const Stage& stage, Pass& pass);
     static Activations keep_wanted(Activations activations, std::span<const BatchToken> batch);
     void queue_logits(const Stage& stage, Activations& activations, float* logits);
-    bool logits_are_ferried(int rows) const;
+    bool logits_are_mapped(int rows) const;
     void count_time(Backend& backend);
 
     cpu::Processor& processor_;

@@ -9,21 +9,21 @@
 namespace moe {
 namespace {
 
-TokenOdds odds_of(Token chosen, std::span<const float> logits, size_t count) {
+TokenLogprobs logprobs_of_logits(Token chosen, std::span<const float> logits, size_t count) {
     const float peak = *std::ranges::max_element(logits);
     double total = 0;
-    std::vector<TokenOdds::Entry> likeliest;
+    std::vector<TokenLogprobs::Entry> likeliest;
     for (Token token = 0; token < std::ssize(logits); ++token) {
         total += std::exp(logits[token] - peak);
         if (likeliest.size() < count || (count > 0 && logits[token] > likeliest.back().logprob)) {
             const auto place = std::ranges::upper_bound(likeliest, static_cast<double>(logits[token]), std::greater(),
-                                                        &TokenOdds::Entry::logprob);
+                                                        &TokenLogprobs::Entry::logprob);
             likeliest.insert(place, {token, logits[token]});
             likeliest.resize(std::min(likeliest.size(), count));
         }
     }
     const double offset = peak + std::log(total);
-    for (TokenOdds::Entry& entry : likeliest) {
+    for (TokenLogprobs::Entry& entry : likeliest) {
         entry.logprob -= offset;
     }
     return {{chosen, logits[chosen] - offset}, std::move(likeliest)};
@@ -95,7 +95,7 @@ void Generation::steer(std::span<float> logits) const {
     }
 }
 
-Token Generation::choose(std::span<float> logits, std::optional<TokenOdds>& odds) {
+Token Generation::choose(std::span<float> logits, std::optional<TokenLogprobs>& logprobs) {
     logits = logits.first(std::min<size_t>(logits.size(), tokenizer_.size()));
     std::span<float> biased = logits;
     if (options_.logprobs) {
@@ -106,7 +106,7 @@ Token Generation::choose(std::span<float> logits, std::optional<TokenOdds>& odds
     const Token token = sampler_.sample(biased);
     sampler_.accept(token);
     if (options_.logprobs) {
-        odds = odds_of(token, logits, *options_.logprobs);
+        logprobs = logprobs_of_logits(token, logits, *options_.logprobs);
     }
     return token;
 }
@@ -118,8 +118,8 @@ std::optional<Token> Generation::next(std::span<float> logits) {
     if (usage_.generated_tokens == options_.min_tokens) {
         prompt_.parser.stop_at(options_.stops);
     }
-    std::optional<TokenOdds> odds;
-    const Token token = choose(logits, odds);
+    std::optional<TokenLogprobs> logprobs;
+    const Token token = choose(logits, logprobs);
     if (++usage_.generated_tokens > 1 && stopwatch_) {
         usage_.decode_seconds = stopwatch_->seconds();
     }
@@ -129,7 +129,8 @@ std::optional<Token> Generation::next(std::span<float> logits) {
     }
     const std::string_view piece = tokenizer_.piece(token);
     AnswerParser& parser = prompt_.parser;
-    on_output(within_call_limit(tokenizer_.is_control(token) ? parser.push_control(piece) : parser.push(piece)), odds);
+    on_output(within_call_limit(tokenizer_.is_control(token) ? parser.push_control(piece) : parser.push(piece)),
+              logprobs);
     has_stopped_ = parser.has_stopped();
     return has_stopped_ || usage_.generated_tokens == options_.max_tokens ? std::nullopt : std::optional(token);
 }

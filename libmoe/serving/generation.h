@@ -23,7 +23,7 @@ struct GenerationOptions {
 };
 
 /// By the model's own logits, before any bias, penalty or temperature.
-struct TokenOdds {
+struct TokenLogprobs {
     struct Entry {
         Token token;
         double logprob;
@@ -67,13 +67,13 @@ protected:
 
     virtual void on_prompt_progress() {}
     /// Once for each token, and once more for what was held back. There may be no parts.
-    virtual void on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) = 0;
+    virtual void on_output(const AnswerParts& parts, const std::optional<TokenLogprobs>& logprobs) = 0;
     virtual void on_end(Reason reason, std::string_view error) = 0;
 
 private:
     void check_tokens() const;
     void steer(std::span<float> logits) const;
-    Token choose(std::span<float> logits, std::optional<TokenOdds>& odds);
+    Token choose(std::span<float> logits, std::optional<TokenLogprobs>& logprobs);
     AnswerParts within_call_limit(AnswerParts parts);
 
     Tokenizer tokenizer_;

@@ -39,7 +39,7 @@ PrefixCache::Source PrefixCache::best_source(const Request& request) {
         int length = std::min(shared, static_cast<int>(request.prompt.size()) - 1);
         if (length < history.length() || entry.is_lent) {  // Otherwise it goes on from the end of an answer.
             const Checkpoint* checkpoint = history.checkpoint_within(length);
-            length = checkpoint_bytes_ == 0 ? request.boundary_within(length)
+            length = checkpoint_bytes_ == 0  ? request.boundary_within(length)
                      : checkpoint == nullptr ? 0
                                              : checkpoint->length;
         }
@@ -63,7 +63,7 @@ PrefixCache::Entry& PrefixCache::choose_slot(const Source& source) {
                                      [](const Entry& slot) { return std::pair(slot.is_lent, slot.history.last_use); });
 }
 
-PrefixCache::Loan PrefixCache::lend(const Request& request) {
+PrefixCache::Lease PrefixCache::lend(const Request& request) {
     const Source source = best_source(request);
     Entry& slot = choose_slot(source);
     try {

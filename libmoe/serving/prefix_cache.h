@@ -30,7 +30,7 @@ public:
         int boundary_within(int length) const;
     };
 
-    struct Loan {
+    struct Lease {
         int sequence;
         int cached;  ///< tokens of the prompt that the sequence has; never all, since the last must give logits
         int known;   ///< tokens that some earlier prompt began with, whether or not they could be used
@@ -39,7 +39,7 @@ public:
     PrefixCache(Decoder& decoder, size_t budget_bytes);
 
     bool has_free_sequence() const;
-    Loan lend(const Request& request);
+    Lease lend(const Request& request);
     void give_back(int sequence);
     /// For a sequence whose state is spoilt.
     void forget(int sequence);

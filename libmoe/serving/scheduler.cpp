@@ -36,7 +36,7 @@ int kept_length_of(const std::vector<int>& turns, int prompt_length) {
 }
 
 /// Each ends a batch early, which on a hybrid machine costs another pass of the experts over the link. So they are few.
-std::vector<int> choose_stops(const std::vector<int>& turns, int kept_length, const PrefixCache::Loan& loan) {
+std::vector<int> choose_stops(const std::vector<int>& turns, int kept_length, const PrefixCache::Lease& lease) {
     const auto last_turn_before = [&](int length) {
         const auto after = std::ranges::lower_bound(turns, length);
         return after == turns.begin() ? 0 : *std::prev(after);
@@ -44,12 +44,12 @@ std::vector<int> choose_stops(const std::vector<int>& turns, int kept_length, co
     // Another conversation will fork where this one did, and an edit is likeliest in the last message.
     const int last_message = last_turn_before(kept_length);
     std::vector<int> stops;
-    for (const int length : {std::min(loan.known, last_message), std::max(loan.known, last_message)}) {
-        if (length - (stops.empty() ? loan.cached : stops.back()) >= least_spacing && length < kept_length) {
+    for (const int length : {std::min(lease.known, last_message), std::max(lease.known, last_message)}) {
+        if (length - (stops.empty() ? lease.cached : stops.back()) >= least_spacing && length < kept_length) {
             stops.push_back(length);
         }
     }
-    if (kept_length > loan.cached) {
+    if (kept_length > lease.cached) {
         stops.push_back(kept_length);
     }
     return stops;
@@ -174,11 +174,11 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
         const Timed timed(counts_.cache_seconds);
         const std::vector<int> turns = turn_starts(job->prompt());
         const int kept_length = kept_length_of(turns, static_cast<int>(job->prompt().size()));
-        const PrefixCache::Loan loan =
+        const PrefixCache::Lease lease =
             cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner()});
         const bool takes_checkpoints = cache_.takes_checkpoints() && job->cache_owner();
-        running_.push_back({job, loan.sequence, loan.cached, loan.cached,
-                            takes_checkpoints ? choose_stops(turns, kept_length, loan) : std::vector<int>()});
+        running_.push_back({job, lease.sequence, lease.cached, lease.cached,
+                            takes_checkpoints ? choose_stops(turns, kept_length, lease) : std::vector<int>()});
     } catch (const std::exception& error) {
         job->finish(Job::Ending::failed, error.what());
         return;

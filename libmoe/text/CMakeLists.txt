@@ -3,8 +3,8 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 moe_library(moe_text
     SOURCES
-        advice.cpp answer_parser.cpp builtin_templates.cpp chat_format.cpp chat_template.cpp dialect.cpp
-        fitted_messages.cpp messages.cpp reply.cpp sampler.cpp shielding.cpp stop_strings.cpp template_traits.cpp
+        answer_parser.cpp builtin_templates.cpp chat_format.cpp chat_template.cpp dialect.cpp fitted_messages.cpp
+        messages.cpp model_defaults.cpp reply.cpp sampler.cpp shielding.cpp stop_strings.cpp template_traits.cpp
         tokenizer.cpp tool_results.cpp utf8.cpp
         answer/channel_reader.cpp answer/held_text.cpp answer/json_calls.cpp answer/lenient_json.cpp answer/quoting.cpp
         answer/tag_reader.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/writer.cpp

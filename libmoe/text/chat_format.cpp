@@ -1,9 +1,9 @@
 #include "libmoe/text/chat_format.h"
 
 #include "core/error.h"
-#include "libmoe/text/advice.h"
 #include "libmoe/text/answer/unread.h"
 #include "libmoe/text/messages.h"
+#include "libmoe/text/model_defaults.h"
 #include "libmoe/text/shielding.h"
 #include "libmoe/text/tool_results.h"
 

@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::vector<SpeedTest> list_tests(const BenchOptions& options) {
+std::vector<SpeedTest> list_tests(const BenchCommand& options) {
     std::vector<SpeedTest> tests;
     for (const int depth : options.depths) {
         for (const int size : options.prompt_sizes) {
@@ -127,19 +127,19 @@ void print_csv(const Json& full, bool first) {
 }
 
 /// Every placement is planned before any is loaded. One that cannot fit is left out, unless it is the only one.
-std::vector<std::optional<Plan>> plan_all(std::vector<Problem>& problems, int tokens) {
+std::vector<std::optional<Plan>> plan_all(std::vector<PlanInputs>& all_inputs, int tokens) {
     // All see the same free VRAM, since solving one has the driver take some.
-    std::ranges::for_each(problems, &Problem::examine_gpus);
+    std::ranges::for_each(all_inputs, &PlanInputs::examine_gpus);
     std::vector<std::optional<Plan>> plans;
-    for (Problem& problem : problems) {
+    for (PlanInputs& inputs : all_inputs) {
         try {
-            plans.emplace_back(problem.solve());
+            plans.emplace_back(inputs.solve());
         } catch (const NoFit& refusal) {
-            if (problems.size() == 1) {
+            if (all_inputs.size() == 1) {
                 throw;
             }
             plans.emplace_back();
-            note(fmt::format("Skipping placement {} of {}: {}", plans.size(), problems.size(), refusal.what()));
+            note(fmt::format("Skipping placement {} of {}: {}", plans.size(), all_inputs.size(), refusal.what()));
         }
         if (plans.back() && plans.back()->limits.context < tokens) {
             throw bad_input("a test has {} tokens and the context holds {}; raise it with -c", tokens,
@@ -154,7 +154,7 @@ std::vector<std::optional<Plan>> plan_all(std::vector<Problem>& problems, int to
 
 }  // namespace
 
-void run(const BenchOptions& options) {
+void run(const BenchCommand& options) {
     const std::vector<SpeedTest> tests = list_tests(options);
     if (options.format != "md" && options.format != "json" && options.format != "csv") {
         throw bad_input("-o is \"{}\"; expected md, json or csv", options.format);
@@ -165,23 +165,23 @@ void run(const BenchOptions& options) {
     for (const SpeedTest& test : tests) {
         longest = std::max(longest, test.depth + test.tokens());
     }
-    std::vector<Problem> problems;
+    std::vector<PlanInputs> all_inputs;
     for (const PlacementOptions& placement : options.placements) {
-        Wishes& wishes = problems.emplace_back(pose_problem(file, description, placement)).wishes;
-        wishes.context = wishes.context.value_or(longest);
+        PlanOptions& plan_options = all_inputs.emplace_back(gather_inputs(file, description, placement)).options;
+        plan_options.context = plan_options.context.value_or(longest);
     }
     RunLogs logs(options.run, file, options.placements.front());
-    const std::vector<std::optional<Plan>> plans = plan_all(problems, longest);
+    const std::vector<std::optional<Plan>> plans = plan_all(all_inputs, longest);
 
     Json results = Json::array();
     for (size_t index = 0; index < plans.size(); ++index) {
         if (!plans[index]) {
             continue;
         }
-        Machine& machine = problems[index].machine;
+        Machine& machine = all_inputs[index].machine;
         learn_cpu_rates(machine, options.remeasure && results.empty());
         learn_gpu_rates(machine, options.remeasure && results.empty());
-        announce(*plans[index], problems[index]);
+        announce(*plans[index], all_inputs[index]);
         LoadedModel model(description, machine, *plans[index], &logs);
         SpeedMeter meter(model);
         for (const SpeedTest& test : tests) {

@@ -7,7 +7,7 @@
 
 namespace moe::program {
 
-void run(const GenerateOptions& options) {
+void run(const GenerateCommand& options) {
     // The least room that the planner leaves for an answer, when it chooses the context.
     constexpr int answer_room = 1024;
 
@@ -21,18 +21,18 @@ void run(const GenerateOptions& options) {
     // A chat tries a greeting, so that a template that cannot work fails before the weights are read.
     const std::string text = question.value_or("Hi");
     Prompt prompt = options.raw ? assistant.plain_prompt(text) : prompt_after(assistant.new_chat(), text, assistant);
-    Problem problem = pose_problem(file, description, options.placement);
-    problem.wishes.least_context = static_cast<int>(std::clamp<int64_t>(
+    PlanInputs inputs = gather_inputs(file, description, options.placement);
+    inputs.options.least_context = static_cast<int>(std::clamp<int64_t>(
         std::ssize(prompt.tokens) + std::max(assistant.generation_options().max_tokens, answer_room),
-        problem.wishes.least_context, most_context));
-    const Plan plan = problem.solve();
+        inputs.options.least_context, most_context));
+    const Plan plan = inputs.solve();
     check_prompt(prompt.tokens, plan.limits.context, description.vocabulary);
     RunLogs logs(options.run, file, options.placement,
                  {options.prompt_file.value_or(""), options.answers.template_file.value_or(""),
                   options.answers.system_prompt_file.value_or("")});
 
-    announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan, &logs);
+    announce(plan, inputs);
+    LoadedModel model(description, inputs.machine, plan, &logs);
     const bool chats = !question || options.chats_on;
     Answering answering(model, assistant, chats ? cache_budget(options.answers, plan) : 0);
     if (chats) {

@@ -95,7 +95,7 @@ void print_model(const Description& model) {
 
 }  // namespace
 
-void run(const InspectOptions& options) {
+void run(const InspectCommand& options) {
     const GgufFile file = open_header(options.model);
     print_file(file, options.tensors);
     if (!file.tensors().empty()) {

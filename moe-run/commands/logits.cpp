@@ -49,7 +49,7 @@ std::vector<BatchToken> read_tokens(const std::string& path, int vocabulary) {
 
 }  // namespace
 
-void run(const LogitsOptions& options) {
+void run(const LogitsCommand& options) {
     refuse_to_overwrite(options.tokens_file, options.output_file);
     refuse_to_overwrite(options.model.path, options.output_file);
     if (!options.model.hub_repository.empty()) {
@@ -59,17 +59,17 @@ void run(const LogitsOptions& options) {
     const Description description = describe(file);
     const std::vector<BatchToken> tokens = read_tokens(options.tokens_file, description.vocabulary);
     OutputFile output(options.output_file, logits_kind);
-    Problem problem = pose_problem(file, description, options.placement);
-    problem.wishes.context = problem.wishes.context.value_or(tokens.size());
-    const Plan plan = problem.solve();
+    PlanInputs inputs = gather_inputs(file, description, options.placement);
+    inputs.options.context = inputs.options.context.value_or(tokens.size());
+    const Plan plan = inputs.solve();
     if (std::ssize(tokens) > plan.limits.context) {
         throw bad_input("{} has {} tokens and the context holds {}; raise it with -c", options.tokens_file,
                         tokens.size(), plan.limits.context);
     }
     RunLogs logs(options.run, file, options.placement, {options.tokens_file, options.output_file});
 
-    announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan, &logs);
+    announce(plan, inputs);
+    LoadedModel model(description, inputs.machine, plan, &logs);
     const size_t batch_tokens = model.plan().limits.batch_tokens;
     std::vector<float> logits;
     for (size_t first = 0; first < tokens.size(); first += batch_tokens) {

@@ -82,8 +82,8 @@ void score_chunk(Decoder& decoder, std::span<const Token> chunk, Surprise& surpr
 
 }  // namespace
 
-void run(const PerplexityOptions& options) {
-    const size_t chunk_tokens = options.placement.wishes.context.value_or(usual_chunk_tokens);
+void run(const PerplexityCommand& options) {
+    const size_t chunk_tokens = options.placement.plan_options.context.value_or(usual_chunk_tokens);
     if (chunk_tokens < least_chunk_tokens) {
         throw bad_input("-c is {}; expected at least {}", chunk_tokens, least_chunk_tokens);
     }
@@ -99,13 +99,13 @@ void run(const PerplexityOptions& options) {
         throw bad_input("{} has {} tokens and a chunk takes {}; give a longer text, or lower -c", options.text_file,
                         tokens.size(), chunk_tokens);
     }
-    Problem problem = pose_problem(file, description, options.placement);
-    problem.wishes.context = chunk_tokens;
-    const Plan plan = problem.solve();
+    PlanInputs inputs = gather_inputs(file, description, options.placement);
+    inputs.options.context = chunk_tokens;
+    const Plan plan = inputs.solve();
     RunLogs logs(options.run, file, options.placement, {options.text_file});
 
-    announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan, &logs);
+    announce(plan, inputs);
+    LoadedModel model(description, inputs.machine, plan, &logs);
     Surprise surprise;
     for (size_t index = 0; index < chunks; ++index) {
         const std::span<Token> chunk = std::span(tokens).subspan(index * chunk_tokens, chunk_tokens);

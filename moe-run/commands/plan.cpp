@@ -7,7 +7,7 @@
 
 namespace moe::program {
 
-void run(const PlanOptions& options) {
+void run(const PlanCommand& options) {
     if (options.output_file) {
         refuse_to_overwrite(options.model.path, *options.output_file);
         refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
@@ -15,27 +15,27 @@ void run(const PlanOptions& options) {
     }
     const GgufFile file = open_header(options.model);
     const Description description = describe(file);
-    Problem problem = pose_problem(file, description, options.placement, options.machine);
-    examine_all_gpus(problem.machine);
-    problem.examine_gpus();
-    Plan plan = make_plan(problem.model, problem.machine, problem.wishes);
+    PlanInputs inputs = gather_inputs(file, description, options.placement, options.machine);
+    examine_all_gpus(inputs.machine);
+    inputs.examine_gpus();
+    Plan plan = make_plan(inputs.model, inputs.machine, inputs.options);
     if (options.remeasure) {
         forget_checked_cards();
     }
     if (!options.machine.has_own_gpus()) {
-        problem.learn_decode_times(plan);
+        inputs.learn_decode_times(plan);
     }
-    const PlanBasis basis = find_rates(problem.machine, options.machine, options.remeasure);
-    if (!problem.wishes.reproducible || options.machine.has_own_gpus()) {
-        plan = make_plan(problem.model, problem.machine, problem.wishes);
+    const PlanBasis basis = find_rates(inputs.machine, options.machine, options.remeasure);
+    if (!inputs.options.reproducible || options.machine.has_own_gpus()) {
+        plan = make_plan(inputs.model, inputs.machine, inputs.options);
     }
-    problem.replay_routes(plan);
+    inputs.replay_routes(plan);
     if (options.output_file) {
         const std::string title = "For " + file.parts().front().path().filename().string();
-        write_text(*options.output_file, write_placement(plan, problem.machine, title), placement_kind);
+        write_text(*options.output_file, write_placement(plan, inputs.machine, title), placement_kind);
     }
-    std::ranges::for_each(cautions(plan, problem.machine), note);
-    print(options.json ? report_as_json(plan, problem, basis) : report(plan, problem, basis));
+    std::ranges::for_each(cautions(plan, inputs.machine), note);
+    print(options.json ? report_as_json(plan, inputs, basis) : report(plan, inputs, basis));
 }
 
 }  // namespace moe::program

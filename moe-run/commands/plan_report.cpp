@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/units.h"
-#include "placement/advice.h"
+#include "placement/bottlenecks.h"
 #include "placement/cost_model.h"
 #include "placement/notation.h"
 
@@ -126,10 +126,10 @@ std::string holdings(const Plan& plan, int place, const Contents& contents) {
            row("cache", contents.cache, pool_uses(plan, place));
 }
 
-std::string reasons(const Plan& plan, const Problem& problem) {
-    std::string text = problem.wishes.rules.empty() ? "" : "Your flags and rules come first.\n";
+std::string reasons(const Plan& plan, const PlanInputs& inputs) {
+    std::string text = inputs.options.rules.empty() ? "" : "Your flags and rules come first.\n";
     if (std::ranges::none_of(plan.gpus, &Plan::Memory::in_use)) {
-        text += fmt::format("The CPU runs everything: {}.\n", why_no_gpu(plan, problem.machine));
+        text += fmt::format("The CPU runs everything: {}.\n", why_no_gpu(plan, inputs.machine));
     } else if (plan.experts_on(on_cpu) == 0 && plan.layers_on(on_cpu) == 0) {
         text += "The whole model fits in VRAM.\n";
     } else {
@@ -258,10 +258,10 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine) {
     return lines;
 }
 
-std::string report(const Plan& plan, const Problem& problem, const PlanBasis& basis) {
-    const Machine& machine = problem.machine;
+std::string report(const Plan& plan, const PlanInputs& inputs, const PlanBasis& basis) {
+    const Machine& machine = inputs.machine;
     std::string text = fmt::format("A context of {} tokens{}, for {}.\n\n{}\n", plan.limits.context,
-                                   problem.wishes.context ? "" : " (change it with -c)",
+                                   inputs.options.context ? "" : " (change it with -c)",
                                    counted(plan.limits.sequences, "sequence"), bars(plan, machine));
     for (int place = 0; place < std::ssize(plan.gpus); ++place) {
         if (plan.gpus[place].in_use()) {
@@ -270,13 +270,13 @@ std::string report(const Plan& plan, const Problem& problem, const PlanBasis& ba
         }
     }
     return text + fmt::format("RAM\n{}\n{}\n{}{}Bottleneck   {}\nBest change  {}\n\n{}",
-                              holdings(plan, on_cpu, plan.ram.contents), reasons(plan, problem),
+                              holdings(plan, on_cpu, plan.ram.contents), reasons(plan, inputs),
                               predictions(plan, machine), hit_rates(plan, machine), bottleneck(plan, machine),
-                              best_change(plan, problem.model, machine, problem.wishes), grounds(basis));
+                              best_change(plan, inputs.model, machine, inputs.options), grounds(basis));
 }
 
-std::string report_as_json(const Plan& plan, const Problem& problem, const PlanBasis& basis) {
-    const Machine& machine = problem.machine;
+std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const PlanBasis& basis) {
+    const Machine& machine = inputs.machine;
     Json result = {{"context", plan.limits.context},
                    {"sequences", plan.limits.sequences},
                    {"batch_tokens", plan.limits.batch_tokens},
@@ -309,7 +309,7 @@ std::string report_as_json(const Plan& plan, const Problem& problem, const PlanB
                            {"decode_tokens_per_second", predict_decode_speed(plan, machine)},
                            {"decode_tokens_per_second_at_full_context", speed_at_full_context(plan, machine)},
                            {"bottleneck", bottleneck(plan, machine)},
-                           {"best_change", best_change(plan, problem.model, machine, problem.wishes)}};
+                           {"best_change", best_change(plan, inputs.model, machine, inputs.options)}};
     result["rates"] = rates_as_json(basis);
     result["assumed"] = assumptions(basis);
     return result.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -13,7 +13,7 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine);
 std::vector<std::string> cautions(const Plan& plan, const Machine& machine);
 
 /// Usage bars, what went where and why, the predictions, and what they rest on.
-std::string report(const Plan& plan, const Problem& problem, const PlanBasis& basis);
-std::string report_as_json(const Plan& plan, const Problem& problem, const PlanBasis& basis);
+std::string report(const Plan& plan, const PlanInputs& inputs, const PlanBasis& basis);
+std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const PlanBasis& basis);
 
 }  // namespace moe::program

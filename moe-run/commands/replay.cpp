@@ -10,7 +10,7 @@
 
 namespace moe::program {
 
-void run(const ReplayOptions& options) {
+void run(const ReplayCommand& options) {
     const double fraction = options.cache_fraction.value_or(0.25F);
     const double uploads = options.uploads_a_token.value_or(8);
     if (!(fraction >= 0 && fraction <= 1)) {
@@ -26,7 +26,7 @@ void run(const ReplayOptions& options) {
     if (experts < named) {
         throw bad_input("--experts is {}, and {} names expert {}", experts, options.routes_file, named - 1);
     }
-    if (std::ranges::all_of(routes.tokens, &RoutedToken::is_prompt)) {
+    if (std::ranges::all_of(routes.tokens, &RecordedToken::is_prompt)) {
         throw bad_input("{} has no decode rows, which are what the hit rate counts", options.routes_file);
     }
 

@@ -117,7 +117,7 @@ void check_card(Report& report, Machine& machine, size_t place, bool quick) {
 
 }  // namespace
 
-void run(const SelftestOptions& options) {
+void run(const SelftestCommand& options) {
     Machine machine = this_machine_with_gpus();
     const gpu::Survey survey = gpu::find_devices();
     Report report;

@@ -9,7 +9,7 @@
 namespace moe::program {
 namespace {
 
-std::string model_name(const ServeOptions& options) {
+std::string model_name(const ServeCommand& options) {
     if (options.alias) {
         return *options.alias;
     }
@@ -22,19 +22,19 @@ std::string model_name(const ServeOptions& options) {
                                        : path.parent_path().filename();
 }
 
-void serve(const ServeOptions& options) {
+void serve(const ServeCommand& options) {
     using namespace server;
     const Access access(options.access);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
     const Assistant assistant(file.metadata(), options.answers, true);
     prompt_after(assistant.new_chat(), "Hi", assistant);  // A template that cannot work fails now.
-    Problem problem = pose_problem(file, description, options.placement);
-    const Plan plan = problem.solve();
-    std::vector<std::string> inputs = options.access.key_files;
-    inputs.push_back(options.answers.template_file.value_or(""));
-    inputs.push_back(options.answers.system_prompt_file.value_or(""));
-    RunLogs logs(options.run, file, options.placement, inputs);
+    PlanInputs inputs = gather_inputs(file, description, options.placement);
+    const Plan plan = inputs.solve();
+    std::vector<std::string> files = options.access.key_files;
+    files.push_back(options.answers.template_file.value_or(""));
+    files.push_back(options.answers.system_prompt_file.value_or(""));
+    RunLogs logs(options.run, file, options.placement, files);
 
     // It listens before the load: a port in use fails early, and its threads do not inherit this one's single core.
     JobQueue queue(plan.limits.sequences + options.queue_length);
@@ -50,8 +50,8 @@ void serve(const ServeOptions& options) {
     } else if (!http.is_on_loopback()) {
         note("warning: other machines can reach this server, and it asks for no key; see --api-key");
     }
-    announce(plan, problem);
-    LoadedModel model(description, problem.machine, plan, &logs);
+    announce(plan, inputs);
+    LoadedModel model(description, inputs.machine, plan, &logs);
     const size_t cache_bytes = cache_budget(options.answers, plan);
     Scheduler scheduler(model.decoder(), assistant.tokenizer(), cache_bytes);
     queue.serve(scheduler, model, [&] {
@@ -63,7 +63,7 @@ void serve(const ServeOptions& options) {
 
 }  // namespace
 
-void run(const ServeOptions& options) {
+void run(const ServeCommand& options) {
     catch_termination();
     std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads is no reason to stop.
     try {

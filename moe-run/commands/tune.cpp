@@ -18,26 +18,28 @@ constexpr int measured_steps = 32;
 
 struct Variation {
     std::string name;
-    std::function<void(Wishes&)> apply;
+    std::function<void(PlanOptions&)> apply;
 };
 
 /// The likeliest gains come first. What the user has fixed is left alone.
-std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, int prompt_size) {
+std::vector<Variation> list_variations(const Plan& plan, const PlanOptions& fixed, int prompt_size) {
     std::vector<Variation> variations;
     for (const int tokens : {2048, 1024, 4096, 8192, 512, 256}) {
         if (!fixed.batch_tokens && tokens <= prompt_size) {
-            variations.push_back(
-                {fmt::format("-ub {}", tokens), [=](Wishes& wishes) { wishes.batch_tokens = tokens; }});
+            variations.push_back({fmt::format("-ub {}", tokens),
+                                  [=](PlanOptions& plan_options) { plan_options.batch_tokens = tokens; }});
         }
     }
     const int nodes = static_cast<int>(plan.nodes.size());
     for (const int threads : {plan.threads() - nodes, plan.threads() * 3 / 4, plan.threads() / 2}) {
         if (!fixed.threads && !fixed.threads_per_node && threads > 0) {
-            variations.push_back({fmt::format("-t {}", threads), [=](Wishes& wishes) { wishes.threads = threads; }});
+            variations.push_back(
+                {fmt::format("-t {}", threads), [=](PlanOptions& plan_options) { plan_options.threads = threads; }});
         }
     }
     if (const int first = plan.nodes[0].os_index; fixed.nodes.empty() && nodes > 1) {
-        variations.push_back({fmt::format("node {} alone", first), [=](Wishes& wishes) { wishes.nodes = {first}; }});
+        variations.push_back(
+            {fmt::format("node {} alone", first), [=](PlanOptions& plan_options) { plan_options.nodes = {first}; }});
     }
     size_t most_bytes = 0;
     for (const Plan::Memory& gpu : plan.gpus) {
@@ -46,7 +48,7 @@ std::vector<Variation> list_variations(const Plan& plan, const Wishes& fixed, in
     for (const size_t size_bytes : {most_bytes / 2, size_t{0}}) {
         if (!fixed.expert_cache_bytes && most_bytes > 0) {
             variations.push_back({format_bytes(size_bytes) + " of experts a GPU",
-                                  [=](Wishes& wishes) { wishes.expert_cache_bytes = size_bytes; }});
+                                  [=](PlanOptions& plan_options) { plan_options.expert_cache_bytes = size_bytes; }});
         }
     }
     return variations;
@@ -64,40 +66,40 @@ std::string unused_name() {
 
 class Search {
 public:
-    Search(const Description& model, const TuneOptions& options, std::string output_file, Problem problem)
-        : model_(model), options_(options), output_file_(std::move(output_file)), best_(std::move(problem)) {}
+    Search(const Description& model, const TuneCommand& options, std::string output_file, PlanInputs inputs)
+        : model_(model), options_(options), output_file_(std::move(output_file)), best_(std::move(inputs)) {}
 
     void run(const Plan& first) {
         print(fmt::format("| {:<28} | prompt/s | decode/s | seconds |\n| {:-<28} | -------: | -------: | ------: |\n",
                           "change", ""));
         attempt("none", best_, first);
-        for (const Variation& variation : list_variations(first, best_.wishes, options_.prompt_size)) {
+        for (const Variation& variation : list_variations(first, best_.options, options_.prompt_size)) {
             if (clock_.seconds() + longest_trial_seconds_ > options_.seconds) {
                 note("There is no time for more trials; raise --time for the rest");
                 return;
             }
-            Problem problem = best_;
-            variation.apply(problem.wishes);
-            problem.examine_gpus();
-            if (std::optional<Plan> plan = plan_if_it_fits(problem.model, problem.machine, problem.wishes)) {
-                problem.replay_routes(*plan);
-                attempt(variation.name, problem, *plan);
+            PlanInputs inputs = best_;
+            variation.apply(inputs.options);
+            inputs.examine_gpus();
+            if (std::optional<Plan> plan = plan_if_it_fits(inputs.model, inputs.machine, inputs.options)) {
+                inputs.replay_routes(*plan);
+                attempt(variation.name, inputs, *plan);
             }
         }
     }
 
 private:
     /// The file is written after every gain, so Ctrl-C loses nothing.
-    void attempt(const std::string& name, const Problem& problem, const Plan& plan) {
+    void attempt(const std::string& name, const PlanInputs& inputs, const Plan& plan) {
         const std::string title = fmt::format("Tuned for {} tokens of prompt and {} of answer", options_.prompt_size,
                                               options_.generation_size);
-        const std::string text = write_placement(plan, problem.machine, title);
+        const std::string text = write_placement(plan, inputs.machine, title);
         if (std::ranges::count(tried_, text) > 0) {
             return;
         }
         tried_.push_back(text);
         const Stopwatch trial;
-        LoadedModel model(model_, problem.machine, plan);
+        LoadedModel model(model_, inputs.machine, plan);
         SpeedMeter meter(model);
         const double prompt = meter.measure({.prompt = options_.prompt_size}, 1).mean();
         const double decode =
@@ -110,15 +112,15 @@ private:
                           seconds));
         if (gains) {
             best_seconds_ = seconds;
-            best_ = problem;
+            best_ = inputs;
             write_text(output_file_, text, placement_kind);
         }
     }
 
     const Description& model_;
-    const TuneOptions& options_;
+    const TuneCommand& options_;
     std::string output_file_;
-    Problem best_;
+    PlanInputs best_;
     double best_seconds_ = INFINITY;
     double longest_trial_seconds_ = 0;
     std::vector<std::string> tried_;
@@ -127,22 +129,22 @@ private:
 
 }  // namespace
 
-void run(const TuneOptions& options) {
+void run(const TuneCommand& options) {
     const std::string output_file = options.output_file.value_or(unused_name());
     refuse_to_overwrite(options.model.path, output_file);
     check_output(output_file, placement_kind);
     const GgufFile file = open_model(options.model);
     const Description description = describe(file);
-    Problem problem = pose_problem(file, description, options.placement);
-    problem.wishes.least_context = std::max(options.prompt_size, measured_steps);
-    const Plan plan = problem.solve();
-    if (plan.limits.context < problem.wishes.least_context) {
+    PlanInputs inputs = gather_inputs(file, description, options.placement);
+    inputs.options.least_context = std::max(options.prompt_size, measured_steps);
+    const Plan plan = inputs.solve();
+    if (plan.limits.context < inputs.options.least_context) {
         throw bad_input("a trial has {} tokens and the context holds {}; lower -p or raise -c",
-                        problem.wishes.least_context, plan.limits.context);
+                        inputs.options.least_context, plan.limits.context);
     }
-    problem.wishes.context = plan.limits.context;
+    inputs.options.context = plan.limits.context;
     note(fmt::format("The best placement so far is kept in {}", output_file));
-    Search(description, options, output_file, problem).run(plan);
+    Search(description, options, output_file, inputs).run(plan);
     note(fmt::format("Use the best with --placement {}", output_file));
 }
 

@@ -50,7 +50,7 @@ void add_run_flags(Flags& flags, RunFlags& run) {
     flags.on("--no-pin", run.unpinned, "leave the experts unpinned, and upload them through a ring of buffers");
 }
 
-void add_flags(Flags& flags, GenerateOptions& options) {
+void add_flags(Flags& flags, GenerateCommand& options) {
     flags.add("-p,--prompt", "TEXT", escapable(flags, options.prompt), "answer this and stop");
     flags.text("-f,--file,-bf,--binary-file", "FILE", options.prompt_file,
                "take the prompt from a file; - is standard input");
@@ -77,7 +77,7 @@ void add_access(Flags& flags, AccessOptions& access) {
                      "public names under which a server with no key may be asked, as through a proxy");
 }
 
-void add_flags(Flags& flags, ServeOptions& options) {
+void add_flags(Flags& flags, ServeCommand& options) {
     const auto set_host = [&](const std::string& host) {
         // The system would take an empty one for every address.
         if (host.empty() || host.ends_with(".sock") || host.find(',') != std::string::npos) {
@@ -101,7 +101,7 @@ void add_flags(Flags& flags, ServeOptions& options) {
     add_answer_flags(flags, options.answers);
 }
 
-void add_flags(Flags& flags, TokenizeOptions& options) {
+void add_flags(Flags& flags, TokenizeCommand& options) {
     flags.add("-p,--prompt", "TEXT", escapable(flags, options.text), "the text");
     flags.text("-f,--file", "FILE", options.text_file, "a file with the text; - is standard input");
     flags.exclude("-f", "-p");
@@ -109,7 +109,7 @@ void add_flags(Flags& flags, TokenizeOptions& options) {
     flags.on("--no-parse-special", options.plain, "treat the names of control tokens as plain text");
 }
 
-void add_flags(Flags& flags, LogitsOptions& options) {
+void add_flags(Flags& flags, LogitsCommand& options) {
     flags.text("--tokens", "FILE", options.tokens_file, "token ids separated by white space");
     flags.text("-o,--output,--output-file", "FILE", options.output_file,
                "gets a row of little-endian float32 for each token");
@@ -117,17 +117,17 @@ void add_flags(Flags& flags, LogitsOptions& options) {
     flags.require("-o");
 }
 
-void add_flags(Flags& flags, PerplexityOptions& options) {
+void add_flags(Flags& flags, PerplexityCommand& options) {
     flags.text("-f,--file", "FILE", options.text_file, "the text, which is cut into chunks of -c tokens [512]");
     flags.require("-f");
     flags.integer("--chunks", options.chunks, -1, INT_MAX, "the most chunks to read [all]");
 }
 
-void add_flags(Flags& flags, InspectOptions& options) {
+void add_flags(Flags& flags, InspectCommand& options) {
     flags.on("--tensors", options.tensors, "list every tensor too");
 }
 
-void add_flags(Flags& flags, PlanOptions& options) {
+void add_flags(Flags& flags, PlanCommand& options) {
     flags.text("-o,--output", "FILE", options.output_file, "write the plan as a placement file");
     flags.on("--json", options.json, "print JSON");
     flags.on("--remeasure", options.remeasure, "measure this machine's rates again");
@@ -136,7 +136,7 @@ void add_flags(Flags& flags, PlanOptions& options) {
     add_machine_flags(flags, options.machine);
 }
 
-void add_flags(Flags& flags, BenchOptions& options) {
+void add_flags(Flags& flags, BenchCommand& options) {
     flags.integers("-p,--n-prompt", options.prompt_sizes, most_context, "prompt lengths; 0 for none [512]");
     flags.integers("-n,--n-gen", options.generation_sizes, most_context, "tokens to generate; 0 for none [128]");
     flags.integers("-d,--n-depth", options.depths, most_context, "tokens already in the context [0]");
@@ -145,14 +145,14 @@ void add_flags(Flags& flags, BenchOptions& options) {
     flags.on("--remeasure", options.remeasure, "measure this machine's rates again, for the predictions");
 }
 
-void add_flags(Flags& flags, TuneOptions& options) {
+void add_flags(Flags& flags, TuneCommand& options) {
     flags.text("-o,--output", "FILE", options.output_file, "gets the best placement [placement.toml]");
     flags.integer("--time", options.seconds, 1, INT_MAX, "seconds to search; the first trial always runs [600]");
     flags.integer("-p,--n-prompt", options.prompt_size, 1, most_context, "the length of your usual prompt [2048]");
     flags.integer("-n,--n-gen", options.generation_size, 1, most_context, "and of its answer [256]");
 }
 
-void add_flags(Flags& flags, ReplayOptions& options) {
+void add_flags(Flags& flags, ReplayCommand& options) {
     flags.text("routes", "FILE", options.routes_file, "from --record-routes; - is standard input");
     flags.require("routes");
     flags.integer("--experts", options.experts, 1, max_experts, "in each layer [the highest that the file names]");
@@ -161,7 +161,7 @@ void add_flags(Flags& flags, ReplayOptions& options) {
     flags.on("--json", options.json, "print JSON");
 }
 
-void add_flags(Flags& flags, SelftestOptions& options) {
+void add_flags(Flags& flags, SelftestCommand& options) {
     flags.on("--quick", options.quick, "use small operands, and measure no rates");
 }
 
@@ -219,32 +219,32 @@ struct Subcommand {
 };
 
 constexpr Subcommand subcommands[] = {
-    {"", declare<GenerateOptions>, "Runs a language model: one answer with -p, or else a chat.",
+    {"", declare<GenerateCommand>, "Runs a language model: one answer with -p, or else a chat.",
      "moe-run -hf unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M\n"
      "moe-run -m model.gguf -p \"Why is the sky blue?\" --reasoning off\n"
      "moe-run serve -m model.gguf -c 64k"},
-    {"serve", declare<ServeOptions>, "Answers requests of OpenAI's API over HTTP (docs/serving.md).",
+    {"serve", declare<ServeCommand>, "Answers requests of OpenAI's API over HTTP (docs/serving.md).",
      "moe-run serve -m model.gguf -a qwen -c 64k -np 2\n"
      "moe-run serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt"},
-    {"tokenize", declare<TokenizeOptions>, "Prints the token ids of a text, with no BOS.",
+    {"tokenize", declare<TokenizeCommand>, "Prints the token ids of a text, with no BOS.",
      "moe-run tokenize -m model.gguf -f notes.txt | wc -w"},
-    {"logits", declare<LogitsOptions>, "Writes the logits at every position of a list of tokens.",
+    {"logits", declare<LogitsCommand>, "Writes the logits at every position of a list of tokens.",
      "moe-run logits -m model.gguf --tokens ids.txt -o logits.f32"},
-    {"perplexity", declare<PerplexityOptions>, "Measures how well the model predicts a text.",
+    {"perplexity", declare<PerplexityCommand>, "Measures how well the model predicts a text.",
      "moe-run perplexity -m model.gguf -f wiki.test.raw --chunks 20"},
-    {"inspect", declare<InspectOptions>, "Describes a model file, without reading its weights.",
+    {"inspect", declare<InspectCommand>, "Describes a model file, without reading its weights.",
      "moe-run inspect -m model.gguf --tensors"},
-    {"plan", declare<PlanOptions>,
+    {"plan", declare<PlanCommand>,
      "Shows where a model would go and how fast it would run, without reading its weights.",
      "moe-run plan -m model.gguf -c 128k\n"
      "moe-run plan -hf unsloth/Qwen3-30B-A3B-GGUF --gpu 3090"},
-    {"bench", declare<BenchOptions>, "Measures prompt and decode speed.",
+    {"bench", declare<BenchCommand>, "Measures prompt and decode speed.",
      "moe-run bench -m model.gguf -p 1024 -n 128 -t 22,44"},
-    {"tune", declare<TuneOptions>, "Searches for the fastest placement, and writes it to a file.",
+    {"tune", declare<TuneCommand>, "Searches for the fastest placement, and writes it to a file.",
      "moe-run tune -m model.gguf -c 32k -o mine.toml"},
-    {"replay", declare<ReplayOptions>, "Runs the expert cache's policy over recorded routes.",
+    {"replay", declare<ReplayCommand>, "Runs the expert cache's policy over recorded routes.",
      "moe-run replay routes.csv --cache-fraction 0.3"},
-    {"selftest", declare<SelftestOptions>, "Checks every GPU against the CPU, and prints a report.",
+    {"selftest", declare<SelftestCommand>, "Checks every GPU against the CPU, and prints a report.",
      "moe-run selftest --quick"},
 };
 

@@ -94,18 +94,19 @@ void PlacementFlags::add_list(const std::string& names, const std::string& type,
 }
 
 void PlacementFlags::add_context() {
-    Wishes& wishes = base_.wishes;
-    flags_.integer("-c,--ctx-size", wishes.context, 0, most_context,
+    PlanOptions& plan_options = base_.plan_options;
+    flags_.integer("-c,--ctx-size", plan_options.context, 0, most_context,
                    "tokens of each sequence, where llama.cpp counts all together; 0 for the model's trained length");
-    flags_.integer("--kv-unified-per-slot", wishes.context, 0, most_context, "the same, and overrides -c");
-    flags_.integer("-fitc,--fit-ctx", wishes.least_context, 0, most_context, "the least that the planner chooses");
-    const auto set_sequences = [this, &wishes](const std::string& text) {
-        wishes.sequences = parse_count("-np", text, 1, most_sequences);
-        const int sequences = wishes.sequences.value_or(1);
-        if (sequences > 1 && wishes.context > sequences && !flags_.has("--kv-unified-per-slot")) {
+    flags_.integer("--kv-unified-per-slot", plan_options.context, 0, most_context, "the same, and overrides -c");
+    flags_.integer("-fitc,--fit-ctx", plan_options.least_context, 0, most_context,
+                   "the least that the planner chooses");
+    const auto set_sequences = [this, &plan_options](const std::string& text) {
+        plan_options.sequences = parse_count("-np", text, 1, most_sequences);
+        const int sequences = plan_options.sequences.value_or(1);
+        if (sequences > 1 && plan_options.context > sequences && !flags_.has("--kv-unified-per-slot")) {
             flags_.remark(fmt::format(
                 "-c is for each sequence, so {} of them hold {} tokens; llama.cpp shares -c out, as -c {} would here",
-                sequences, int64_t{*wishes.context} * sequences, *wishes.context / sequences));
+                sequences, int64_t{*plan_options.context} * sequences, *plan_options.context / sequences));
         }
     };
     flags_.add("-np,--parallel", "N", set_sequences, "sequences that run at once, each with a context of -c [1]");
@@ -126,24 +127,27 @@ CacheType PlacementFlags::cache_type_for(const std::string& flag, const std::str
 
 void PlacementFlags::add_limits() {
     const auto threads = [](const std::string& text) -> Change {
-        return [count = parse_count("-t", text, 1, INT_MAX)](PlacementOptions& each) { each.wishes.threads = count; };
+        return [count = parse_count("-t", text, 1, INT_MAX)](PlacementOptions& each) {
+            each.plan_options.threads = count;
+        };
     };
     add_list("-t,--threads", "N", threads, "CPU threads [one for each physical core]");
     const auto batch = [](const std::string& text) -> Change {
         return [count = parse_count("-ub", text, 1, most_batch_tokens)](PlacementOptions& each) {
-            each.wishes.batch_tokens = count;
+            each.plan_options.batch_tokens = count;
         };
     };
     add_list("-ub,--ubatch-size", "N", batch, "tokens that go through the layers together [512 to 8192]");
-    flags_.integer("-b,--batch-size", base_.wishes.batch_limit, 1, INT_MAX, "an upper limit on -ub");
-    const auto cache_type = [this](const char* flag, std::optional<CacheType> Wishes::*setting) {
+    flags_.integer("-b,--batch-size", base_.plan_options.batch_limit, 1, INT_MAX, "an upper limit on -ub");
+    const auto cache_type = [this](const char* flag, std::optional<CacheType> PlanOptions::*setting) {
         return [=, this](const std::string& text) -> Change {
-            return [=, type = cache_type_for(flag, text)](PlacementOptions& each) { each.wishes.*setting = type; };
+            return
+                [=, type = cache_type_for(flag, text)](PlacementOptions& each) { each.plan_options.*setting = type; };
         };
     };
-    add_list("-ctk,--cache-type-k", "TYPE", cache_type("-ctk", &Wishes::key_type),
+    add_list("-ctk,--cache-type-k", "TYPE", cache_type("-ctk", &PlanOptions::key_type),
              "keys in f16, q8_0, q5_1 or q4_0 [f16]");
-    add_list("-ctv,--cache-type-v", "TYPE", cache_type("-ctv", &Wishes::value_type), "values likewise");
+    add_list("-ctv,--cache-type-v", "TYPE", cache_type("-ctv", &PlanOptions::value_type), "values likewise");
 }
 
 void PlacementFlags::add_layers() {
@@ -165,28 +169,32 @@ void PlacementFlags::add_layers() {
 }
 
 void PlacementFlags::add_gpus() {
-    Wishes& wishes = base_.wishes;
+    PlanOptions& plan_options = base_.plan_options;
     const auto cache = [](const std::string& text) -> Change {
         return [size = parse_size_or_auto("--expert-cache", text)](PlacementOptions& each) {
-            each.wishes.expert_cache_bytes = size;
+            each.plan_options.expert_cache_bytes = size;
         };
     };
     add_list("--expert-cache", "SIZE", cache, "VRAM of each GPU for experts that no rule puts there; 0; or auto");
     flags_.text("--routes", "FILE", base_.routes_file, "recorded routes, for the cache's first experts and hit rate");
-    flags_.on("--reproducible", wishes.reproducible, "freeze the cache and the splits: one seed, one output");
-    const auto set_cache_mib = [&wishes](const std::string& text) {
-        wishes.expert_cache_bytes = parse_integer("--moe-cache-mib", text, 0, INT_MAX) * mebibyte;
+    flags_.on("--reproducible", plan_options.reproducible, "freeze the cache and the splits: one seed, one output");
+    const auto set_cache_mib = [&plan_options](const std::string& text) {
+        plan_options.expert_cache_bytes = parse_integer("--moe-cache-mib", text, 0, INT_MAX) * mebibyte;
     };
     flags_.add("--moe-cache-mib", "N", set_cache_mib, "--expert-cache in MiB");
-    const auto set_reserve = [&wishes](const std::string& list) { wishes.gpu_reserve_bytes = parse_reserve(list); };
+    const auto set_reserve = [&plan_options](const std::string& list) {
+        plan_options.gpu_reserve_bytes = parse_reserve(list);
+    };
     flags_.add("-fitt,--fit-target,--fit-margin", "N", set_reserve, "MiB of VRAM to leave free [an eighth, up to 512]");
     flags_.add(
-        "-dev,--device", "CUDA0,...", [&wishes](const std::string& list) { wishes.devices = parse_devices(list); },
+        "-dev,--device", "CUDA0,...",
+        [&plan_options](const std::string& list) { plan_options.devices = parse_devices(list); },
         "the GPUs to use, or none");
     flags_.add(
-        "-ts,--tensor-split", "X,...", [&wishes](const std::string& list) { wishes.split = parse_split(list); },
+        "-ts,--tensor-split", "X,...",
+        [&plan_options](const std::string& list) { plan_options.split = parse_split(list); },
         "each GPU's share of the layers");
-    flags_.integer("-mg,--main-gpu", wishes.main_device, 0, INT_MAX, "the GPU to use where one is enough");
+    flags_.integer("-mg,--main-gpu", plan_options.main_device, 0, INT_MAX, "the GPU to use where one is enough");
     const auto set_mode = [this](const std::string& mode) {
         if (mode != "none" && mode != "layer") {
             throw bad_input("-sm {} is not supported; use -sm layer, which gives each GPU whole layers, or none", mode);
@@ -199,13 +207,14 @@ void PlacementFlags::add_gpus() {
 std::vector<PlacementOptions> PlacementFlags::combinations() const {
     std::vector<PlacementOptions> all = {base_};
     all[0].layers.overrides = split_overrides(overrides_);
-    all[0].wishes.reproducible |= parse_integer("-s", flags_.value_of("--seed").value_or("-1"), -1, INT64_MAX) >= 0;
+    all[0].plan_options.reproducible |=
+        parse_integer("-s", flags_.value_of("--seed").value_or("-1"), -1, INT64_MAX) >= 0;
     all[0].loose_command = flags_.command_without({"--placement", "-t", "--gpu-layers", "--n-cpu-moe", "--cpu-moe",
                                                    "--override-tensor", "--expert-cache", "--moe-cache-mib", "--device",
                                                    "--tensor-split", "--split-mode", "--main-gpu"});
-    if (Wishes& wishes = all[0].wishes; one_gpu_ && !wishes.devices) {
-        wishes.devices = {wishes.main_device.value_or(0)};
-        wishes.split.clear();
+    if (PlanOptions& plan_options = all[0].plan_options; one_gpu_ && !plan_options.devices) {
+        plan_options.devices = {plan_options.main_device.value_or(0)};
+        plan_options.split.clear();
     }
     for (const std::vector<Change>& axis : axes_) {
         std::vector<PlacementOptions> varied;

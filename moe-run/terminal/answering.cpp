@@ -79,7 +79,7 @@ private:
         }
     }
 
-    void on_output(const AnswerParts& parts, const std::optional<TokenOdds>& /*odds*/) override {
+    void on_output(const AnswerParts& parts, const std::optional<TokenLogprobs>& /*odds*/) override {
         answer.add(parts);
         for (const AnswerPart& part : parts) {
             display.show(part);

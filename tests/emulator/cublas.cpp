@@ -105,7 +105,7 @@ void enqueue_product(Machine& machine, const cublasContext& handle, const Produc
     Queue& queue = machine.queue(handle.stream);
     machine.admit(Call::launch);
     machine.load(*handle.card, &workspace_alignment, cublas_code_bytes);
-    if (machine.setup.is_hollow) {
+    if (machine.setup.is_header_only) {
         return;
     }
     const auto run = [&machine, handle, first, count] {

@@ -65,7 +65,7 @@ struct Setup {
     std::string slow_kernel = {};
 
     /// Nothing is computed or copied, so a model of any size costs no time and no memory.
-    bool is_hollow = false;
+    bool is_header_only = false;
     std::function<void(const KernelLaunch&)> watch_launches = {};
 };
 

@@ -103,7 +103,7 @@ void launch(Machine& machine, const cudaLaunchConfig_t& config, const void* stub
         setup.watch_launches({kernel.name, size_t{config.gridDim.x} * config.gridDim.y * config.gridDim.z,
                               config.blockDim.x * config.blockDim.y * config.blockDim.z, shared_bytes});
     }
-    if (number == setup.broken_kernel || is_named(kernel, setup.idle_kernel) || setup.is_hollow) {
+    if (number == setup.broken_kernel || is_named(kernel, setup.idle_kernel) || setup.is_header_only) {
         return;
     }
     ptx::Launch call = {&kernel.code(), config.gridDim, config.blockDim, shared_bytes,

@@ -52,7 +52,7 @@ bool Mark::passed() const {
 
 Machine::Machine(Setup wanted) : setup(std::move(wanted)), random(std::mt19937(setup.seed)()) {
     for (const size_t total_bytes : setup.gpu_bytes) {
-        cards_.emplace_back(total_bytes, setup.is_hollow);
+        cards_.emplace_back(total_bytes, setup.is_header_only);
     }
 }
 
@@ -151,7 +151,7 @@ void Machine::unregister_memory(std::byte* start) {
 std::byte* Machine::allocate_pinned(size_t size_bytes) {
     auto* start = static_cast<std::byte*>(operator new(size_bytes, pinned_alignment, std::nothrow));
     require(start != nullptr, cudaErrorMemoryAllocation, "out of memory");
-    std::memset(start, setup.is_hollow ? 0 : poison_byte, size_bytes);
+    std::memset(start, setup.is_header_only ? 0 : poison_byte, size_bytes);
     pinned_[start] = size_bytes;
     return start;
 }

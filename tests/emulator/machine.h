@@ -19,7 +19,7 @@ namespace moe::emulator {
 struct Card {
     using Line = std::array<std::byte, 32>;
 
-    Card(size_t total_bytes, bool is_hollow) : memory(total_bytes, is_hollow) {}
+    Card(size_t total_bytes, bool is_header_only) : memory(total_bytes, is_header_only) {}
 
     DeviceMemory memory;
     bool has_context = false;

@@ -39,8 +39,10 @@ bool Allocations::hold(const void* start, size_t size_bytes) const {
 }
 
 // Twice the addresses leave room for gaps, which a card's page tables would hide.
-DeviceMemory::DeviceMemory(size_t total_bytes, bool is_hollow)
-    : total_bytes_(total_bytes), is_hollow_(is_hollow), pages_(round_up(2 * total_bytes + 1, huge_page_bytes)) {
+DeviceMemory::DeviceMemory(size_t total_bytes, bool is_header_only)
+    : total_bytes_(total_bytes),
+      is_header_only_(is_header_only),
+      pages_(round_up(2 * total_bytes + 1, huge_page_bytes)) {
     madvise(pages_.data(), pages_.size(), MADV_HUGEPAGE);
 }
 
@@ -68,7 +70,7 @@ std::byte* DeviceMemory::allocate(size_t size_bytes) {
     allocations_[start] = size_bytes;
     allocated_bytes_ += size_bytes;
     peak_bytes_ = std::max(peak_bytes_, allocated_bytes_);
-    if (!is_hollow_) {
+    if (!is_header_only_) {
         touched_bytes_ = std::max(touched_bytes_, round_up(end, huge_page_bytes));
         set_open(true);
         std::memset(start, poison_byte, size_bytes);

@@ -23,7 +23,7 @@ struct Allocations : std::map<std::byte*, size_t, std::less<>> {
 class DeviceMemory {
 public:
     /// Hollow memory has addresses, and is never touched.
-    DeviceMemory(size_t total_bytes, bool is_hollow);
+    DeviceMemory(size_t total_bytes, bool is_header_only);
 
     size_t total_bytes() const { return total_bytes_; }
     size_t peak_bytes() const { return peak_bytes_; }
@@ -42,7 +42,7 @@ public:
 
 private:
     size_t total_bytes_;
-    bool is_hollow_;
+    bool is_header_only_;
     size_t used_bytes_ = 0;
     size_t allocated_bytes_ = 0;
     size_t peak_bytes_ = 0;

@@ -34,7 +34,7 @@ void copy(Machine& machine, Queue& queue, void* target, size_t target_pitch, con
     if (pageable > 0) {
         machine.forbid_in_capture();
     }
-    if (machine.setup.is_hollow || (machine.loses_uploads && machine.registered().hold(source, size_bytes))) {
+    if (machine.setup.is_header_only || (machine.loses_uploads && machine.registered().hold(source, size_bytes))) {
         return;
     }
     machine.enqueue(queue, {{}, [=, card = queue.card] {
@@ -181,7 +181,7 @@ cudaError_t cudaMemsetAsync(void* target, int value, size_t size_bytes, cudaStre
             return machine.reaches(card, target, size_bytes);
         };
         require(in_reach(), cudaErrorInvalidValue, "a fill leaves its allocation");
-        if (machine.setup.is_hollow) {
+        if (machine.setup.is_header_only) {
             return;
         }
         machine.enqueue(queue, {{}, [=] {

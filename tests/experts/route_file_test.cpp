@@ -22,7 +22,7 @@ TEST_CASE("written routes read back, and two sequences at one position stay two 
 
 std::string text_of(const RecordedRoutes& routes) {
     std::string text;
-    for (const RoutedToken& token : routes.tokens) {
+    for (const RecordedToken& token : routes.tokens) {
         text += (token.is_prompt ? " prompt " : " decode ") + std::to_string(token.position);
         for (const ExpertId id : token.uses) {
             text += " " + std::to_string(id.layer) + ":" + std::to_string(id.expert);

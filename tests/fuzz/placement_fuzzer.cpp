@@ -4,7 +4,7 @@
 namespace moe::test {
 
 void fuzz(std::string_view input) {
-    const Wishes wishes = read_placement(input, "input");
+    const PlanOptions wishes = read_placement(input, "input");
     require(wishes.context.value_or(0) >= 0 && wishes.context.value_or(0) <= most_context);
 }
 

@@ -119,8 +119,8 @@ TEST_CASE("parcels cross both ways, and an event tells when they have") {
     const std::span host(reinterpret_cast<float*>(pinned.get()), 2 * count);
     std::iota(host.begin(), host.end(), 0.0F);
     const auto device = poisoned(gpu, count);
-    gpu.ferry({{{device.data(), &host[1], 4}, {device.data() + 1, &host[2], (count - 1) * sizeof(float)}}});
-    gpu.ferry({{{&host[count], device.data(), count * sizeof(float)}}});
+    gpu.copy_mapped({{{device.data(), &host[1], 4}, {device.data() + 1, &host[2], (count - 1) * sizeof(float)}}});
+    gpu.copy_mapped({{{&host[count], device.data(), count * sizeof(float)}}});
     const auto crossed = gpu.work().create_event(Event::Kind::plain);
     crossed->record();
     crossed->wait();

@@ -49,7 +49,7 @@ struct DeviceExperts {
 
     /// The same by way of `add_experts`.
     std::vector<float> add(Backend& backend, ConstRows input, std::span<const Route> host_routes) const {
-        std::vector<std::vector<Visitor>> visitors(reference.count);
+        std::vector<std::vector<RoutedToken>> visitors(reference.count);
         for (size_t index = 0; index < host_routes.size(); ++index) {
             const auto token = static_cast<int>(index / (host_routes.size() / input.count));
             visitors[host_routes[index].expert].push_back({token, host_routes[index].weight});

@@ -86,7 +86,7 @@ TEST_CASE_FIXTURE(Folder, "a killed conversion leaves nothing that looks finishe
     REQUIRE((WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
     CHECK(files_ending(".gguf").empty());
     check_error(Error::Kind::bad_input, "not a GGUF file", [&] { GgufFile(files_ending(".partial").at(0)); });
-    CHECK(hub::outline_of_checkpoint(source, options).is_hollow());
+    CHECK(hub::header_of_checkpoint(source, options).is_header_only());
     check_converts();
 }
 

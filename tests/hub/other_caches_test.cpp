@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(OtherCaches, "a GGUF model in a snapshot runs where it lies, w
     CHECK(fetch_beside() == snapshot / "Q6_K/m-Q6_K-00001-of-00002.gguf");
     CHECK(fetch_beside("owner/model:q8_0") == snapshot / "m-Q8_0.gguf");
     CHECK(notes.find((snapshot / "m-Q8_0.gguf").native()) != std::string::npos);
-    CHECK(hub::outline_of_model("owner/model:Q8_0", options).path() == snapshot / "m-Q8_0.gguf");
+    CHECK(hub::header_of_model("owner/model:Q8_0", options).path() == snapshot / "m-Q8_0.gguf");
     for (const char* name : {"owner/model:Q4_K_M", "owner/model:Q5_K_M", "owner/model:F16", "owner/other"}) {
         check_absent(name);
     }
@@ -136,7 +136,7 @@ TEST_CASE_FIXTURE(OtherCaches, "safetensors in a snapshot are converted from the
     checkpoint.sharded = true;
     add_snapshot("current", checkpoint.files());
     check_absent("owner/model:Q4_K_M");
-    CHECK(hub::outline_of_model("owner/model", options).is_hollow());
+    CHECK(hub::header_of_model("owner/model", options).is_header_only());
     const fs::path path = fetch_beside();
     CHECK(notes.find("of disk in") != std::string::npos);
     CHECK((read_file(path) == read_file(Converted(checkpoint, WeightType::f16).path())));

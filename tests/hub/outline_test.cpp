@@ -17,25 +17,25 @@ constexpr int64_t weight_values = 1 << 20;
 /// A split model whose first part has a header of several requests' length, and whose second has the weights.
 struct RemoteModel : HubUser {
     RemoteModel() {
-        hub::GgufOutline keys = part(0);
+        hub::GgufHeaderBuilder keys = part(0);
         keys.add_key("tokens", std::vector<std::string>(30'000, "a token"));
         keys.add_key("scores", std::vector<float>(30'000, 0.5F));
         keys.add_key("last", true);
         first = keys.header();
-        hub::GgufOutline tensors = part(1);
+        hub::GgufHeaderBuilder tensors = part(1);
         tensors.add_tensor("weights", {4, weight_values / 4}, WeightType::f32);
         second = tensors.header() + std::string(weight_values * sizeof(float), 'w');
     }
 
-    static hub::GgufOutline part(uint32_t number) {
-        hub::GgufOutline outline;
+    static hub::GgufHeaderBuilder part(uint32_t number) {
+        hub::GgufHeaderBuilder outline;
         outline.add_key("split.no", number);
         outline.add_key("split.count", 2U);
         outline.add_key("split.tensors.count", 1U);
         return outline;
     }
 
-    hub::Outline outline() const { return hub::outline_of_model("owner/model", options); }
+    hub::HeaderOnlyModel outline() const { return hub::header_of_model("owner/model", options); }
 
     void check_outline() const {
         const GgufFile file(outline().path());
@@ -86,8 +86,8 @@ TEST_CASE_FIXTURE(RemoteModel,
                   "a hollow file takes no room, is no file to another process, and goes with its outline") {
     fs::path path;
     {
-        const hub::Outline hollow = outline();
-        CHECK(hollow.is_hollow());
+        const hub::HeaderOnlyModel hollow = outline();
+        CHECK(hollow.is_header_only());
         path = hollow.path().parent_path() / "m-Q8_0-00002-of-00002.gguf";
         struct stat status = {};
         REQUIRE(stat(path.c_str(), &status) == 0);
@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(RemoteModel, "the outline of a cached model is the model") {
     const fs::path path = fetch();
     server.take_queries();
     CHECK(outline().path() == path);
-    CHECK_FALSE(outline().is_hollow());
+    CHECK_FALSE(outline().is_header_only());
     CHECK(server.take_queries().empty());
     CHECK(exists(path));
 }
@@ -142,8 +142,8 @@ TEST_CASE_FIXTURE(HubUser,
     server.files = checkpoint.files();
     server.files["model.safetensors"] = "not needed";
     write_files(folder / "model", server.files);
-    for (const hub::Outline& outline :
-         {hub::outline_of_model("owner/model", options), hub::outline_of_checkpoint(folder / "model", options)}) {
+    for (const hub::HeaderOnlyModel& outline :
+         {hub::header_of_model("owner/model", options), hub::header_of_checkpoint(folder / "model", options)}) {
         CHECK(outline.path().filename() == "model-F16.gguf");
         CHECK((read_file(outline.path()) == expected));
     }
@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(HubUser,
 
     write_files(folder / "model", checkpoint.files());
     const fs::path path = hub::converted_model(folder / "model", options);
-    CHECK(hub::outline_of_checkpoint(folder / "model", options).path() == path);
+    CHECK(hub::header_of_checkpoint(folder / "model", options).path() == path);
 }
 
 }  // namespace

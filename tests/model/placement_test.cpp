@@ -28,27 +28,27 @@ std::vector<float> read_text(Decoder& decoder) {
     return logits;
 }
 
-Wishes random_wishes(Random& random) {
+PlanOptions random_options(Random& random) {
     const auto below = [&](unsigned limit) { return static_cast<int>(random() % limit); };
-    Wishes wishes;
-    wishes.context = context;
-    wishes.gpu_reserve_bytes = 3 * mebibyte;
-    wishes.expert_cache_bytes = random() % (3 * mebibyte);
+    PlanOptions plan_options;
+    plan_options.context = context;
+    plan_options.gpu_reserve_bytes = 3 * mebibyte;
+    plan_options.expert_cache_bytes = random() % (3 * mebibyte);
     for (int layer = 0; layer <= 4; ++layer) {
         const int device = below(4) - 1;
         const DeviceName on = {device < 0 ? DeviceName::Kind::cpu : DeviceName::Kind::gpu, device};
         if (device < 2 && layer == 4) {
-            wishes.rules.push_back({"", Rule::Part::output, on});
+            plan_options.rules.push_back({"", Rule::Part::output, on});
         } else if (device < 2) {
-            wishes.rules.push_back({"", Rule::Part::dense, on, {{layer, layer}}});
-            wishes.rules.push_back({"",
-                                    Rule::Part::experts,
-                                    below(2) == 0 ? on : DeviceName(),
-                                    {{layer, layer}},
-                                    {{below(3), 3 + below(3)}}});
+            plan_options.rules.push_back({"", Rule::Part::dense, on, {{layer, layer}}});
+            plan_options.rules.push_back({"",
+                                          Rule::Part::experts,
+                                          below(2) == 0 ? on : DeviceName(),
+                                          {{layer, layer}},
+                                          {{below(3), 3 + below(3)}}});
         }
     }
-    return wishes;
+    return plan_options;
 }
 
 TEST_CASE("random placements give the same logits, and take the VRAM that they planned") {
@@ -63,15 +63,15 @@ TEST_CASE("random placements give the same logits, and take the VRAM that they p
         std::ranges::generate(nodes, [&] { return NodeShape{1 + random() % 2, gibibyte}; });
         Machine machine = machine_with(nodes, {});
         machine.has_numa = false;  // since this one lacks those nodes
-        Wishes wishes;
-        wishes.context = context;
+        PlanOptions plan_options;
+        plan_options.context = context;
         if (round > 0) {
-            wishes = random_wishes(random);
+            plan_options = random_options(random);
             for (const gpu::Device& device : gpu::find_devices().devices) {
                 machine.gpus.push_back({device.index, gpu::free_bytes(device.index)});
             }
         }
-        Plan plan = make_plan(outline_of(model, gpu::scratch_bytes), machine, wishes);
+        Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine, plan_options);
         std::ranges::for_each(plan.nodes, [](CpuNode& node) { node.cpus.clear(); });
         cpu::Processor processor(plan.nodes);
         std::unique_ptr<Backend> owners[2];

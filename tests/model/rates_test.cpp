@@ -11,7 +11,7 @@ namespace {
 /// On a hollow card nothing takes time, so a trial stops growing only if it is fooled.
 TEST_CASE("one slow sample does not cut the measurement of a card short") {
     const auto allocations_with = [](int stalled_wait) {
-        emulator::reset({.stalled_wait = stalled_wait, .is_hollow = true});
+        emulator::reset({.stalled_wait = stalled_wait, .is_header_only = true});
         measure_gpu_rates(*gpu::open_backend(0, rate_workload), 8 * mebibyte, {}, {});
         return emulator::counts().allocations;
     };

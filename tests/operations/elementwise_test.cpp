@@ -178,21 +178,22 @@ TEST_CASE("a sigmoid router picks with its preferences, and weighs without them"
     constexpr int experts = 160;
     constexpr int used = 8;
     Random random(6);
-    const auto preferences = random_floats(random, experts, 0.3F);
-    const OnBackend<float> device_preferences(*backend, preferences);
+    const auto selection_bias = random_floats(random, experts, 0.3F);
+    const OnBackend<float> device_selection_bias(*backend, selection_bias);
     // The last logits are so low that their weights stay small.
     for (const auto& [normalised, mean] : {std::pair{true, 0.0F}, {false, 0.0F}, {true, -20.0F}}) {
         const auto logits = random_floats(random, experts, 1, mean);
         const auto weight_of = [&](int expert) { return 1 / (1 + std::exp(-double{logits[expert]})); };
         std::vector<int> order(experts);
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::sort(order, std::greater(), [&](int expert) { return weight_of(expert) + preferences[expert]; });
+        std::ranges::sort(order, std::greater(),
+                          [&](int expert) { return weight_of(expert) + selection_bias[expert]; });
         double sum = 0;
         for (int rank = 0; rank < used; ++rank) {
             sum += weight_of(order[rank]);
         }
         const auto routes = routes_for(*backend, logits, experts, used,
-                                       {Routing::Kind::sigmoid, normalised, 2.5F, device_preferences.data()});
+                                       {Routing::Kind::sigmoid, normalised, 2.5F, device_selection_bias.data()});
         for (int rank = 0; rank < used; ++rank) {
             const double expected = 2.5 * weight_of(order[rank]) / (normalised ? std::max(sum, 1.0 / 16384) : 1);
             REQUIRE(routes[rank].expert == order[rank]);

@@ -9,7 +9,7 @@
 namespace moe::test {
 
 /// Four layers of 10 dense bytes and ten experts of 10. A GPU in use costs 3 bytes, and the head 7.
-inline ModelOutline small_model(size_t state_bytes_a_thousand_tokens = 0) {
+inline ModelSizer small_model(size_t state_bytes_a_thousand_tokens = 0) {
     const auto sizes = [=](const Limits& limits, std::span<const CpuNode>) {
         const size_t state_bytes = state_bytes_a_thousand_tokens * limits.context / 1024;
         return ModelSizes{
@@ -77,21 +77,21 @@ struct RandomCase {
                                    : device == -1 ? DeviceName::Kind::any_gpu
                                                   : DeviceName::Kind::gpu,
                                    device};
-            Rule& rule = wishes.rules.emplace_back(
+            Rule& rule = options.rules.emplace_back(
                 Rule{"a rule", static_cast<Rule::Part>(below(3)), on, {{std::max(0, last - below(3)), last}}});
             if (rule.part == Rule::Part::experts) {
                 rule.ids = {{below(4), 4 + below(4)}};
             }
         }
         if (below(3) == 0) {
-            wishes.threads = 1 + below(20);
+            options.threads = 1 + below(20);
         }
     }
 
     /// Nothing if it cannot fit, or if the rules are at odds.
     std::optional<Plan> plan() const {
         try {
-            return plan_if_it_fits(model, machine, wishes);
+            return plan_if_it_fits(model, machine, options);
         } catch (const Error& error) {
             if (std::string_view(error.what()).find("another rule") == std::string_view::npos) {
                 throw;
@@ -100,9 +100,9 @@ struct RandomCase {
         }
     }
 
-    ModelOutline model;
+    ModelSizer model;
     Machine machine;
-    Wishes wishes;
+    PlanOptions options;
 };
 
 }  // namespace moe::test

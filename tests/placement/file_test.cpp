@@ -98,7 +98,7 @@ TEST_CASE("a written plan reads back as the same plan") {
 
 /// Twelve layers and an MTP block. An expert's down matrix is as large as its other two.
 FlagRules rules_of(const std::vector<std::string>& overrides) {
-    std::vector<TensorOutline> tensors = {{"token_embd.weight"}, {"output.weight"}};
+    std::vector<TensorSize> tensors = {{"token_embd.weight"}, {"output.weight"}};
     for (int layer = 0; layer < 13; ++layer) {
         for (const std::string_view name :
              {"attn_q", "ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"}) {

@@ -25,10 +25,10 @@ std::vector<int> threads_of(const std::vector<CpuNode>& nodes) {
 TEST_CASE("threads go to physical cores, evenly, and never beyond the quota") {
     Machine machine = machine_of_topology("pack:2 [numa(memory=256GB)] core:22 pu:2");
     const auto threads_for = [&](std::optional<int> threads, std::optional<int> threads_per_node = {}) {
-        Wishes wishes;
-        wishes.threads = threads;
-        wishes.threads_per_node = threads_per_node;
-        return threads_of(choose_threads(machine, wishes));
+        PlanOptions options;
+        options.threads = threads;
+        options.threads_per_node = threads_per_node;
+        return threads_of(choose_threads(machine, options));
     };
     CHECK(machine.nodes[1].cpus[1] == 46);
     CHECK(threads_for({}) == std::vector{22, 22});

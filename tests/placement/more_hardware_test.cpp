@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/units.h"
-#include "placement/card_choice.h"
 #include "placement/cost_model.h"
+#include "placement/gpu_choice.h"
 #include "tests/placement/examples.h"
 
 namespace moe::test {
@@ -92,10 +92,10 @@ struct Outcome {
     std::string text;
 };
 
-std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, const Wishes& wishes) {
+std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, const PlanOptions& options) {
     const Machine machine = hardware.machine();
-    const ModelOutline model = {262144, [&](const Limits& limits, auto) { return shape.sizes(limits); }};
-    const std::optional<Plan> plan = plan_if_it_fits(model, machine, wishes);
+    const ModelSizer model = {262144, [&](const Limits& limits, auto) { return shape.sizes(limits); }};
+    const std::optional<Plan> plan = plan_if_it_fits(model, machine, options);
     if (!plan) {
         return std::nullopt;
     }
@@ -137,15 +137,15 @@ void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
     for (int round = 0; round < 500; ++round) {
         const Shape shape(random);
         Hardware hardware(random);
-        Wishes wishes;
-        wishes.context = one_of<std::optional<int>>(random, {{}, {}, 4096, 32768, 131072});
-        const std::optional<Outcome> before = outcome_of(shape, hardware, wishes);
+        PlanOptions options;
+        options.context = one_of<std::optional<int>>(random, {{}, {}, 4096, 32768, 131072});
+        const std::optional<Outcome> before = outcome_of(shape, hardware, options);
         const size_t cards = hardware.cards.size();
         upgrade(hardware, random);
         if (!before) {
             continue;
         }
-        const std::optional<Outcome> after = outcome_of(shape, hardware, wishes);
+        const std::optional<Outcome> after = outcome_of(shape, hardware, options);
         REQUIRE_MESSAGE(after, before->text);
         ++compared;
         if (after->decode_speed * tolerated_loss < before->decode_speed ||

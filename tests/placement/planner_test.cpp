@@ -25,15 +25,15 @@ std::string picture(const Plan& plan) {
     return letters;
 }
 
-Plan plan_for(const std::vector<size_t>& vram, Wishes wishes = {}, size_t ram_bytes = 100000) {
-    wishes.gpu_reserve_bytes = 0;
-    return make_plan(small_model(), machine_with({{2, ram_bytes}}, vram), wishes);
+Plan plan_for(const std::vector<size_t>& vram, PlanOptions options = {}, size_t ram_bytes = 100000) {
+    options.gpu_reserve_bytes = 0;
+    return make_plan(small_model(), machine_with({{2, ram_bytes}}, vram), options);
 }
 
-Wishes flags(std::optional<int> gpu_layers, std::optional<int> cpu_expert_layers) {
-    Wishes wishes;
-    wishes.rules = rules_of_flags({{}, cpu_expert_layers, gpu_layers}, 4, {}).rules;
-    return wishes;
+PlanOptions flags(std::optional<int> gpu_layers, std::optional<int> cpu_expert_layers) {
+    PlanOptions options;
+    options.rules = rules_of_flags({{}, cpu_expert_layers, gpu_layers}, 4, {}).rules;
+    return options;
 }
 
 TEST_CASE("dense weights fill the GPU before any experts do") {
@@ -47,14 +47,14 @@ TEST_CASE("dense weights fill the GPU before any experts do") {
 
 TEST_CASE("each card in use keeps room for the page tables of all pinned experts") {
     constexpr size_t expert_bytes = 5120;
-    const ModelOutline model = {
+    const ModelSizer model = {
         4096, [](const Limits&, std::span<const CpuNode>) {
             return ModelSizes{std::vector<ModelSizes::Layer>(4, {10, 0, 10, 2, expert_bytes}), 5, 7, 7, 1, 2, 2};
         }};
-    Wishes wishes;
-    wishes.gpu_reserve_bytes = 0;
+    PlanOptions options;
+    options.gpu_reserve_bytes = 0;
     const auto plan_with = [&](const std::vector<size_t>& vram) {
-        return make_plan(model, machine_with({{2, 100 * expert_bytes}}, vram), wishes);
+        return make_plan(model, machine_with({{2, 100 * expert_bytes}}, vram), options);
     };
     for (const Plan::Memory& gpu : plan_with({8 * expert_bytes, 8 * expert_bytes}).gpus) {
         CHECK(gpu.page_table_bytes == 40 * expert_bytes / 512);
@@ -65,23 +65,23 @@ TEST_CASE("each card in use keeps room for the page tables of all pinned experts
 }
 
 TEST_CASE("spare VRAM is a cache, which lends room for a layer to the staging") {
-    const auto pool_for = [](size_t vram_bytes, const Wishes& wishes) {
-        const ExpertPool pool = plan_for({vram_bytes}, wishes).gpus[0].pool;
+    const auto pool_for = [](size_t vram_bytes, const PlanOptions& options) {
+        const ExpertPool pool = plan_for({vram_bytes}, options).gpus[0].pool;
         return std::vector{pool.size_bytes, pool.cache_bytes, pool.staging_bytes};
     };
     using Sizes = std::vector<size_t>;
-    Wishes wishes;
-    CHECK(pool_for(350, wishes) == Sizes{300, 300, 100});
-    CHECK(pool_for(150, wishes) == Sizes{100, 100, 50});
-    CHECK(pool_for(450, wishes) == Sizes{0, 0, 0});
+    PlanOptions options;
+    CHECK(pool_for(350, options) == Sizes{300, 300, 100});
+    CHECK(pool_for(150, options) == Sizes{100, 100, 50});
+    CHECK(pool_for(450, options) == Sizes{0, 0, 0});
     CHECK(pool_for(450, flags({}, 99)) == Sizes{400, 400, 0});
-    wishes.reproducible = true;
-    CHECK(pool_for(350, wishes) == Sizes{300, 225, 75});
-    CHECK(plan_for({350}, wishes).gpus[0].pool.uploads_a_token == 0);
-    wishes.expert_cache_bytes = 0;
-    CHECK(pool_for(350, wishes) == Sizes{100, 0, 100});
-    wishes.batch_tokens = 1;
-    CHECK(pool_for(350, wishes) == Sizes{0, 0, 0});
+    options.reproducible = true;
+    CHECK(pool_for(350, options) == Sizes{300, 225, 75});
+    CHECK(plan_for({350}, options).gpus[0].pool.uploads_a_token == 0);
+    options.expert_cache_bytes = 0;
+    CHECK(pool_for(350, options) == Sizes{100, 0, 100});
+    options.batch_tokens = 1;
+    CHECK(pool_for(350, options) == Sizes{0, 0, 0});
 }
 
 TEST_CASE("an upload costs more by the share of it that comes from a far node") {
@@ -111,27 +111,27 @@ TEST_CASE("several GPUs share the layers, unless one is enough") {
     CHECK(picture(plan_for({25, 30})) == "dddd");
     const Plan cached = plan_for({130, 130});
     CHECK((cached.layers_on(0) == 2 && cached.cached_share(0) > 0.5 && cached.cached_share(1) == 0.5));
-    Wishes wishes;
-    wishes.main_device = 0;
-    CHECK(picture(plan_for({450, 500}, wishes)) == "0000");
-    wishes.split = {1, 3};
-    CHECK(picture(plan_for({450, 500}, wishes)) == "0011");
-    wishes.devices = {1, 0};
-    CHECK(picture(plan_for({450, 500}, wishes)) == "1100");
+    PlanOptions options;
+    options.main_device = 0;
+    CHECK(picture(plan_for({450, 500}, options)) == "0000");
+    options.split = {1, 3};
+    CHECK(picture(plan_for({450, 500}, options)) == "0011");
+    options.devices = {1, 0};
+    CHECK(picture(plan_for({450, 500}, options)) == "1100");
 }
 
 TEST_CASE("-ts shares out layers and the output head, whatever their sizes") {
-    Wishes wishes = flags(99, 3);
-    wishes.split = {4, 1};
-    const Plan plan = plan_for({450, 450}, wishes);
+    PlanOptions options = flags(99, 3);
+    options.split = {4, 1};
+    const Plan plan = plan_for({450, 450}, options);
     CHECK((plan.layers_on(0) == 4 && plan.output == 1));
-    wishes = flags(3, {});
-    wishes.split = {1, 1, 0};
-    wishes.first_split_layer = 2;
-    CHECK(picture(plan_for({450, 450}, wishes)) == "cc00");
-    CHECK(plan_for({450, 450}, wishes).notes.empty());
-    CHECK(picture(plan_for({150, 450}, wishes)) == "cc10");
-    CHECK(plan_for({150, 450}, wishes).notes.size() == 1);
+    options = flags(3, {});
+    options.split = {1, 1, 0};
+    options.first_split_layer = 2;
+    CHECK(picture(plan_for({450, 450}, options)) == "cc00");
+    CHECK(plan_for({450, 450}, options).notes.empty());
+    CHECK(picture(plan_for({150, 450}, options)) == "cc10");
+    CHECK(plan_for({150, 450}, options).notes.size() == 1);
 }
 
 TEST_CASE("the flags mean what they do in llama.cpp") {
@@ -152,17 +152,17 @@ TEST_CASE("what cannot fit is refused, with what is needed, what there is, and w
     CHECK(refusal([] {
               plan_for({150}, {}, 300);
           }).ends_with("8 B more of RAM or VRAM, or from a file that much smaller"));
-    Wishes wishes;
-    wishes.context = 65536;
-    CHECK(refusal([&] { make_plan(small_model(1), machine_with({{2, 600}}, {}), wishes); }).ends_with("-c 32768"));
+    PlanOptions options;
+    options.context = 65536;
+    CHECK(refusal([&] { make_plan(small_model(1), machine_with({{2, 600}}, {}), options); }).ends_with("-c 32768"));
 }
 
 TEST_CASE("the context is 32k where that fits, and longer only where it costs nothing") {
     const auto context = [](size_t ram_bytes, const std::vector<size_t>& vram, int least = 0) {
-        Wishes wishes;
-        wishes.gpu_reserve_bytes = 0;
-        wishes.least_context = least;
-        return make_plan(small_model(1), machine_with({{2, ram_bytes}}, vram), wishes).limits.context;
+        PlanOptions options;
+        options.gpu_reserve_bytes = 0;
+        options.least_context = least;
+        return make_plan(small_model(1), machine_with({{2, ram_bytes}}, vram), options).limits.context;
     };
     CHECK(context(100000, {}) == 32768);
     CHECK(context(100000, {}, 50000) == 50000);
@@ -183,9 +183,9 @@ TEST_CASE("a node that is full leaves its experts to the others") {
     CHECK(by_room.node_memory[1].contents.total() == 98);
     CHECK(by_room.nodes[0].expert_share == doctest::Approx(0.82).epsilon(0.01));
 
-    Wishes wishes;
-    wishes.nodes = {2};
-    const Plan spilt = make_plan(small_model(), machine_with({{2, 1000}, {2, 100}}, {}), wishes);
+    PlanOptions options;
+    options.nodes = {2};
+    const Plan spilt = make_plan(small_model(), machine_with({{2, 1000}, {2, 100}}, {}), options);
     CHECK(!spilt.nodes[0].bound);
     CHECK(spilt.notes.size() == 1);
 }
@@ -234,8 +234,8 @@ TEST_CASE("every plan of a random model and machine places each byte once, withi
         REQUIRE(plan->ram.contents.experts - on_nodes <= plan->nodes.size());  // Each share is rounded down.
 
         // Nothing can overrule the first rule.
-        if (!problem.wishes.rules.empty() && problem.wishes.rules[0].on.kind != DeviceName::Kind::any_gpu) {
-            const Rule& rule = problem.wishes.rules[0];
+        if (!problem.options.rules.empty() && problem.options.rules[0].on.kind != DeviceName::Kind::any_gpu) {
+            const Rule& rule = problem.options.rules[0];
             const int place = rule.on.kind == DeviceName::Kind::cpu ? on_cpu : rule.on.number;
             const LayerPlace& layer = plan->layers[rule.layers[0].last];
             if (rule.part != Rule::Part::experts) {

@@ -27,7 +27,7 @@ public:
 
     /// Such as "NAME-Q8_0.gguf".
     std::string file_name() const { return model_name_ + "-" + type_name() + ".gguf"; }
-    const GgufOutline& outline() const { return outline_; }
+    const GgufHeaderBuilder& outline() const { return outline_; }
 
     std::string type_name() const { return std::string(info_of(matrix_type_).name); }
     bool has_usual_type() const;
@@ -49,7 +49,7 @@ private:
     std::string model_name_;
     ModelConfig config_;
     WeightType matrix_type_;
-    GgufOutline outline_;
+    GgufHeaderBuilder outline_;
 };
 
 /// Whether `path` is a conversion from before those that read generation_config.json.

@@ -13,7 +13,7 @@ std::vector<Json> values_of(const Json& setting) {
     return setting.is_array() ? setting.items() : std::vector{setting};
 }
 
-void add_ends(const Json& generation, const Json& config, int64_t vocabulary, GgufOutline& outline) {
+void add_ends(const Json& generation, const Json& config, int64_t vocabulary, GgufHeaderBuilder& outline) {
     const Json given =
         generation["eos_token_id"].or_else(config["eos_token_id"]).or_else(config["text_config"]["eos_token_id"]);
     std::vector<int32_t> ids;
@@ -35,7 +35,7 @@ void add_ends(const Json& generation, const Json& config, int64_t vocabulary, Gg
     }
 }
 
-void add_sampling(const Json& generation, GgufOutline& outline) {
+void add_sampling(const Json& generation, GgufHeaderBuilder& outline) {
     const auto add_real = [&](const char* name, const char* key) {
         if (!generation[name].is_null()) {
             outline.add_key(key, static_cast<float>(generation[name].real()));
@@ -70,7 +70,7 @@ void refuse_bans(const Json& generation) {
 
 }  // namespace
 
-void add_generation_settings(const std::filesystem::path& folder, int64_t vocabulary, GgufOutline& outline) {
+void add_generation_settings(const std::filesystem::path& folder, int64_t vocabulary, GgufHeaderBuilder& outline) {
     const std::filesystem::path path = folder / generation_config_file;
     const Json generation = std::filesystem::exists(path) ? Json::read(path) : Json::parse("{}", "");
     refuse_bans(generation);

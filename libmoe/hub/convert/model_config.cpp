@@ -270,8 +270,8 @@ Shape ModelConfig::shape_of(const Axes& axes) const {
     return shape;
 }
 
-void ModelConfig::add_keys_to(GgufOutline& outline) const {
-    const auto add = [&](std::string_view key, const GgufOutline::Value& value) {
+void ModelConfig::add_keys_to(GgufHeaderBuilder& outline) const {
+    const auto add = [&](std::string_view key, const GgufHeaderBuilder::Value& value) {
         outline.add_key(fmt::format("{}.{}", architecture->gguf_name, key), value);
     };
     const auto add_size = [&](std::string_view key, int64_t size) { add(key, static_cast<uint32_t>(size)); };

@@ -41,7 +41,7 @@ struct ModelConfig {
     std::vector<ModelTensor> tensors() const;
     Shape shape_of(const Axes& axes) const;
 
-    void add_keys_to(GgufOutline& outline) const;
+    void add_keys_to(GgufHeaderBuilder& outline) const;
 };
 
 }  // namespace moe::hub

@@ -244,7 +244,7 @@ std::string read_chat_template(const std::filesystem::path& folder, const Json& 
 
 }  // namespace
 
-void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufOutline& outline) {
+void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufHeaderBuilder& outline) {
     const std::filesystem::path settings_path = folder / "tokenizer_config.json";
     const Json settings = std::filesystem::exists(settings_path) ? Json::read(settings_path) : Json::parse("{}", "");
     const Json config = Json::read(folder / "config.json");

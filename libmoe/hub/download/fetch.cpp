@@ -6,7 +6,7 @@
 #include "libmoe/hub/convert/safetensors.h"
 #include "libmoe/hub/download/download.h"
 #include "libmoe/hub/download/remote_header.h"
-#include "libmoe/hub/hollow_files.h"
+#include "libmoe/hub/header_only_files.h"
 #include "libmoe/hub/text.h"
 
 namespace moe::hub {
@@ -95,27 +95,27 @@ fs::path Fetch::bring_in(const std::optional<fs::path>& checkpoint) {
     return variants.empty() ? download_and_convert() : download_gguf(variants);
 }
 
-Outline Fetch::outline() {
+HeaderOnlyModel Fetch::outline() {
     const AtHand at_hand = look_around_or_list();
     if (at_hand.gguf) {
-        return Outline(*at_hand.gguf);
+        return HeaderOnlyModel(*at_hand.gguf);
     }
     if (at_hand.checkpoint) {
-        return outline_of(conversion_of(*at_hand.checkpoint));
+        return header_of(conversion_of(*at_hand.checkpoint));
     }
     const std::vector<Variant> variants = gguf_variants(files_);
     if (variants.empty()) {
         const ScratchFolder description;
         download_description(description.path());
-        return outline_of(conversion_of(description.path()));
+        return header_of(conversion_of(description.path()));
     }
-    const auto hollow = std::make_shared<HollowFiles>();
+    const auto hollow = std::make_shared<HeaderOnlyFiles>();
     std::vector<fs::path> paths;
     for (const RemoteFile& part : choose_variant(variants, name_).parts) {
         const std::string header = download_gguf_header(repository_, part, options_);
         paths.push_back(hollow->add(fs::path(part.path).filename(), header, part.size_bytes));
     }
-    return Outline(paths.front(), hollow);
+    return HeaderOnlyModel(paths.front(), hollow);
 }
 
 Fetch::AtHand Fetch::look_around() const {

@@ -19,7 +19,7 @@ public:
     Fetch(ModelName name, const Options& options);
 
     std::filesystem::path model();
-    Outline outline();
+    HeaderOnlyModel outline();
 
 private:
     /// What this machine has of the model: at most one of the two.

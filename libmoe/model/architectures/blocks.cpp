@@ -203,7 +203,7 @@ void read_sigmoid_routing(Reader& reader, int layer, RoutedDescription& routed) 
     reader.count("expert_group_count", 1, 0, 1);
     routed.routing.kind = Routing::Kind::sigmoid;
     routed.routing.scale = reader.positive("expert_weights_scale", 1);
-    routed.preferences = reader.vector(in_layer(layer, "exp_probs_b", ".bias"), routed.experts);
+    routed.selection_bias = reader.vector(in_layer(layer, "exp_probs_b", ".bias"), routed.experts);
 }
 
 Description read_transformer(Reader& reader, AttentionStyle style) {

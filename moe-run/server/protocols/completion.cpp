@@ -33,7 +33,7 @@ double finite(double logprob) {
     return std::max(logprob, -9999.0);
 }
 
-Json chat_entry(const TokenOdds::Entry& entry, const Tokenizer& tokenizer) {
+Json chat_entry(const TokenLogprobs::Entry& entry, const Tokenizer& tokenizer) {
     const std::string_view piece = tokenizer.piece(entry.token);
     return {{"token", piece},
             {"logprob", finite(entry.logprob)},
@@ -99,16 +99,16 @@ Json Completion::whole_message() const {
     return message;
 }
 
-Json Completion::logprobs_of(std::span<const TokenOdds> odds) {
-    if (!delivery_.has_logprobs || (delivery_.is_streamed && odds.empty())) {
+Json Completion::logprobs_of(std::span<const TokenLogprobs> logprobs) {
+    if (!delivery_.has_logprobs || (delivery_.is_streamed && logprobs.empty())) {
         return nullptr;
     }
     if (delivery_.is_chat) {
         Json content = Json::array();
-        for (const TokenOdds& each : odds) {
+        for (const TokenLogprobs& each : logprobs) {
             Json& likeliest = content.emplace_back(chat_entry(each.chosen, tokenizer()))["top_logprobs"] =
                 Json::array();
-            for (const TokenOdds::Entry& entry : each.likeliest) {
+            for (const TokenLogprobs::Entry& entry : each.likeliest) {
                 likeliest.push_back(chat_entry(entry, tokenizer()));
             }
         }
@@ -116,7 +116,7 @@ Json Completion::logprobs_of(std::span<const TokenOdds> odds) {
     }
     const Json none = Json::array();
     Json lists = {{"tokens", none}, {"token_logprobs", none}, {"top_logprobs", none}, {"text_offset", none}};
-    for (const TokenOdds& each : odds) {
+    for (const TokenLogprobs& each : logprobs) {
         const std::string_view piece = tokenizer().piece(each.chosen.token);
         lists["tokens"].push_back(legacy_spelling(piece));
         lists["token_logprobs"].push_back(finite(each.chosen.logprob));
@@ -125,14 +125,14 @@ Json Completion::logprobs_of(std::span<const TokenOdds> odds) {
             text_offset_ += std::ranges::count_if(piece, [](char byte) { return (byte & 0xC0) != 0x80; });
         }
         Json& likeliest = lists["top_logprobs"].emplace_back(Json::object());
-        for (const TokenOdds::Entry& entry : each.likeliest) {
+        for (const TokenLogprobs::Entry& entry : each.likeliest) {
             likeliest.emplace(legacy_spelling(tokenizer().piece(entry.token)), finite(entry.logprob));
         }
     }
     return lists;
 }
 
-Json Completion::choice_of(Json message, std::span<const TokenOdds> odds, const Json& finish_reason) {
+Json Completion::choice_of(Json message, std::span<const TokenLogprobs> logprobs, const Json& finish_reason) {
     Json choice = {{"index", 0}};
     if (delivery_.is_chat) {
         Json& target = choice[delivery_.is_streamed ? "delta" : "message"];
@@ -141,7 +141,7 @@ Json Completion::choice_of(Json message, std::span<const TokenOdds> odds, const 
     } else {
         choice["text"] = message.contains("content") ? std::move(message["content"]) : Json("");
     }
-    choice["logprobs"] = logprobs_of(odds);
+    choice["logprobs"] = logprobs_of(logprobs);
     choice["finish_reason"] = finish_reason;
     return Json::array({std::move(choice)});
 }
@@ -182,12 +182,12 @@ void Completion::on_prompt_progress() {
     }
 }
 
-void Completion::on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) {
+void Completion::on_output(const AnswerParts& parts, const std::optional<TokenLogprobs>& logprobs) {
     first_output_seconds_ = first_output_seconds_.value_or(age_.seconds());
-    std::span<const TokenOdds> unsent = odds ? std::span(&*odds, 1) : std::span<const TokenOdds>();
+    std::span<const TokenLogprobs> unsent = logprobs ? std::span(&*logprobs, 1) : std::span<const TokenLogprobs>();
     if (!delivery_.is_streamed) {
         answer_.add(parts);
-        odds_.insert(odds_.end(), unsent.begin(), unsent.end());
+        logprobs_.insert(logprobs_.end(), unsent.begin(), unsent.end());
         return;
     }
     std::string events;
@@ -231,7 +231,7 @@ void Completion::on_end(Reason reason, std::string_view error) {
         const std::string used = event_of(json_text(with_usage(envelope_of(Json::array()))));
         exchange_->finish({200, last + (delivery_.streams_usage ? used : "") + event_of("[DONE]")});
     } else {
-        exchange_->finish({200, json_text(with_usage(envelope_of(choice_of(whole_message(), odds_, name))))});
+        exchange_->finish({200, json_text(with_usage(envelope_of(choice_of(whole_message(), logprobs_, name))))});
     }
 }
 

@@ -19,13 +19,13 @@ public:
 
 private:
     void on_prompt_progress() override;
-    void on_output(const AnswerParts& parts, const std::optional<TokenOdds>& odds) override;
+    void on_output(const AnswerParts& parts, const std::optional<TokenLogprobs>& logprobs) override;
     void on_end(Reason reason, std::string_view error) override;
 
     Json delta_of(const AnswerPart& part);
     Json whole_message() const;
-    Json logprobs_of(std::span<const TokenOdds> odds);
-    Json choice_of(Json message, std::span<const TokenOdds> odds, const Json& finish_reason);
+    Json logprobs_of(std::span<const TokenLogprobs> logprobs);
+    Json choice_of(Json message, std::span<const TokenLogprobs> logprobs, const Json& finish_reason);
     Json envelope_of(Json choices) const;
     Json with_usage(Json envelope) const;
     Json call_of(const Answer::Call& call, size_t index) const;
@@ -41,7 +41,7 @@ private:
     std::optional<double> first_output_seconds_;
 
     Answer answer_;  ///< unless it is streamed; and so the odds
-    std::vector<TokenOdds> odds_;
+    std::vector<TokenLogprobs> logprobs_;
     size_t streamed_calls_ = 0;
     size_t text_offset_ = 0;
     bool has_role_ = false;

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "core/error.h"
-#include "libmoe/text/advice.h"
+#include "libmoe/text/model_defaults.h"
 #include "moe-run/server/protocols/fields.h"
 
 namespace moe::program::server {

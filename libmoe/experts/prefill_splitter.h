@@ -4,14 +4,14 @@
 
 #include "libmoe/experts/cache.h"
 #include "libmoe/experts/staging.h"
-#include "libmoe/experts/visits.h"
+#include "libmoe/experts/tokens_by_expert.h"
 
 namespace moe {
 
-class PromptScheduler {
+class PrefillSplitter {
 public:
     /// `memory` is the pool's. The uploader may be null if that has no staging buffers.
-    PromptScheduler(const Surroundings& around, const Workload& workload, const ExpertPool& pool, std::byte* memory,
+    PrefillSplitter(const GpuContext& around, const Workload& workload, const ExpertPool& pool, std::byte* memory,
                     ExpertCache& cache, Uploader* uploader);
 
     /// If the batch is to stream, it takes the buffers from the cache and sends the first layer's experts ahead.
@@ -38,7 +38,7 @@ private:
     void add_visited(const ExpertCall& call, const char* label);
     void send_ahead(int first_layer);
 
-    Surroundings around_;
+    GpuContext around_;
     ExpertCache& cache_;
     int experts_used_;
     size_t staging_offset_;
@@ -46,7 +46,7 @@ private:
     BatchSize batch_;
     bool batch_streams_ = false;
 
-    Visits visits_;
+    TokensByExpert visits_;
     std::vector<const std::byte*> on_gpu_;
     std::vector<int> to_send_;
     std::vector<float> missing_visits_;

@@ -1,11 +1,11 @@
 // The routed experts of the layers that run on one GPU: who computes which, and when.
 //
 // For a few tokens the GPU runs the experts that it has, finding them by itself, while the CPU runs the others. For
-// many, the host first sorts the routes, and a `PromptScheduler` shares the experts out.
+// many, the host first sorts the routes, and a `PrefillSplitter` shares the experts out.
 #pragma once
 
 #include "libmoe/experts/hand_off.h"
-#include "libmoe/experts/prompt_scheduler.h"
+#include "libmoe/experts/prefill_splitter.h"
 
 namespace moe {
 
@@ -29,7 +29,7 @@ public:
         ~Host() = default;
     };
 
-    Card(const Surroundings& around, Host& host, cpu::Workers& workers, const Workload& workload,
+    Card(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
          const EngineOptions& options);
 
     bool uploads_experts() const { return uploader_.has_value(); }
@@ -54,14 +54,14 @@ private:
     void serve(const ExpertCall& call);
     ExpertSums share_out(const ExpertCall& call);
 
-    Surroundings around_;
+    GpuContext around_;
     Host& host_;
     bool watches_routes_;
     ExpertPool pool_;
     Buffer pool_memory_;
     std::optional<Uploader> uploader_;
     ExpertCache cache_;
-    PromptScheduler scheduler_;
+    PrefillSplitter scheduler_;
     HandOff hand_off_;
 
     ExpertCall call_;

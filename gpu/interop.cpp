@@ -1,4 +1,4 @@
-#include "gpu/guest.h"
+#include "gpu/interop.h"
 
 #include "core/error.h"
 #include "gpu/stream.h"

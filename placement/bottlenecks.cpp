@@ -1,4 +1,4 @@
-#include "placement/advice.h"
+#include "placement/bottlenecks.h"
 
 #include <algorithm>
 
@@ -8,16 +8,16 @@ namespace {
 struct Change {
     std::string text;
     Machine machine;
-    Wishes wishes;
+    PlanOptions options;
 };
 
 /// A change's speed is multiplied by `correction`.
-std::optional<std::string> best_of(const std::vector<Change>& changes, const ModelOutline& model, double speed,
+std::optional<std::string> best_of(const std::vector<Change>& changes, const ModelSizer& model, double speed,
                                    double correction) {
     std::optional<std::string> best;
     double best_speed = speed * worthwhile_gain;
     for (const Change& change : changes) {
-        const std::optional<Plan> plan = plan_if_it_fits(model, change.machine, change.wishes);
+        const std::optional<Plan> plan = plan_if_it_fits(model, change.machine, change.options);
         const double changed_speed = plan ? correction * predict_decode_speed(*plan, change.machine) : 0;
         if (changed_speed > best_speed) {
             best_speed = changed_speed;
@@ -27,26 +27,26 @@ std::optional<std::string> best_of(const std::vector<Change>& changes, const Mod
     return best;
 }
 
-std::vector<Change> free_changes(const Plan& plan, const Machine& machine, const Wishes& wishes) {
+std::vector<Change> free_changes(const Plan& plan, const Machine& machine, const PlanOptions& options) {
     constexpr int modest_context = 8192;
-    std::vector<Change> changes = {{"leaving the placement to the planner", machine, wishes.unconstrained()}};
+    std::vector<Change> changes = {{"leaving the placement to the planner", machine, options.unconstrained()}};
     if (plan.limits.context > modest_context) {
-        changes.push_back({fmt::format("-c {}", modest_context), machine, wishes});
-        changes.back().wishes.context = modest_context;
+        changes.push_back({fmt::format("-c {}", modest_context), machine, options});
+        changes.back().options.context = modest_context;
     }
     if (plan.limits.batch_tokens > default_batch_tokens) {
-        changes.push_back({fmt::format("-ub {}, which slows prompts,", default_batch_tokens), machine, wishes});
-        changes.back().wishes.batch_tokens = default_batch_tokens;
+        changes.push_back({fmt::format("-ub {}, which slows prompts,", default_batch_tokens), machine, options});
+        changes.back().options.batch_tokens = default_batch_tokens;
     }
     if (machine.cpu_quota) {
-        changes.push_back({"lifting the CPU quota", machine, wishes});
+        changes.push_back({"lifting the CPU quota", machine, options});
         changes.back().machine.cpu_quota.reset();
     }
     return changes;
 }
 
-std::vector<Change> purchases(const Machine& machine, const Wishes& wishes) {
-    std::vector<Change> changes(3, {"", machine, wishes.unconstrained()});
+std::vector<Change> purchases(const Machine& machine, const PlanOptions& options) {
+    std::vector<Change> changes(3, {"", machine, options.unconstrained()});
     changes[0].text = machine.gpus.empty() ? "a card of 24 GiB" : "another card of 24 GiB";
     changes[0].machine.gpus.push_back(card_named("3090"));
     changes[0].machine.gpus.back().device = machine.gpus.empty() ? 0 : machine.gpus.back().device + 1;
@@ -72,9 +72,9 @@ std::string bottleneck(const Plan& plan, const Machine& machine) {
                        1e3 * times.total());
 }
 
-std::optional<Plan> loose_plan(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes) {
-    wishes.context = plan.limits.context;
-    std::optional<Plan> loose = plan_if_it_fits(model, machine, wishes.unconstrained());
+std::optional<Plan> loose_plan(const Plan& plan, const ModelSizer& model, const Machine& machine, PlanOptions options) {
+    options.context = plan.limits.context;
+    std::optional<Plan> loose = plan_if_it_fits(model, machine, options.unconstrained());
     const auto contents = [](const Plan::Memory& gpu) { return gpu.contents.cache; };
     if (loose && loose->layers == plan.layers && std::ranges::equal(loose->gpus, plan.gpus, {}, contents, contents) &&
         loose->output == plan.output && loose->threads() == plan.threads()) {
@@ -83,16 +83,16 @@ std::optional<Plan> loose_plan(const Plan& plan, const ModelOutline& model, cons
     return loose;
 }
 
-std::string best_change(const Plan& plan, const ModelOutline& model, const Machine& machine, Wishes wishes) {
-    wishes.context = plan.limits.context;
+std::string best_change(const Plan& plan, const ModelSizer& model, const Machine& machine, PlanOptions options) {
+    options.context = plan.limits.context;
     const double speed = predict_decode_speed(plan, machine);
     // The plans that are tried have their hit rates from fewer of the recorded routes than this one.
-    const std::optional<Plan> sampled = model.foresee ? plan_if_it_fits(model, machine, wishes) : std::nullopt;
+    const std::optional<Plan> sampled = model.apply_routes ? plan_if_it_fits(model, machine, options) : std::nullopt;
     const double correction = sampled ? speed / predict_decode_speed(*sampled, machine) : 1;
-    if (const auto change = best_of(free_changes(plan, machine, wishes), model, speed, correction)) {
+    if (const auto change = best_of(free_changes(plan, machine, options), model, speed, correction)) {
         return *change;
     }
-    return best_of(purchases(machine, wishes), model, speed, correction)
+    return best_of(purchases(machine, options), model, speed, correction)
         .value_or("no one change would speed decoding by 5 %");
 }
 

@@ -1,4 +1,4 @@
-#include "libmoe/experts/card.h"
+#include "libmoe/experts/gpu_experts.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace moe {
 namespace {
 
-ExpertPool pool_of(const Surroundings& around, const EngineOptions& options) {
+ExpertPool pool_of(const GpuContext& around, const EngineOptions& options) {
     const auto found = std::ranges::find(options.pools, &around.gpu, &std::pair<Backend*, ExpertPool>::first);
     const ExpertPool pool =
         found == options.pools.end() || around.largest_expert_bytes() == 0 ? ExpertPool() : found->second;
@@ -19,7 +19,7 @@ ExpertPool pool_of(const Surroundings& around, const EngineOptions& options) {
 
 }  // namespace
 
-Card::Card(const Surroundings& around, Host& host, cpu::Workers& workers, const Workload& workload,
+Card::Card(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
            const EngineOptions& options)
     : around_(around),
       host_(host),

@@ -48,7 +48,7 @@ struct Rule {
     bool is_implied = false;  ///< by a flag, so that it is no mistake if other rules leave it nothing
 };
 
-struct Wishes {
+struct PlanOptions {
     static constexpr size_t unlimited = SIZE_MAX;
 
     struct Gpu {
@@ -82,9 +82,9 @@ struct Wishes {
     std::optional<int> threads_per_node;
     std::optional<int> threads;
 
-    /// These wishes, less all that only restricts where things go.
-    Wishes unconstrained() const {
-        Wishes loose;
+    /// These options, less all that only restricts where things go.
+    PlanOptions unconstrained() const {
+        PlanOptions loose;
         loose.context = context;
         loose.least_context = least_context;
         loose.sequences = sequences;

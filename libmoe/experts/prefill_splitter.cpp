@@ -1,4 +1,4 @@
-#include "libmoe/experts/prompt_scheduler.h"
+#include "libmoe/experts/prefill_splitter.h"
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ constexpr std::byte in_a_wave{};
 
 }  // namespace
 
-PromptScheduler::PromptScheduler(const Surroundings& around, const Workload& workload, const ExpertPool& pool,
+PrefillSplitter::PrefillSplitter(const GpuContext& around, const Workload& workload, const ExpertPool& pool,
                                  std::byte* memory, ExpertCache& cache, Uploader* uploader)
     : around_(around),
       cache_(cache),
@@ -30,16 +30,16 @@ PromptScheduler::PromptScheduler(const Surroundings& around, const Workload& wor
     visited_.reserve(workload.experts);
 }
 
-int PromptScheduler::tokens_of(int layer) const {
+int PrefillSplitter::tokens_of(int layer) const {
     return layer + 1 == around_.layer_count() ? batch_.last_layer_tokens : batch_.tokens;
 }
 
-bool PromptScheduler::repays_streaming(int layer, int tokens) const {
+bool PrefillSplitter::repays_streaming(int layer, int tokens) const {
     return staging_ && around_.shares(layer) && tokens > max_decode_tokens &&
            setup(layer).costs.repays_streaming(static_cast<double>(tokens) * experts_used_ / setup(layer).experts);
 }
 
-void PromptScheduler::open_batch(const BatchSize& size) {
+void PrefillSplitter::open_batch(const BatchSize& size) {
     batch_ = size;
     batch_streams_ = false;
     for (int layer = size.first_layer; layer < around_.layer_count() && !batch_streams_; ++layer) {
@@ -52,14 +52,14 @@ void PromptScheduler::open_batch(const BatchSize& size) {
     }
 }
 
-bool PromptScheduler::takes(const ExpertCall& call) const {
+bool PrefillSplitter::takes(const ExpertCall& call) const {
     const int tokens = call.input.count;
     const bool has_many_visits = tokens * call.routes.width > few_visits * setup(call.layer).experts;
     return repays_streaming(call.layer, tokens) ||
            (tokens > max_decode_tokens && has_many_visits && cache_.has_any(call.layer));
 }
 
-bool PromptScheduler::split(int layer, RowsOf<const Route> host_routes) {
+bool PrefillSplitter::split(int layer, RowsOf<const Route> host_routes) {
     visits_.sort(host_routes);
     const std::span<const std::byte* const> held = cache_.host_table(layer);
     on_gpu_.assign(held.begin(), held.end());
@@ -95,7 +95,7 @@ bool PromptScheduler::split(int layer, RowsOf<const Route> host_routes) {
     return to_send_.size() < missing_visits_.size();
 }
 
-void PromptScheduler::queue(const ExpertCall& call) {
+void PrefillSplitter::queue(const ExpertCall& call) {
     around_.gpu.zero(call.output.data, sizeof(float) * call.output.count * call.output.width);
     if (!may_stream(call.layer)) {
         add_held_experts(call);
@@ -112,7 +112,7 @@ void PromptScheduler::queue(const ExpertCall& call) {
     send_ahead(call.layer + 1);
 }
 
-void PromptScheduler::add_held_experts(const ExpertCall& call) {
+void PrefillSplitter::add_held_experts(const ExpertCall& call) {
     visited_.clear();
     for (int expert = 0; const std::byte* weights : cache_.host_table(call.layer)) {
         if (weights != nullptr) {
@@ -123,7 +123,7 @@ void PromptScheduler::add_held_experts(const ExpertCall& call) {
     add_visited(call, "held experts");
 }
 
-void PromptScheduler::add_wave(const ExpertCall& call, const Staging::Wave& wave) {
+void PrefillSplitter::add_wave(const ExpertCall& call, const Staging::Wave& wave) {
     visited_.clear();
     for (size_t place = 0; place < wave.experts.size(); ++place) {
         visited_.push_back({wave.memory + place * wave.stride_bytes, visits_.of(wave.experts[place])});
@@ -132,7 +132,7 @@ void PromptScheduler::add_wave(const ExpertCall& call, const Staging::Wave& wave
     cache_.keep_best_of(call.layer, wave.experts, wave.memory, wave.stride_bytes);
 }
 
-void PromptScheduler::add_visited(const ExpertCall& call, const char* label) {
+void PrefillSplitter::add_visited(const ExpertCall& call, const char* label) {
     std::erase_if(visited_, [](const VisitedExpert& expert) { return expert.visitors.empty(); });
     // The visitors lie in the order of their experts, so ties fall the same way wherever the weights are.
     std::ranges::sort(visited_, std::greater(), [](const VisitedExpert& expert) {
@@ -146,7 +146,7 @@ void PromptScheduler::add_visited(const ExpertCall& call, const char* label) {
 }
 
 /// Sends the likeliest experts of the next layer that has any in RAM: as many as cross before its routes are known.
-void PromptScheduler::send_ahead(int first_layer) {
+void PrefillSplitter::send_ahead(int first_layer) {
     int layer = first_layer;
     while (layer < around_.layer_count() && !around_.shares(layer)) {
         ++layer;

@@ -1,4 +1,4 @@
-#include "placement/card_choice.h"
+#include "placement/gpu_choice.h"
 
 #include <fmt/format.h>
 
@@ -21,27 +21,27 @@ using Cards = std::vector<int>;
 /// Up to this many cards, every subset is tried.
 constexpr size_t few_cards = 4;
 
-Cards allowed_cards(const Machine& machine, const Wishes& wishes) {
+Cards allowed_cards(const Machine& machine, const PlanOptions& options) {
     Cards cards;
-    if (!wishes.devices) {
+    if (!options.devices) {
         cards.resize(machine.gpus.size());
         std::iota(cards.begin(), cards.end(), 0);
     }
-    for (const int device : wishes.devices.value_or(std::vector<int>())) {
+    for (const int device : options.devices.value_or(std::vector<int>())) {
         cards.push_back(place_of_device(device, machine, "the choice of devices"));
     }
     return cards;
 }
 
-LayerSplit split_by_share(const Cards& cards, const Wishes& wishes) {
-    LayerSplit split = {LayerSplit::Kind::by_share, {}, {}, wishes.first_split_layer};
-    for (size_t index = 0; index < wishes.split.size(); ++index) {
-        if (wishes.split[index] > 0 && index >= cards.size()) {
-            throw bad_input("-ts has {} shares, and there are {} GPUs to use", wishes.split.size(), cards.size());
+LayerSplit split_by_share(const Cards& cards, const PlanOptions& options) {
+    LayerSplit split = {LayerSplit::Kind::by_share, {}, {}, options.first_split_layer};
+    for (size_t index = 0; index < options.split.size(); ++index) {
+        if (options.split[index] > 0 && index >= cards.size()) {
+            throw bad_input("-ts has {} shares, and there are {} GPUs to use", options.split.size(), cards.size());
         }
-        if (wishes.split[index] > 0) {
+        if (options.split[index] > 0) {
             split.cards.push_back(cards[index]);
-            split.shares.push_back(wishes.split[index]);
+            split.shares.push_back(options.split[index]);
         }
     }
     return split;
@@ -88,13 +88,13 @@ struct Candidate {
 
 class Search {
 public:
-    Search(const LayoutTask& task, const Machine& machine, const Wishes& wishes)
+    Search(const LayoutTask& task, const Machine& machine, const PlanOptions& options)
         : task_(task),
           machine_(at_nominal_rates(machine)),
-          main_(wishes.main_device && !machine.gpus.empty() ? place_of_device(*wishes.main_device, machine, "-mg")
-                                                            : on_cpu),
-          weighs_speed_(!wishes.devices && !is_tiny(task.empty.sizes)),
-          needs_gpu_(wishes.main_device || !wishes.gpus.empty() ||
+          main_(options.main_device && !machine.gpus.empty() ? place_of_device(*options.main_device, machine, "-mg")
+                                                             : on_cpu),
+          weighs_speed_(!options.devices && !is_tiny(task.empty.sizes)),
+          needs_gpu_(options.main_device || !options.gpus.empty() ||
                      std::ranges::count(task.demands, Demand::any_gpu, &Demand::dense) > 0) {}
 
     const Candidate& add(const LayerSplit& split) {
@@ -198,11 +198,11 @@ private:
 
 }  // namespace
 
-Plan choose_cards(const LayoutTask& task, const Machine& machine, const Wishes& wishes) {
-    const Cards cards = allowed_cards(machine, wishes);
-    Search search(task, machine, wishes);
-    if (!wishes.split.empty() && !cards.empty()) {
-        return search.add(split_by_share(cards, wishes)).plan;
+Plan choose_cards(const LayoutTask& task, const Machine& machine, const PlanOptions& options) {
+    const Cards cards = allowed_cards(machine, options);
+    Search search(task, machine, options);
+    if (!options.split.empty() && !cards.empty()) {
+        return search.add(split_by_share(cards, options)).plan;
     }
     const Candidate& chosen = search.best_with(cards);
     Plan plan = chosen.plan;

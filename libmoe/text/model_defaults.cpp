@@ -1,4 +1,4 @@
-#include "libmoe/text/advice.h"
+#include "libmoe/text/model_defaults.h"
 
 #include <algorithm>
 

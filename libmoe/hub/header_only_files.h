@@ -15,7 +15,7 @@ namespace moe::hub {
 ///
 /// Their contents are nameless memory, and their names are links to this process's descriptors. So no other process
 /// can open them, and a killed one leaves nothing that could pass for a model.
-class HollowFiles {
+class HeaderOnlyFiles {
 public:
     /// Gives the new file's path, which ends in `name`. All lie in one folder.
     std::filesystem::path add(const std::filesystem::path& name, std::string_view header, uint64_t size_bytes);
@@ -26,6 +26,6 @@ private:
 };
 
 /// The hollow form of the file that `conversion` would write.
-Outline outline_of(const Conversion& conversion);
+HeaderOnlyModel header_of(const Conversion& conversion);
 
 }  // namespace moe::hub

@@ -11,6 +11,6 @@ constexpr double tolerated_loss = 1.02;
 /// Of the layouts that are no slower than the best with one card fewer, in decoding and in prompts, the one that leaves
 /// a token the least to read from RAM. It goes by nominal rates, so that no measurement's noise moves a layer.
 /// It may overflow.
-Plan choose_cards(const LayoutTask& task, const Machine& machine, const Wishes& wishes);
+Plan choose_cards(const LayoutTask& task, const Machine& machine, const PlanOptions& options);
 
 }  // namespace moe

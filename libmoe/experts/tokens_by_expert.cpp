@@ -1,10 +1,10 @@
-#include "libmoe/experts/visits.h"
+#include "libmoe/experts/tokens_by_expert.h"
 
 #include <numeric>
 
 namespace moe {
 
-void Visits::sort(RowsOf<const Route> routes) {
+void TokensByExpert::sort(RowsOf<const Route> routes) {
     starts_.fill(0);
     for (int token = 0; token < routes.count; ++token) {
         for (const Route& route : std::span(routes[token], routes.width)) {
