@@ -28,14 +28,14 @@ public:
         : layout_(layout),
           backend_(cpu::open_backend(processor, {})),
           engine_(processor,
-                  {.tokens = most_tokens,
+                  {.tokens = max_tokens,
                    .experts = experts,
                    .experts_used = std::min(experts, 8),
                    .expert_hidden = layout.hidden,
                    .expert_width = layout.width},
                   {{{layout, experts, backend_.get()}}}),
           order_(experts),
-          input_(test::random_floats(random_, static_cast<size_t>(most_tokens) * layout.hidden)),
+          input_(test::random_floats(random_, static_cast<size_t>(max_tokens) * layout.hidden)),
           output_(input_.size()) {
         std::iota(order_.begin(), order_.end(), 0);
         const std::vector<std::byte> slice = random_slice();
@@ -61,7 +61,7 @@ public:
         return times[times.size() / 2];
     }
 
-    static constexpr int most_tokens = 512;
+    static constexpr int max_tokens = 512;
 
 private:
     std::vector<std::byte> random_slice() {
@@ -125,9 +125,9 @@ void time_products(const std::vector<CpuNode>& nodes, const ExpertLayout& layout
                    used == 8 ? "" : ", after a pause", time,
                    static_cast<double>(used * layout.expert_bytes()) / time / 1e3);
     }
-    const double time = bench.time(Bench::most_tokens, 8, {}, 5).count();
-    fmt::print("| {} tokens, 8 experts each | {:.0f} | {:.0f} G multiplies/s |\n", Bench::most_tokens, time,
-               3.0 * layout.hidden * layout.width * Bench::most_tokens * 8 / time / 1e3);
+    const double time = bench.time(Bench::max_tokens, 8, {}, 5).count();
+    fmt::print("| {} tokens, 8 experts each | {:.0f} | {:.0f} G multiplies/s |\n", Bench::max_tokens, time,
+               3.0 * layout.hidden * layout.width * Bench::max_tokens * 8 / time / 1e3);
 }
 
 void run(WeightType type) {

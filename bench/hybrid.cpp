@@ -1,4 +1,4 @@
-// Loads a model with a limit on the first card's VRAM, and shows what only a large model brings out: what pinning
+// Loads a model with a limit on the first GPU's VRAM, and shows what only a large model brings out: what pinning
 // costs, how long the driver takes over a long graph, and how long the host takes to queue a layer's uploads.
 #include <fmt/format.h>
 

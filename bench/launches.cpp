@@ -1,5 +1,5 @@
 // Lists the kernels that one token of a model launches on a 3090 Ti, with its experts in RAM and a cache in VRAM.
-// The card is emulated and computes nothing, so the model's file may be hollow. bench/kernels.py reads the list.
+// The GPU is emulated and computes nothing, so the model's file may be hollow. bench/kernels.py reads the list.
 #include <fmt/format.h>
 
 #include "gpu/gpu.h"
@@ -13,7 +13,7 @@ namespace {
 
 void list_launches(const char* path) {
     Machine machine = machine_of_topology("pack:1 [numa(memory=512GB)] core:1 pu:1");
-    machine.gpus.push_back(card_named("3090ti"));
+    machine.gpus.push_back(gpu_named("3090ti"));
     const GgufFile file(path);
     const Description model = describe(file);
     const Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine, {});

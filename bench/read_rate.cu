@@ -1,4 +1,4 @@
-// Prints how fast the first card reads its own memory, in GB/s, when it does nothing else with it.
+// Prints how fast the first GPU reads its own memory, in GB/s, when it does nothing else with it.
 // The kernels' rates are judged against this.
 #include <cuda_runtime_api.h>
 

@@ -93,7 +93,7 @@ public:
     /// A second queue, whose copies overlap the work.
     virtual Queue& uploads() = 0;
 
-    /// The names of the ways in which this card can run an operation: the likeliest to be fastest first, and the
+    /// The names of the ways in which this GPU can run an operation: the likeliest to be fastest first, and the
     /// plainest last. A backend opens with the first of each.
     virtual std::span<const std::string_view> variants(Operation operation) const = 0;
     virtual void use_variants(const VariantChoice& choice) = 0;

@@ -1,4 +1,4 @@
-// The operations of a decode step that a GPU can run in several ways. Which is fastest depends on the card.
+// The operations of a decode step that a GPU can run in several ways. Which is fastest depends on the GPU.
 #pragma once
 
 #include <array>
@@ -27,7 +27,7 @@ struct VariantChoice {
     int operator[](Operation operation) const { return places[static_cast<size_t>(operation)]; }
 };
 
-/// How long the chosen variants took on one card.
+/// How long the chosen variants took on one GPU.
 struct DecodeTimes {
     double layer_seconds = 0;  ///< of an average layer for one token, at a short context and with its experts in VRAM
     double layer_bytes = 0;    ///< that it passes over

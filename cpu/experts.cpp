@@ -77,8 +77,8 @@ void ExpertRunner::deal_slices(const SlicedExperts& experts) {
 void ExpertRunner::run_nodes(int tokens) {
     // The sums that a thread keeps adding to should stay in its L2 cache.
     constexpr int sums_budget_bytes = 256 * kibibyte;
-    const int most_panels = std::max(4, sums_budget_bytes / tile_line_bytes / tokens);
-    int fewest_panels = most_panels;
+    const int max_panels = std::max(4, sums_budget_bytes / tile_line_bytes / tokens);
+    int fewest_panels = max_panels;
     for (size_t index = 0; index < nodes_.size(); ++index) {
         NodeExperts& node = nodes_[index];
         raise_items_[index] = {0, node.plan_raise()};
@@ -87,7 +87,7 @@ void ExpertRunner::run_nodes(int tokens) {
     }
     const auto raise = [&](Range items, const Worker& worker) { nodes_[worker.node].raise(items, worker); };
     const auto lower = [&](Range items, const Worker& worker) { nodes_[worker.node].lower(items); };
-    const Phase phases[] = {{raise_items_, raise}, {lower_items_, lower, fewest_panels, most_panels}};
+    const Phase phases[] = {{raise_items_, raise}, {lower_items_, lower, fewest_panels, max_panels}};
     processor_.workers.run(phases);
 }
 

@@ -61,9 +61,9 @@ bool bind_memory(std::span<std::byte> memory, int os_node) {
 }
 
 PageCount sample_pages(std::span<const std::byte> memory, int os_node) {
-    constexpr size_t most_samples = 256;
+    constexpr size_t max_samples = 256;
     // An odd number of pages, so that the samples cannot fall in step with an interleave.
-    const size_t stride_bytes = (divide_up(memory.size(), most_samples * page_bytes()) | 1) * page_bytes();
+    const size_t stride_bytes = (divide_up(memory.size(), max_samples * page_bytes()) | 1) * page_bytes();
     std::vector<void*> pages;
     for (size_t offset = 0; offset < memory.size(); offset += stride_bytes) {
         pages.push_back(const_cast<std::byte*>(&memory[offset]));

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int slice_panels = slice_units / tile_rows;
 constexpr int step_columns = WideBlock::values;
-constexpr size_t most_units_bytes = slice_units * sizeof(float);
+constexpr size_t max_units_bytes = slice_units * sizeof(float);
 
 /// Rows a power of two apart would share a few cache sets.
 int sum_stride(int hidden) {
@@ -20,12 +20,12 @@ size_t slices_of_an_expert(const Workload& workload) {
     return divide_up(workload.expert_width, slice_units);
 }
 
-size_t most_rows(const Workload& workload) {
+size_t max_rows(const Workload& workload) {
     return slices_of_an_expert(workload) * workload.tokens * workload.experts_used;
 }
 
-size_t most_pieces(const Workload& workload) {
-    const size_t rows = most_rows(workload);
+size_t max_pieces(const Workload& workload) {
+    const size_t rows = max_rows(workload);
     return std::min(rows, workload.experts * slices_of_an_expert(workload) + rows / max_product_tokens);
 }
 
@@ -34,15 +34,15 @@ size_t most_pieces(const Workload& workload) {
 NodeExperts::NodeExperts(const Processor& processor, int node, const Workload& workload)
     : kernels_(&processor.kernels), threads_(processor.workers.nodes()[node].threads) {
     const std::span<const int> memory = processor.workers.memory_of(node);
-    pieces_ = Array<Piece>(most_pieces(workload), memory);
-    raised_ = Array<Raised>(most_rows(workload), memory);
+    pieces_ = Array<Piece>(max_pieces(workload), memory);
+    raised_ = Array<Raised>(max_rows(workload), memory);
     tails_ = Array<Tail>(threads_, memory);
-    units_ = Array<std::byte>(most_rows(workload) * most_units_bytes, memory);
+    units_ = Array<std::byte>(max_rows(workload) * max_units_bytes, memory);
     sum_memory_ = Array<float>(static_cast<size_t>(workload.tokens) * sum_stride(workload.expert_hidden), memory);
 }
 
 size_t NodeExperts::size_bytes(const Workload& workload) {
-    return most_pieces(workload) * sizeof(Piece) + most_rows(workload) * (sizeof(Raised) + most_units_bytes) +
+    return max_pieces(workload) * sizeof(Piece) + max_rows(workload) * (sizeof(Raised) + max_units_bytes) +
            sizeof(float) * workload.tokens * sum_stride(workload.expert_hidden);
 }
 

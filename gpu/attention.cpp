@@ -98,11 +98,11 @@ void run_attention_block(const Context& context, AttentionBlock block, const Tok
 
 void attend(const Context& context, const Attention& attention, const BatchView& batch) {
     store_in_cache(context.stream, attention, batch.slots);
-    const int most_tokens =
+    const int max_tokens =
         std::max(1, static_cast<int>(context.scratch.attention_partials.size / partial_floats_of(attention)));
     const auto attend_to_rows = [&](int first, int end) {
-        for (; first < end; first += most_tokens) {
-            const Attention some = rows_of(attention, first, std::min(most_tokens, end - first));
+        for (; first < end; first += max_tokens) {
+            const Attention some = rows_of(attention, first, std::min(max_tokens, end - first));
             attend_in_place(context, some, batch.slots + first, {}, {some.output, {}});
         }
     };

@@ -10,46 +10,46 @@
 namespace moe::gpu {
 namespace {
 
-/// The oldest card that CUDA 13 compiles for.
+/// The oldest GPU that CUDA 13 compiles for.
 constexpr int cuda_13_capability = 75;
 
-int capability_of(const cudaDeviceProp& card) {
-    return card.major * 10 + card.minor;
+int capability_of(const cudaDeviceProp& gpu) {
+    return gpu.major * 10 + gpu.minor;
 }
 
 /// Tries a kernel, since only the driver knows what it can run or compile from this build.
-void require_code_for_card(const Stream& stream, const cudaDeviceProp& card) {
+void require_code_for_gpu(const Stream& stream, const cudaDeviceProp& gpu) {
     const cudaError_t status = launch_nothing(stream);
     if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction &&
         status != cudaErrorUnsupportedPtxVersion && status != cudaErrorJitCompilerNotFound) {
         stream.check(status, "the first kernel launch");
         return;
     }
-    const int capability = capability_of(card);
+    const int capability = capability_of(gpu);
     throw failure(
         "{}: this build has no code for the {} (sm_{}), only for architectures {}; run scripts/build on this "
         "machine, or configure with -DCMAKE_CUDA_ARCHITECTURES={}{}",
-        stream.device_name(), card.name, capability, MOE_CUDA_ARCHITECTURES, capability,
+        stream.device_name(), gpu.name, capability, MOE_CUDA_ARCHITECTURES, capability,
         capability < cuda_13_capability ? " and CUDA Toolkit 12" : "");
 }
 
 class CudaBackend final : public Accelerator {
 public:
-    CudaBackend(std::unique_ptr<Stream> stream, const cudaDeviceProp& card, const Workload& workload)
+    CudaBackend(std::unique_ptr<Stream> stream, const cudaDeviceProp& gpu, const Workload& workload)
         : stream_(std::move(stream)),
           uploads_(stream_->device()),
           memory_(*stream_, uploads_),
           device_block_(memory_.allocate(Scratch(workload).device_bytes)),
           pinned_block_(memory_.allocate_pinned(Scratch(workload).pinned_bytes)),
           scratch_(workload, device_block_.get(), pinned_block_.get()),
-          workspace_bytes_(extra_workspace_bytes(capability_of(card))),
+          workspace_bytes_(extra_workspace_bytes(capability_of(gpu))),
           workspace_(workspace_bytes_ > 0 ? memory_.allocate(workspace_bytes_) : nullptr),
           cublas_(*stream_,
                   workspace_ ? std::span(workspace_.get(), workspace_bytes_) : scratch_.cublas_workspace.whole()),
           flags_(*stream_),
           expert_groups_(*stream_, workload.tokens),
           launcher_(*stream_),
-          multiprocessors_(card.multiProcessorCount),
+          multiprocessors_(gpu.multiProcessorCount),
           has_tensor_cores_(has_tensor_attention(*stream_)) {}
 
     std::string name() const override { return stream_->device_name(); }
@@ -211,7 +211,7 @@ private:
     Buffer pinned_block_;
     Scratch scratch_;
     size_t workspace_bytes_;
-    Buffer workspace_;  ///< for cuBLAS, on a card that wants more than the scratch has
+    Buffer workspace_;  ///< for cuBLAS, on a GPU that wants more than the scratch has
     Cublas cublas_;
     StreamFlags flags_;
     ExpertGroups expert_groups_;
@@ -225,10 +225,10 @@ private:
 
 std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& workload) {
     auto stream = std::make_unique<Stream>(device_index);
-    cudaDeviceProp card{};
-    stream->check(cudaGetDeviceProperties(&card, device_index), "cudaGetDeviceProperties");
-    require_code_for_card(*stream, card);
-    return std::make_unique<CudaBackend>(std::move(stream), card, workload);
+    cudaDeviceProp gpu{};
+    stream->check(cudaGetDeviceProperties(&gpu, device_index), "cudaGetDeviceProperties");
+    require_code_for_gpu(*stream, gpu);
+    return std::make_unique<CudaBackend>(std::move(stream), gpu, workload);
 }
 
 }  // namespace moe::gpu

@@ -48,14 +48,14 @@ void require_success(cudaError_t status, int device, const char* call) {
 }
 
 Device describe_device(int index) {
-    cudaDeviceProp card{};
-    require_success(cudaGetDeviceProperties(&card, index), index, "cudaGetDeviceProperties");
+    cudaDeviceProp gpu{};
+    require_success(cudaGetDeviceProperties(&gpu, index), index, "cudaGetDeviceProperties");
     return {index,
-            card.name,
-            card.major * 10 + card.minor,
-            card.totalGlobalMem,
-            static_cast<size_t>(card.l2CacheSize),
-            fmt::format("{:04x}:{:02x}:{:02x}.0", card.pciDomainID, card.pciBusID, card.pciDeviceID)};
+            gpu.name,
+            gpu.major * 10 + gpu.minor,
+            gpu.totalGlobalMem,
+            static_cast<size_t>(gpu.l2CacheSize),
+            fmt::format("{:04x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID)};
 }
 
 }  // namespace

@@ -35,10 +35,10 @@ size_t free_bytes(int device_index);
 /// The device memory that a backend takes for itself when opened for this workload.
 size_t scratch_bytes(const Workload& workload);
 
-/// What it takes more on cards for which NVIDIA advises a larger workspace for cuBLAS.
+/// What it takes more on GPUs for which NVIDIA advises a larger workspace for cuBLAS.
 size_t extra_workspace_bytes(int compute_capability);
 
-/// Throws, naming the cure, if this build has no code for the card or cuBLAS cannot be loaded.
+/// Throws, naming the cure, if this build has no code for the GPU or cuBLAS cannot be loaded.
 std::unique_ptr<Accelerator> open_backend(int device_index, const Workload& workload);
 
 }  // namespace moe::gpu

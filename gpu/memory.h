@@ -4,7 +4,7 @@
 
 namespace moe::gpu {
 
-/// Hands out a card's memory, and pinned memory. A buffer waits for both streams before it is freed, so it must not
+/// Hands out a GPU's memory, and pinned memory. A buffer waits for both streams before it is freed, so it must not
 /// outlive them, or this.
 class Memory {
 public:

@@ -64,8 +64,8 @@ MOE_HOST_DEVICE int partial_floats(int width) {
 constexpr int max_scored_positions = 1024;
 
 inline int scored_tokens(int query_heads) {
-    constexpr int most_queries = 8192;
-    return std::max(most_queries / std::max(query_heads, 1), 1);
+    constexpr int max_queries = 8192;
+    return std::max(max_queries / std::max(query_heads, 1), 1);
 }
 
 }  // namespace moe::gpu

@@ -54,12 +54,12 @@ ggml_status HostCpu::compute(ggml_cgraph* graph, int threads) {
 
 /// It takes all of llama.cpp's threads even if fewer have work, since OpenMP is slow to change the size of a team. If
 /// it fails, the engine does the work alone.
-void HostCpu::lend(int most_threads, void (*work)(void*), void* argument) {
+void HostCpu::lend(int max_threads, void (*work)(void*), void* argument) {
     struct Limited {
         std::atomic<int> places;
         void (*work)(void*);
         void* argument;
-    } limited = {most_threads, work, argument};
+    } limited = {max_threads, work, argument};
     work_ = [](void* erased) {
         if (auto& job = *static_cast<Limited*>(erased); job.places-- > 0) {
             job.work(job.argument);

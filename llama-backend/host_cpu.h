@@ -14,7 +14,7 @@ public:
 
     void set_threads(int threads) { threads_ = threads; }
     /// As `moe_thread_pool::run`.
-    void lend(int most_threads, void (*work)(void*), void* argument);
+    void lend(int max_threads, void (*work)(void*), void* argument);
 
     void compute_node(const ggml_cgraph& graph, int index);
 

@@ -22,14 +22,14 @@ fs::path cache_folder() {
     return hub::Options::from_environment().cache;
 }
 
-/// What is known of one card. A file that is damaged or cannot be written only costs the time to check.
-class CardRecord {
+/// What is known of one GPU. A file that is damaged or cannot be written only costs the time to check.
+class GpuRecord {
 public:
     /// Waits for any other process's check, whose unfinished trial would look like a crash.
-    explicit CardRecord(const Machine::Gpu& card) : key_(card.name + " at " + device_of(card).pci_address) {
+    explicit GpuRecord(const Machine::Gpu& gpu) : key_(gpu.name + " at " + device_of(gpu).pci_address) {
         std::error_code ignored;
         const std::string version = fmt::format(
-            "{}, build {}-{}", gpu::find_devices(card.device).driver, fs::file_size("/proc/self/exe", ignored),
+            "{}, build {}-{}", gpu::find_devices(gpu.device).driver, fs::file_size("/proc/self/exe", ignored),
             fs::last_write_time("/proc/self/exe", ignored).time_since_epoch().count());
         lock();
         all_ = lock_ ? Json::parse(std::ifstream(cache_folder() / "kernels.json"), nullptr, false) : Json();
@@ -47,16 +47,16 @@ public:
         all_[key_] = {{"version", version}};
     }
 
-    std::optional<CheckedCard> find(const std::string& model) const {
+    std::optional<CheckedGpu> find(const std::string& model) const {
         const auto found = models_.find(model);
         if (found == models_.end()) {
             return std::nullopt;
         }
         const auto& [places, times] = found->second;
-        return CheckedCard{{places}, times[0] > 0 ? std::optional(std::bit_cast<DecodeTimes>(times)) : std::nullopt};
+        return CheckedGpu{{places}, times[0] > 0 ? std::optional(std::bit_cast<DecodeTimes>(times)) : std::nullopt};
     }
 
-    void keep(const std::string& model, const CheckedCard& checked) {
+    void keep(const std::string& model, const CheckedGpu& checked) {
         models_[model] = {checked.choice.places, std::bit_cast<Times>(checked.times.value_or(DecodeTimes()))};
         save("");
     }
@@ -111,9 +111,9 @@ std::string key_of(const ModelShapes& shapes, bool is_reproducible) {
     return fmt::format("{:016x}", std::hash<std::string>()(text));
 }
 
-CheckedCard check_or_recall(const Machine::Gpu& card, const ModelShapes& shapes, const std::string& key, bool times) {
-    CardRecord record(card);
-    if (const std::optional<CheckedCard> known = record.find(key)) {
+CheckedGpu check_or_recall(const Machine::Gpu& gpu, const ModelShapes& shapes, const std::string& key, bool times) {
+    GpuRecord record(gpu);
+    if (const std::optional<CheckedGpu> known = record.find(key)) {
         return *known;
     }
     bool is_in_trial = false;
@@ -123,19 +123,19 @@ CheckedCard check_or_recall(const Machine::Gpu& card, const ModelShapes& shapes,
     };
     selftest::ChosenVariants chosen;
     try {
-        chosen = selftest::check_card(
-            opener_of(card.device), shapes,
-            {times ? std::optional(timing_room_of(card)) : std::nullopt, announce, record.skipped});
+        chosen =
+            selftest::check_gpu(opener_of(gpu.device), shapes,
+                                {times ? std::optional(timing_room_of(gpu)) : std::nullopt, announce, record.skipped});
     } catch (const Error& error) {
         throw failure("{}. {}", error.what(),
                       is_in_trial ? "The next start skips that kernel, if there is another"
                                   : "With -ngl 0 the model runs on the CPU");
     }
-    const CheckedCard checked = {chosen.choice, chosen.times};
+    const CheckedGpu checked = {chosen.choice, chosen.times};
     for (const std::string& warning : chosen.warnings()) {
-        note(fmt::format("warning: CUDA{}: {}. moe-run selftest tries it again", card.device, warning));
+        note(fmt::format("warning: CUDA{}: {}. moe-run selftest tries it again", gpu.device, warning));
     }
-    // A failure may have a passing cause, such as a full card, so it is not kept.
+    // A failure may have a passing cause, such as a full GPU, so it is not kept.
     if (chosen.warnings().empty()) {
         record.keep(key, checked);
     }
@@ -144,17 +144,17 @@ CheckedCard check_or_recall(const Machine::Gpu& card, const ModelShapes& shapes,
 
 }  // namespace
 
-CheckedCard check_card_once(const Machine::Gpu& card, const Description& model, const Plan& plan) {
-    static std::map<std::pair<int, std::string>, CheckedCard> of_this_process;
+CheckedGpu check_gpu_once(const Machine::Gpu& gpu, const Description& model, const Plan& plan) {
+    static std::map<std::pair<int, std::string>, CheckedGpu> of_this_process;
     const ModelShapes shapes = shapes_of(model, plan.limits);
-    const std::pair key(card.device, key_of(shapes, plan.is_reproducible));
+    const std::pair key(gpu.device, key_of(shapes, plan.is_reproducible));
     if (!of_this_process.contains(key)) {
-        of_this_process.emplace(key, check_or_recall(card, shapes, key.second, !plan.is_reproducible));
+        of_this_process.emplace(key, check_or_recall(gpu, shapes, key.second, !plan.is_reproducible));
     }
     return of_this_process.at(key);
 }
 
-void forget_checked_cards() {
+void forget_checked_gpus() {
     std::error_code ignored;
     if (!cache_folder().empty()) {
         fs::remove(cache_folder() / "kernels.json", ignored);

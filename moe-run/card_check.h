@@ -1,4 +1,4 @@
-// The check and choice of a card's kernels for a model, which are kept in `kernels.json` in the download cache.
+// The check and choice of a GPU's kernels for a model, which are kept in `kernels.json` in the download cache.
 #pragma once
 
 #include "libmoe/model/description.h"
@@ -7,16 +7,16 @@
 
 namespace moe::program {
 
-struct CheckedCard {
+struct CheckedGpu {
     VariantChoice choice;
     std::optional<DecodeTimes> times;
 };
 
-/// Checks and times the kernels, unless that was done for this card, driver, build and shape of model.
-/// Throws if the card cannot run the model rightly.
-CheckedCard check_card_once(const Machine::Gpu& card, const Description& model, const Plan& plan);
+/// Checks and times the kernels, unless that was done for this GPU, driver, build and shape of model.
+/// Throws if the GPU cannot run the model rightly.
+CheckedGpu check_gpu_once(const Machine::Gpu& gpu, const Description& model, const Plan& plan);
 
 /// So that the next load tries every variant again.
-void forget_checked_cards();
+void forget_checked_gpus();
 
 }  // namespace moe::program

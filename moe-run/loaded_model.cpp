@@ -36,7 +36,7 @@ LoadedModel::LoadedModel(const Description& model, const Machine& machine, Plan 
     std::vector<Backend*> backends(plan_.gpus.size());
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan_.gpus[place].in_use()) {
-            const VariantChoice choice = check_card_once(machine.gpus[place], model, plan_).choice;
+            const VariantChoice choice = check_gpu_once(machine.gpus[place], model, plan_).choice;
             std::unique_ptr<Accelerator> gpu =
                 gpu::open_backend(machine.gpus[place].device, workload_of(model, plan_.limits));
             gpu->use_variants(choice);

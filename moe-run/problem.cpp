@@ -88,7 +88,7 @@ void PlanInputs::examine_gpus() {
 void PlanInputs::learn_decode_times(const Plan& plan) {
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         if (plan.gpus[place].in_use()) {
-            machine.gpus[place].decode_times = check_card_once(machine.gpus[place], *description, plan).times;
+            machine.gpus[place].decode_times = check_gpu_once(machine.gpus[place], *description, plan).times;
         }
     }
 }

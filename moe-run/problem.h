@@ -16,9 +16,9 @@ struct PlanInputs {
     /// Gives a plan the hit rates and first experts of all the routes of `--routes`, where `model` has only a few.
     std::function<void(Plan&)> replay_routes = [](Plan&) {};
 
-    /// Learns the free memory of the cards that the plan will use. A caller that plans by itself calls this first.
+    /// Learns the free memory of the GPUs that the plan will use. A caller that plans by itself calls this first.
     void examine_gpus();
-    /// Checks and times the kernels on the cards of a plan.
+    /// Checks and times the kernels on the GPUs of a plan.
     void learn_decode_times(const Plan& plan);
     /// For this machine. If experts are to be uploaded, it learns the rates first.
     Plan solve();

@@ -58,9 +58,9 @@ void learn_cpu_rates(Machine& machine, bool anew) {
 }
 
 void learn_gpu_rates(Machine& machine, size_t place, bool anew) {
-    if (Machine::Gpu& card = machine.gpus[place]; bytes_to_measure(card) > 0) {
-        card.rates = cached<GpuRates>(fmt::format("GPU {}, {}", card.device, card.name), anew,
-                                      [&] { return measure_card(machine, card); });
+    if (Machine::Gpu& gpu = machine.gpus[place]; bytes_to_measure(gpu) > 0) {
+        gpu.rates = cached<GpuRates>(fmt::format("GPU {}, {}", gpu.device, gpu.name), anew,
+                                     [&] { return measure_gpu(machine, gpu); });
     }
 }
 

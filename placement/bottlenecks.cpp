@@ -48,7 +48,7 @@ std::vector<Change> free_changes(const Plan& plan, const Machine& machine, const
 std::vector<Change> purchases(const Machine& machine, const PlanOptions& options) {
     std::vector<Change> changes(3, {"", machine, options.unconstrained()});
     changes[0].text = machine.gpus.empty() ? "a card of 24 GiB" : "another card of 24 GiB";
-    changes[0].machine.gpus.push_back(card_named("3090"));
+    changes[0].machine.gpus.push_back(gpu_named("3090"));
     changes[0].machine.gpus.back().device = machine.gpus.empty() ? 0 : machine.gpus.back().device + 1;
     changes[1].text = "a CPU that reads RAM twice as fast";
     changes[1].machine.rates.core_read *= 2;

@@ -74,7 +74,7 @@ private:
 
 class GpuCosts {
 public:
-    GpuCosts(const Machine::Gpu& card, int tokens) : rates_(card.rates), times_(card.decode_times), tokens_(tokens) {}
+    GpuCosts(const Machine::Gpu& gpu, int tokens) : rates_(gpu.rates), times_(gpu.decode_times), tokens_(tokens) {}
 
     double products(const Work& work, double readings, double tokens) const {
         if (tokens_ <= max_decode_tokens) {
@@ -211,17 +211,17 @@ ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer)
     if (place == on_cpu || size.experts == 0) {
         return {};
     }
-    const Machine::Gpu& card = machine.gpus[place];
+    const Machine::Gpu& gpu = machine.gpus[place];
     const CpuCosts cpu(plan, machine.rates);
     const int tokens = std::max(plan.limits.batch_tokens, max_decode_tokens + 1);
-    const GpuCosts gpu(card, tokens);
+    const GpuCosts costs(gpu, tokens);
     return {.cpu_read = cpu.expert_read(size.expert),
             .cpu_visit = cpu.expert_visit(size.expert),
-            .gpu_unpack = gpu.experts(size.expert, 1, 0),
-            .gpu_visit = gpu.experts(size.expert, 0, 1),
-            .upload = static_cast<double>(size.expert_bytes) * upload_seconds_a_byte(plan, card),
-            .token_crossing = 2 * static_cast<double>(plan.sizes.activation_bytes) / card.rates.link,
-            .token_lead = gpu.layer(size, tokens / 2.0) / tokens};
+            .gpu_unpack = costs.experts(size.expert, 1, 0),
+            .gpu_visit = costs.experts(size.expert, 0, 1),
+            .upload = static_cast<double>(size.expert_bytes) * upload_seconds_a_byte(plan, gpu),
+            .token_crossing = 2 * static_cast<double>(plan.sizes.activation_bytes) / gpu.rates.link,
+            .token_lead = costs.layer(size, tokens / 2.0) / tokens};
 }
 
 double upload_budget(const Plan& plan, const Machine& machine, int place) {

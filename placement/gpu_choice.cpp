@@ -16,31 +16,31 @@
 namespace moe {
 namespace {
 
-using Cards = std::vector<int>;
+using Gpus = std::vector<int>;
 
-/// Up to this many cards, every subset is tried.
-constexpr size_t few_cards = 4;
+/// Up to this many GPUs, every subset is tried.
+constexpr size_t few_gpus = 4;
 
-Cards allowed_cards(const Machine& machine, const PlanOptions& options) {
-    Cards cards;
+Gpus allowed_gpus(const Machine& machine, const PlanOptions& options) {
+    Gpus gpus;
     if (!options.devices) {
-        cards.resize(machine.gpus.size());
-        std::iota(cards.begin(), cards.end(), 0);
+        gpus.resize(machine.gpus.size());
+        std::iota(gpus.begin(), gpus.end(), 0);
     }
     for (const int device : options.devices.value_or(std::vector<int>())) {
-        cards.push_back(place_of_device(device, machine, "the choice of devices"));
+        gpus.push_back(place_of_device(device, machine, "the choice of devices"));
     }
-    return cards;
+    return gpus;
 }
 
-LayerSplit split_by_share(const Cards& cards, const PlanOptions& options) {
+LayerSplit split_by_share(const Gpus& gpus, const PlanOptions& options) {
     LayerSplit split = {LayerSplit::Kind::by_share, {}, {}, options.first_split_layer};
     for (size_t index = 0; index < options.split.size(); ++index) {
-        if (options.split[index] > 0 && index >= cards.size()) {
-            throw bad_input("-ts has {} shares, and there are {} GPUs to use", options.split.size(), cards.size());
+        if (options.split[index] > 0 && index >= gpus.size()) {
+            throw bad_input("-ts has {} shares, and there are {} GPUs to use", options.split.size(), gpus.size());
         }
         if (options.split[index] > 0) {
-            split.cards.push_back(cards[index]);
+            split.gpus.push_back(gpus[index]);
             split.shares.push_back(options.split[index]);
         }
     }
@@ -73,7 +73,7 @@ bool is_tiny(const ModelSizes& sizes) {
 
 struct Candidate {
     Plan plan;
-    /// Lower is better: bytes that do not fit, bytes from RAM, cards, and then a wish for other cards.
+    /// Lower is better: bytes that do not fit, bytes from RAM, GPUs, and then a wish for other GPUs.
     std::tuple<size_t, double, int, bool, double> rank;
     double decode_speed = 0;  ///< none if it does not fit, or if speeds do not count
     double prompt_speed = 0;
@@ -99,15 +99,15 @@ public:
 
     const Candidate& add(const LayerSplit& split) {
         Plan plan = lay_out(task_, split);
-        int cards = 0;
+        int gpus = 0;
         double budget_bytes = 0;
         for (const Plan::Memory& gpu : plan.gpus) {
-            cards += gpu.in_use() ? 1 : 0;
+            gpus += gpu.in_use() ? 1 : 0;
             budget_bytes += gpu.in_use() ? static_cast<double>(gpu.budget_bytes) : 0;
         }
         const bool lacks_main = main_ != on_cpu && !plan.gpus[main_].in_use();
         Candidate& candidate = candidates_.emplace_back();
-        candidate.rank = {plan.excess_bytes(), bytes_from_ram(plan), cards, lacks_main, -budget_bytes};
+        candidate.rank = {plan.excess_bytes(), bytes_from_ram(plan), gpus, lacks_main, -budget_bytes};
         if (plan.excess_bytes() == 0 && weighs_speed_) {
             Plan on_nodes = plan;
             lay_out_nodes(on_nodes, machine_);
@@ -118,20 +118,20 @@ public:
         return candidate;
     }
 
-    /// The best with some or all of these cards.
-    const Candidate& best_with(const Cards& cards) {
-        if (const auto known = best_.find(cards); known != best_.end()) {
+    /// The best with some or all of these GPUs.
+    const Candidate& best_with(const Gpus& gpus) {
+        if (const auto known = best_.find(gpus); known != best_.end()) {
             return *known->second;
         }
         std::vector<const Candidate*> with_fewer;
-        for (const Cards& subset : subsets_of(cards)) {
+        for (const Gpus& subset : subsets_of(gpus)) {
             with_fewer.push_back(&best_with(subset));
         }
-        std::vector<const Candidate*> with_all = {&add({LayerSplit::Kind::by_room, cards})};
-        if (cards.size() > 1) {
-            with_all.push_back(&add({LayerSplit::Kind::packed, cards}));
+        std::vector<const Candidate*> with_all = {&add({LayerSplit::Kind::by_room, gpus})};
+        if (gpus.size() > 1) {
+            with_all.push_back(&add({LayerSplit::Kind::packed, gpus}));
         }
-        // One card may decode faster and another read prompts faster. The earlier one then sets the standard.
+        // One GPU may decode faster and another read prompts faster. The earlier one then sets the standard.
         const auto order = [&](const Candidate* candidate) {
             const auto loss_to = [&](const Candidate* other) { return candidate->loss_to(*other); };
             std::vector<double> losses;
@@ -141,29 +141,29 @@ public:
         };
         std::vector<const Candidate*> all = with_fewer;
         all.insert(all.end(), with_all.begin(), with_all.end());
-        return *(best_[cards] = std::ranges::min(all, {}, order));
+        return *(best_[gpus] = std::ranges::min(all, {}, order));
     }
 
-    /// Says why cards were left out.
-    void explain(Plan& plan, const Candidate& chosen, const Cards& cards) const {
+    /// Says why GPUs were left out.
+    void explain(Plan& plan, const Candidate& chosen, const Gpus& gpus) const {
         for (const Candidate& other : candidates_) {
             const bool uses_gpu = std::ranges::any_of(other.plan.gpus, &Plan::Memory::in_use);
             plan.why_no_gpu = std::max(plan.why_no_gpu, uses_gpu ? Plan::NoGpu::slower : other.plan.why_no_gpu);
         }
-        const auto adds_cards = [&](const Candidate& other) {
+        const auto adds_gpus = [&](const Candidate& other) {
             return std::ranges::any_of(
-                cards, [&](int card) { return other.plan.gpus[card].in_use() && !plan.gpus[card].in_use(); });
+                gpus, [&](int gpu) { return other.plan.gpus[gpu].in_use() && !plan.gpus[gpu].in_use(); });
         };
         const Candidate& fastest = *std::ranges::max_element(candidates_, {}, &Candidate::decode_speed);
-        if (fastest.decode_speed <= worthwhile_gain * chosen.decode_speed || !adds_cards(fastest)) {
+        if (fastest.decode_speed <= worthwhile_gain * chosen.decode_speed || !adds_gpus(fastest)) {
             return;
         }
         std::vector<int> shares;
         std::vector<std::string> idle;
-        for (const int card : cards) {
-            shares.push_back(fastest.plan.layers_on(card) + (fastest.plan.output == card ? 1 : 0));
-            if (shares.back() > 0 && !plan.gpus[card].in_use()) {
-                idle.push_back(fmt::format("GPU {}", machine_.gpus[card].device));
+        for (const int gpu : gpus) {
+            shares.push_back(fastest.plan.layers_on(gpu) + (fastest.plan.output == gpu ? 1 : 0));
+            if (shares.back() > 0 && !plan.gpus[gpu].in_use()) {
+                idle.push_back(fmt::format("GPU {}", machine_.gpus[gpu].device));
             }
         }
         plan.notes.push_back(fmt::format(
@@ -174,14 +174,14 @@ public:
     }
 
 private:
-    /// Each lacks one card, the last one first. Of many cards, only the last or the smallest is left out.
-    std::vector<Cards> subsets_of(const Cards& cards) const {
+    /// Each lacks one GPU, the last one first. Of many GPUs, only the last or the smallest is left out.
+    std::vector<Gpus> subsets_of(const Gpus& gpus) const {
         const auto smallest = std::ranges::min_element(
-            cards, {}, [&](int card) { return std::tuple(card == main_, task_.empty.gpus[card].budget_bytes, -card); });
-        std::vector<Cards> subsets;
-        for (size_t index = cards.size(); index-- > 0 && (cards.size() > 1 || !needs_gpu_);) {
-            if (cards.size() <= few_cards || index + 1 == cards.size() || cards[index] == *smallest) {
-                std::erase(subsets.emplace_back(cards), cards[index]);
+            gpus, {}, [&](int gpu) { return std::tuple(gpu == main_, task_.empty.gpus[gpu].budget_bytes, -gpu); });
+        std::vector<Gpus> subsets;
+        for (size_t index = gpus.size(); index-- > 0 && (gpus.size() > 1 || !needs_gpu_);) {
+            if (gpus.size() <= few_gpus || index + 1 == gpus.size() || gpus[index] == *smallest) {
+                std::erase(subsets.emplace_back(gpus), gpus[index]);
             }
         }
         return subsets;
@@ -190,23 +190,23 @@ private:
     const LayoutTask& task_;
     Machine machine_;
     int main_;
-    bool weighs_speed_;  ///< not of cards that the user has listed
+    bool weighs_speed_;  ///< not of GPUs that the user has listed
     bool needs_gpu_;     ///< the user has asked something of one
     std::deque<Candidate> candidates_;
-    std::map<Cards, const Candidate*> best_;
+    std::map<Gpus, const Candidate*> best_;
 };
 
 }  // namespace
 
-Plan choose_cards(const LayoutTask& task, const Machine& machine, const PlanOptions& options) {
-    const Cards cards = allowed_cards(machine, options);
+Plan choose_gpus(const LayoutTask& task, const Machine& machine, const PlanOptions& options) {
+    const Gpus gpus = allowed_gpus(machine, options);
     Search search(task, machine, options);
-    if (!options.split.empty() && !cards.empty()) {
-        return search.add(split_by_share(cards, options)).plan;
+    if (!options.split.empty() && !gpus.empty()) {
+        return search.add(split_by_share(gpus, options)).plan;
     }
-    const Candidate& chosen = search.best_with(cards);
+    const Candidate& chosen = search.best_with(gpus);
     Plan plan = chosen.plan;
-    search.explain(plan, chosen, cards);
+    search.explain(plan, chosen, gpus);
     return plan;
 }
 

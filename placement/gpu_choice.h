@@ -5,12 +5,12 @@
 
 namespace moe {
 
-/// What one more card may cost, since a batch has to cross to it.
+/// What one more GPU may cost, since a batch has to cross to it.
 constexpr double tolerated_loss = 1.02;
 
-/// Of the layouts that are no slower than the best with one card fewer, in decoding and in prompts, the one that leaves
+/// Of the layouts that are no slower than the best with one GPU fewer, in decoding and in prompts, the one that leaves
 /// a token the least to read from RAM. It goes by nominal rates, so that no measurement's noise moves a layer.
 /// It may overflow.
-Plan choose_cards(const LayoutTask& task, const Machine& machine, const PlanOptions& options);
+Plan choose_gpus(const LayoutTask& task, const Machine& machine, const PlanOptions& options);
 
 }  // namespace moe

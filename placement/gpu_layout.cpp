@@ -19,8 +19,8 @@ size_t less(size_t size_bytes, size_t taken_bytes) {
 }
 
 void count_contents(Plan& plan) {
-    for (int card = 0; card < std::ssize(plan.gpus); ++card) {
-        plan.gpus[card].contents = plan.contents_of(card);
+    for (int gpu = 0; gpu < std::ssize(plan.gpus); ++gpu) {
+        plan.gpus[gpu].contents = plan.contents_of(gpu);
     }
     plan.ram.contents = plan.contents_of(on_cpu);
 }
@@ -66,28 +66,28 @@ public:
         Plan plan = plan_;
         std::vector<size_t> fixed_bytes(plan.gpus.size());
         size_t pinned_bytes = 0;
-        const size_t most_table_bytes = page_table_bytes(plan.contents_of(on_cpu).experts);
-        const auto set_pool = [&](int card) {
-            const size_t spare_bytes = room(card) - fixed_bytes[card] - plan.gpus[card].page_table_bytes;
+        const size_t max_table_bytes = page_table_bytes(plan.contents_of(on_cpu).experts);
+        const auto set_pool = [&](int gpu) {
+            const size_t spare_bytes = room(gpu) - fixed_bytes[gpu] - plan.gpus[gpu].page_table_bytes;
             const size_t left_bytes =
-                std::max(less(spare_bytes, batch_bytes_), std::min(spare_bytes, staging_reserve(card)));
-            plan.gpus[card].pool = pool_for(plan, card, left_bytes, less(cache_limit(card), fixed_bytes[card]));
+                std::max(less(spare_bytes, batch_bytes_), std::min(spare_bytes, staging_reserve(gpu)));
+            plan.gpus[gpu].pool = pool_for(plan, gpu, left_bytes, less(cache_limit(gpu), fixed_bytes[gpu]));
         };
-        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
-            const size_t all_bytes = wanted_[card] - needed_[card];
-            const bool all_fit = all_bytes <= std::min(less(room(card), batch_bytes_), cache_limit(card));
+        for (int gpu = 0; gpu < std::ssize(plan.gpus); ++gpu) {
+            const size_t all_bytes = wanted_[gpu] - needed_[gpu];
+            const bool all_fit = all_bytes <= std::min(less(room(gpu), batch_bytes_), cache_limit(gpu));
             const size_t kept_bytes =
-                all_fit || excess.is_forced ? 0 : batch_bytes_ + staging_reserve(card) + most_table_bytes;
-            fixed_bytes[card] = fix_experts(plan, card, all_fit ? all_bytes : excess.size_bytes,
-                                            std::min(less(room(card), kept_bytes), task_.cache_limits[card]));
-            excess.size_bytes = less(excess.size_bytes, all_fit ? 0 : fixed_bytes[card]);
-            set_pool(card);
-            pinned_bytes += plan.gpus[card].pool.size_bytes > 0 ? plan.cacheable_bytes(card) : 0;
+                all_fit || excess.is_forced ? 0 : batch_bytes_ + staging_reserve(gpu) + max_table_bytes;
+            fixed_bytes[gpu] = fix_experts(plan, gpu, all_fit ? all_bytes : excess.size_bytes,
+                                           std::min(less(room(gpu), kept_bytes), task_.cache_limits[gpu]));
+            excess.size_bytes = less(excess.size_bytes, all_fit ? 0 : fixed_bytes[gpu]);
+            set_pool(gpu);
+            pinned_bytes += plan.gpus[gpu].pool.size_bytes > 0 ? plan.cacheable_bytes(gpu) : 0;
         }
-        // The experts that a pool draws on are pinned, and every card in use pays for mapping them all.
-        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
-            plan.gpus[card].page_table_bytes = std::min(page_table_bytes(pinned_bytes), room(card) - fixed_bytes[card]);
-            set_pool(card);
+        // The experts that a pool draws on are pinned, and every GPU in use pays for mapping them all.
+        for (int gpu = 0; gpu < std::ssize(plan.gpus); ++gpu) {
+            plan.gpus[gpu].page_table_bytes = std::min(page_table_bytes(pinned_bytes), room(gpu) - fixed_bytes[gpu]);
+            set_pool(gpu);
         }
         count_contents(plan);
         return plan;
@@ -102,10 +102,10 @@ public:
                 break;
             }
         }
-        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
-            Plan::Memory& gpu = plan.gpus[card];
+        for (int place = 0; place < std::ssize(plan.gpus); ++place) {
+            Plan::Memory& gpu = plan.gpus[place];
             const size_t left_bytes = less(gpu.budget_bytes, gpu.contents.total() - gpu.contents.cache);
-            gpu.pool = pool_for(plan, card, left_bytes, gpu.pool.cache_bytes);
+            gpu.pool = pool_for(plan, place, left_bytes, gpu.pool.cache_bytes);
         }
         count_contents(plan);
         return plan;
@@ -129,28 +129,28 @@ private:
         return {needed_bytes, needed_bytes + bytes_with(Demand::Expert::free)};
     }
 
-    size_t room(int card) const {
-        return less(plan_.gpus[card].budget_bytes,
-                    needed_[card] + plan_.sizes.workspace_bytes + plan_.sizes.gpu_backend_bytes);
+    size_t room(int gpu) const {
+        return less(plan_.gpus[gpu].budget_bytes,
+                    needed_[gpu] + plan_.sizes.workspace_bytes + plan_.sizes.gpu_backend_bytes);
     }
 
     /// Without it, the layer that last fitted could keep all the others from streaming their experts.
-    size_t staging_reserve(int card) const {
+    size_t staging_reserve(int gpu) const {
         const size_t expert_bytes =
             std::ranges::max(plan_.sizes.layers, {}, &ModelSizes::Layer::expert_bytes).expert_bytes;
-        return std::min(least_staged_experts * expert_bytes, plan_.gpus[card].budget_bytes / 32);
+        return std::min(least_staged_experts * expert_bytes, plan_.gpus[gpu].budget_bytes / 32);
     }
 
-    /// Room that the next layer would take gets no cache, which a slightly larger card would have to give up.
-    size_t cache_limit(int card) const {
-        return is_short_of_vram_ && std::ranges::count(split_.cards, card) > 0 ? 0 : task_.cache_limits[card];
+    /// Room that the next layer would take gets no cache, which a slightly larger GPU would have to give up.
+    size_t cache_limit(int gpu) const {
+        return is_short_of_vram_ && std::ranges::count(split_.gpus, gpu) > 0 ? 0 : task_.cache_limits[gpu];
     }
 
     size_t batch_allowance() const {
         std::vector<size_t> rooms;
-        for (int card = 0; card < std::ssize(plan_.gpus); ++card) {
-            if (plan_.output == card || plan_.layers_on(card) > 0) {
-                rooms.push_back(less(room(card), staging_reserve(card)));
+        for (int gpu = 0; gpu < std::ssize(plan_.gpus); ++gpu) {
+            if (plan_.output == gpu || plan_.layers_on(gpu) > 0) {
+                rooms.push_back(less(room(gpu), staging_reserve(gpu)));
             }
         }
         if (rooms.empty() || is_short_of_vram_) {
@@ -160,12 +160,12 @@ private:
         return std::min({batch_growth_bytes(task_), mean_bytes / parts_for_batch, std::ranges::min(rooms)});
     }
 
-    /// For each card of the split, the bytes at which it passes on to its neighbour.
+    /// For each GPU of the split, the bytes at which it passes on to its neighbour.
     std::vector<double> list_targets() const {
         std::vector<double> targets;
-        for (const int card : split_.cards) {
-            const size_t batch_bytes = std::min(batch_growth_bytes(task_), room(card) / parts_for_batch);
-            targets.push_back(static_cast<double>(room(card) - batch_bytes));
+        for (const int gpu : split_.gpus) {
+            const size_t batch_bytes = std::min(batch_growth_bytes(task_), room(gpu) / parts_for_batch);
+            targets.push_back(static_cast<double>(room(gpu) - batch_bytes));
         }
         size_t wanted_bytes = 0;
         for (size_t unit = 0; unit < units_.size(); ++unit) {
@@ -187,59 +187,59 @@ private:
         return std::count_if(ends.begin(), ends.end() - 1, [&](float end) { return end / ends.back() <= progress; });
     }
 
-    void put(size_t unit, int card) {
-        (unit == plan_.layers.size() ? plan_.output : plan_.layers[unit].dense) = card;
-        needed_[card] += units_[unit].needed;
-        wanted_[card] += units_[unit].wanted;
+    void put(size_t unit, int gpu) {
+        (unit == plan_.layers.size() ? plan_.output : plan_.layers[unit].dense) = gpu;
+        needed_[gpu] += units_[unit].needed;
+        wanted_[gpu] += units_[unit].wanted;
     }
 
     /// From the output head down, so that what is left to the CPU is the first layers.
     void deal(int demanded, const std::vector<double>& targets) {
-        const std::vector<int>& cards = split_.cards;
+        const std::vector<int>& gpus = split_.gpus;
         const bool by_share = split_.kind == LayerSplit::Kind::by_share;
         const double counted_share = split_.kind == LayerSplit::Kind::packed ? 1 : 0.5;
-        size_t turn = cards.size() - 1;
-        for (size_t unit = units_.size(); !cards.empty() && unit-- > 0;) {
+        size_t turn = gpus.size() - 1;
+        for (size_t unit = units_.size(); !gpus.empty() && unit-- > 0;) {
             if (task_.demands[unit].dense != demanded) {
                 continue;
             }
-            const auto usable = [&](int card) {
-                return less(room(card), demanded == Demand::anywhere ? staging_reserve(card) : 0);
+            const auto usable = [&](int gpu) {
+                return less(room(gpu), demanded == Demand::anywhere ? staging_reserve(gpu) : 0);
             };
-            const auto fits = [&](int card) { return units_[unit].needed <= usable(card); };
+            const auto fits = [&](int gpu) { return units_[unit].needed <= usable(gpu); };
             const double counted = counted_share * static_cast<double>(units_[unit].wanted);
             turn = by_share ? turn_by_share(unit) : turn;
             while (!by_share && turn > 0 &&
-                   (!fits(cards[turn]) || static_cast<double>(wanted_[cards[turn]]) + counted > targets[turn])) {
+                   (!fits(gpus[turn]) || static_cast<double>(wanted_[gpus[turn]]) + counted > targets[turn])) {
                 --turn;
             }
-            const int card = fits(cards[turn]) ? cards[turn] : std::ranges::max(cards, {}, usable);
-            if (!fits(card) && demanded == Demand::anywhere) {
+            const int gpu = fits(gpus[turn]) ? gpus[turn] : std::ranges::max(gpus, {}, usable);
+            if (!fits(gpu) && demanded == Demand::anywhere) {
                 is_short_of_vram_ = true;
                 plan_.why_no_gpu = Plan::NoGpu::full;
                 return;
             }
-            if (by_share && card != cards[turn] && !std::exchange(has_spilt_, true)) {
+            if (by_share && gpu != gpus[turn] && !std::exchange(has_spilt_, true)) {
                 plan_.notes.emplace_back("-ts gives a GPU more layers than it can hold, so another takes the rest");
             }
-            put(unit, card);
+            put(unit, gpu);
         }
     }
 
-    /// Gives a card the experts that the rules put there, and of the free ones as many as fit in `most_bytes`, until
+    /// Gives a GPU the experts that the rules put there, and of the free ones as many as fit in `max_bytes`, until
     /// they make `enough_bytes`. The layers take turns, so that the GPU and the CPU work side by side in each.
-    size_t fix_experts(Plan& plan, int card, size_t enough_bytes, size_t most_bytes) const {
-        const int most_experts = std::ranges::max(plan.sizes.layers, {}, &ModelSizes::Layer::experts).experts;
+    size_t fix_experts(Plan& plan, int gpu, size_t enough_bytes, size_t max_bytes) const {
+        const int max_experts = std::ranges::max(plan.sizes.layers, {}, &ModelSizes::Layer::experts).experts;
         size_t fixed_bytes = 0;
-        for (int id = 0; id < most_experts; ++id) {
+        for (int id = 0; id < max_experts; ++id) {
             for (size_t index = plan.layers.size(); index-- > 0;) {
                 const ModelSizes::Layer& size = plan.sizes.layers[index];
-                if (plan.layers[index].dense != card || id >= size.experts) {
+                if (plan.layers[index].dense != gpu || id >= size.experts) {
                     continue;
                 }
                 const Demand::Expert demand = task_.demands[index].experts[id];
                 const bool chosen = demand == Demand::Expert::free && fixed_bytes < enough_bytes &&
-                                    fixed_bytes + size.expert_bytes <= most_bytes;
+                                    fixed_bytes + size.expert_bytes <= max_bytes;
                 fixed_bytes += chosen ? size.expert_bytes : 0;
                 if (chosen || demand == Demand::Expert::with_dense) {
                     plan.layers[index].gpu_experts.push_back(id);
@@ -251,18 +251,18 @@ private:
 
     /// Staging wants room for a whole layer, so that the link can work through the mixer. Where the cache can give way
     /// to it, the two overlap.
-    ExpertPool pool_for(const Plan& plan, int card, size_t room_bytes, size_t cache_limit_bytes) const {
+    ExpertPool pool_for(const Plan& plan, int gpu, size_t room_bytes, size_t cache_limit_bytes) const {
         size_t layer_bytes = 0;
         size_t expert_bytes = 0;
         for (size_t index = 0; index < plan.layers.size(); ++index) {
-            if (const int in_ram = plan.experts_of(index, on_cpu); in_ram > 0 && plan.layers[index].dense == card) {
+            if (const int in_ram = plan.experts_of(index, on_cpu); in_ram > 0 && plan.layers[index].dense == gpu) {
                 expert_bytes = std::max(expert_bytes, plan.sizes.layers[index].expert_bytes);
                 layer_bytes = std::max(layer_bytes, in_ram * plan.sizes.layers[index].expert_bytes);
             }
         }
         ExpertPool pool;
-        pool.cache_bytes = std::min({cache_limit_bytes, room_bytes, plan.cacheable_bytes(card)});
-        if (plan.limits.batch_tokens > max_decode_tokens && pool.cache_bytes < plan.cacheable_bytes(card)) {
+        pool.cache_bytes = std::min({cache_limit_bytes, room_bytes, plan.cacheable_bytes(gpu)});
+        if (plan.limits.batch_tokens > max_decode_tokens && pool.cache_bytes < plan.cacheable_bytes(gpu)) {
             const size_t share_bytes = std::max(room_bytes / (task_.is_frozen ? 4 : 2), room_bytes - pool.cache_bytes);
             pool.staging_bytes = std::min(std::max(layer_bytes, 2 * expert_bytes), share_bytes);
             pool.staging_bytes = pool.staging_bytes < 2 * expert_bytes ? 0 : pool.staging_bytes;
@@ -277,9 +277,9 @@ private:
     const LayerSplit& split_;
     Plan plan_;  ///< with the dense parts alone
     std::vector<UnitBytes> units_;
-    std::vector<size_t> needed_;  ///< by the units of each card
+    std::vector<size_t> needed_;  ///< by the units of each GPU
     std::vector<size_t> wanted_;
-    size_t batch_bytes_ = 0;         ///< that each card keeps for a larger batch
+    size_t batch_bytes_ = 0;         ///< that each GPU keeps for a larger batch
     bool is_short_of_vram_ = false;  ///< a dense part is on the CPU for want of room
     bool has_spilt_ = false;
 };
@@ -297,12 +297,11 @@ Plan lay_out(const LayoutTask& task, const LayerSplit& split) {
     const Layout layout(task, split);
     Plan plan = layout.with_experts({});
     const size_t least_bytes = plan.ram.contents.total();
-    const size_t most_bytes =
-        task.larger.empty() ? least_bytes : resized(plan, task.larger.back()).ram.contents.total();
+    const size_t max_bytes = task.larger.empty() ? least_bytes : resized(plan, task.larger.back()).ram.contents.total();
     // Experts that have a cache are pinned, so the system cannot take any of their memory back.
     const size_t comfortable_bytes = plan.ram.budget_bytes - plan.ram.budget_bytes / 16;
-    if (most_bytes > comfortable_bytes) {
-        plan = layout.with_experts({most_bytes - comfortable_bytes});
+    if (max_bytes > comfortable_bytes) {
+        plan = layout.with_experts({max_bytes - comfortable_bytes});
     }
     if (plan.ram.contents.total() > plan.ram.budget_bytes) {
         plan = layout.with_experts({least_bytes - plan.ram.budget_bytes, true});

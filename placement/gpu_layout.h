@@ -1,4 +1,4 @@
-// Which layers and experts go to which GPU, once the cards are chosen. It goes by sizes alone.
+// Which layers and experts go to which GPU, once the GPUs are chosen. It goes by sizes alone.
 #pragma once
 
 #include "placement/demands.h"
@@ -20,24 +20,24 @@ struct LayoutTask {
     bool is_frozen = false;            ///< the caches keep the experts that they start with
 };
 
-/// How the layers that no rule places are dealt to some cards.
+/// How the layers that no rule places are dealt to some GPUs.
 struct LayerSplit {
     enum class Kind {
-        by_room,   ///< in proportion to the cards' free memory
-        packed,    ///< the last card takes as many as fit with their experts, then the one before; the first the rest
+        by_room,   ///< in proportion to the GPUs' free memory
+        packed,    ///< the last GPU takes as many as fit with their experts, then the one before; the first the rest
         by_share,  ///< in proportion to `shares`, as llama.cpp does
     };
 
     Kind kind = Kind::by_room;
-    std::vector<int> cards;  ///< in the order of the layers
+    std::vector<int> gpus;  ///< in the order of the layers
     std::vector<double> shares = {};
     int first_layer = 0;  ///< of those that the shares count
 };
 
-/// Each card gets its work buffers, then dense weights and state. Up to a quarter of what is left goes to a larger
-/// batch, and the rest to experts. So a larger card has no less of any of them.
+/// Each GPU gets its work buffers, then dense weights and state. Up to a quarter of what is left goes to a larger
+/// batch, and the rest to experts. So a larger GPU has no less of any of them.
 ///
-/// A card with room for all its experts takes them for good. The others get a cache, which leaves a copy of each in
+/// A GPU with room for all its experts takes them for good. The others get a cache, which leaves a copy of each in
 /// RAM, and take experts for good only as far as RAM is short. A budget is exceeded only where nothing else would do.
 Plan lay_out(const LayoutTask& task, const LayerSplit& split);
 

@@ -41,25 +41,25 @@ const DataSheet* sheet_of_product(std::string_view name) {
 
 }  // namespace
 
-void set_nominal_rates(std::span<Machine::Gpu> cards) {
+void set_nominal_rates(std::span<Machine::Gpu> gpus) {
     const bool are_known =
-        std::ranges::all_of(cards, [](const Machine::Gpu& card) { return sheet_of_product(card.name) != nullptr; });
-    for (Machine::Gpu& card : cards) {
-        card.nominal_rates = are_known ? rates_of(*sheet_of_product(card.name)) : GpuRates();
+        std::ranges::all_of(gpus, [](const Machine::Gpu& gpu) { return sheet_of_product(gpu.name) != nullptr; });
+    for (Machine::Gpu& gpu : gpus) {
+        gpu.nominal_rates = are_known ? rates_of(*sheet_of_product(gpu.name)) : GpuRates();
     }
 }
 
-size_t free_of_card(size_t total_bytes) {
+size_t free_of_gpu(size_t total_bytes) {
     return total_bytes - std::min<size_t>(total_bytes / 16, 384 * mebibyte);
 }
 
-Machine::Gpu card_named(std::string_view name) {
+Machine::Gpu gpu_named(std::string_view name) {
     std::string wanted = lower_case(name);
     std::erase_if(wanted, [](char letter) { return letter == ' ' || letter == '-' || letter == '_'; });
     std::string names;
     for (const DataSheet& sheet : sheets) {
         if (wanted == sheet.name || wanted == fmt::format("rtx{}", sheet.name)) {
-            return {0, free_of_card(sheet.gibibytes * gibibyte), std::string(sheet.name), {}, rates_of(sheet)};
+            return {0, free_of_gpu(sheet.gibibytes * gibibyte), std::string(sheet.name), {}, rates_of(sheet)};
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", sheet.name);
     }

@@ -119,9 +119,9 @@ Machine this_machine() {
 
 Machine at_nominal_rates(Machine machine) {
     machine.rates = machine.nominal_rates.value_or(machine.rates);
-    for (Machine::Gpu& card : machine.gpus) {
-        card.rates = card.nominal_rates.value_or(card.rates);
-        card.decode_times.reset();
+    for (Machine::Gpu& gpu : machine.gpus) {
+        gpu.rates = gpu.nominal_rates.value_or(gpu.rates);
+        gpu.decode_times.reset();
     }
     return machine;
 }

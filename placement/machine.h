@@ -25,7 +25,7 @@ struct GpuRates {
     double read = 700e9;
     double multiplies = 14e12;
     double link = 12e9;
-    double far_link = link;  ///< from the memory of a node that the card is not on
+    double far_link = link;  ///< from the memory of a node that the GPU is not on
 };
 
 struct Machine {
@@ -42,8 +42,8 @@ struct Machine {
         std::optional<int> node = {};  ///< the system's number for the nearest
         GpuRates rates = {};
         std::optional<DecodeTimes> decode_times = {};  ///< for the model in hand
-        bool is_examined = true;                       ///< false for a real card whose free memory is only estimated
-        std::optional<GpuRates> nominal_rates = {};    ///< of a real card: what its data sheet promises
+        bool is_examined = true;                       ///< false for a real GPU whose free memory is only estimated
+        std::optional<GpuRates> nominal_rates = {};    ///< of a real GPU: what its data sheet promises
     };
 
     std::vector<Node> nodes;       ///< those with both cores and memory
@@ -66,21 +66,21 @@ Machine this_machine();
 /// The machine of an hwloc XML file or synthetic description, with all its memory free.
 Machine machine_of_topology(const std::string& file_or_synthetic);
 
-/// A card that one might buy, such as "3090" or "P100", with rates assumed from its data sheet.
-Machine::Gpu card_named(std::string_view name);
+/// A GPU that one might buy, such as "3090" or "P100", with rates assumed from its data sheet.
+Machine::Gpu gpu_named(std::string_view name);
 
-/// Gives real cards the rates of their data sheets as their nominal ones. If one has no preset, all count as equal.
-void set_nominal_rates(std::span<Machine::Gpu> cards);
+/// Gives real GPUs the rates of their data sheets as their nominal ones. If one has no preset, all count as equal.
+void set_nominal_rates(std::span<Machine::Gpu> gpus);
 
 /// The same machine, with nothing that was measured.
 Machine at_nominal_rates(Machine machine);
 
 /// One with the default rates, whose memory the caller fills in.
-inline Machine::Gpu unnamed_card() {
+inline Machine::Gpu unnamed_gpu() {
     return {0, 0, "as fast as a 3090"};
 }
 
-/// What is free of a card's memory once the driver has made a context.
-size_t free_of_card(size_t total_bytes);
+/// What is free of a GPU's memory once the driver has made a context.
+size_t free_of_gpu(size_t total_bytes);
 
 }  // namespace moe

@@ -12,7 +12,7 @@ std::string lower_case(std::string_view text);
 
 // Each reader throws bad input, which calls the text `name`.
 
-/// "22 GiB", "22GB", "22g", "1.5 t" or "0". Every unit is a power of 1024, as it is on a graphics card's box.
+/// "22 GiB", "22GB", "22g", "1.5 t" or "0". Every unit is a power of 1024, as it is on a graphics GPU's box.
 size_t parse_size(std::string_view name, std::string_view text);
 /// A size, or "auto" for `PlanOptions::unlimited`.
 size_t parse_size_or_auto(std::string_view name, std::string_view text);

@@ -111,13 +111,13 @@ void check_version(const Entry& root, const std::string& name) {
 }
 
 void read_gpus(const Entry& table, PlanOptions& options) {
-    for (const Entry& card : table.members()) {
-        if (card.key().empty() || card.key().find_first_not_of("0123456789") != std::string::npos) {
-            throw bad_input("{} must stand under a card's number, such as [gpu.0]", card.name());
+    for (const Entry& gpu : table.members()) {
+        if (gpu.key().empty() || gpu.key().find_first_not_of("0123456789") != std::string::npos) {
+            throw bad_input("{} must stand under a card's number, such as [gpu.0]", gpu.name());
         }
-        PlanOptions::Gpu& wish = options.gpus[parse_device(card.origin() + ": the card", "gpu." + card.key()).number];
-        wish.origin = card.origin();
-        for (const Entry& entry : card.members({"budget", "expert_cache"})) {
+        PlanOptions::Gpu& wish = options.gpus[parse_device(gpu.origin() + ": the card", "gpu." + gpu.key()).number];
+        wish.origin = gpu.origin();
+        for (const Entry& entry : gpu.members({"budget", "expert_cache"})) {
             const size_t size_bytes = parse_size_or_auto(entry.name(), entry.text());
             if (entry.key() == "expert_cache") {
                 wish.expert_cache_bytes = size_bytes;
@@ -129,17 +129,17 @@ void read_gpus(const Entry& table, PlanOptions& options) {
 }
 
 void read_cpu(const Entry& table, PlanOptions& options) {
-    constexpr int most_nodes = 1024;
-    constexpr int most_threads = 1 << 16;
+    constexpr int max_nodes = 1024;
+    constexpr int max_threads = 1 << 16;
     for (const Entry& entry : table.members({"nodes", "threads_per_node", "threads"})) {
         if (entry.key() != "nodes") {
             (entry.key() == "threads" ? options.threads : options.threads_per_node) =
-                entry.integer_or_auto(1, most_threads);
+                entry.integer_or_auto(1, max_threads);
             continue;
         }
         options.cpu_origin = entry.origin();
         for (const Interval& interval : entry.intervals()) {
-            for (int node = std::min(interval.first, most_nodes); node <= std::min(interval.last, most_nodes); ++node) {
+            for (int node = std::min(interval.first, max_nodes); node <= std::min(interval.last, max_nodes); ++node) {
                 options.nodes.push_back(node);
             }
         }
@@ -228,11 +228,11 @@ PlanOptions read_placement(std::string_view text, const std::string& name) {
     for (const Entry& entry : root.members({"version", "context", "sequences", "batch_tokens", "cache_type_k",
                                             "cache_type_v", "gpu", "cpu", "place", "preload"})) {
         if (entry.key() == "context") {
-            options.context = entry.integer_or_auto(0, most_context);
+            options.context = entry.integer_or_auto(0, max_context);
         } else if (entry.key() == "sequences") {
-            options.sequences = entry.integer_or_auto(1, most_sequences);
+            options.sequences = entry.integer_or_auto(1, max_sequences);
         } else if (entry.key() == "batch_tokens") {
-            options.batch_tokens = entry.integer_or_auto(1, most_batch_tokens);
+            options.batch_tokens = entry.integer_or_auto(1, max_batch_tokens);
         } else if (entry.key() == "cache_type_k" || entry.key() == "cache_type_v") {
             (entry.key() == "cache_type_k" ? options.key_type : options.value_type) =
                 cache_type_named(entry.name(), lower_case(entry.text()));

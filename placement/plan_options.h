@@ -12,9 +12,9 @@
 
 namespace moe {
 
-constexpr int most_context = 1 << 24;
-constexpr int most_batch_tokens = 1 << 15;
-constexpr int most_sequences = 1024;
+constexpr int max_context = 1 << 24;
+constexpr int max_batch_tokens = 1 << 15;
+constexpr int max_sequences = 1024;
 
 /// Numbers from `first` to `last`.
 struct Interval {
@@ -61,7 +61,7 @@ struct PlanOptions {
     int least_context = 0;       ///< for when the planner chooses
     std::optional<int> sequences;
     std::optional<int> batch_tokens;
-    int batch_limit = most_batch_tokens;
+    int batch_limit = max_batch_tokens;
     std::optional<CacheType> key_type, value_type;
     bool reproducible = false;  ///< the caches keep the experts that they start with
 

@@ -26,7 +26,7 @@ bool lies_in_vram(const Plan& plan) {
     return fits(plan) && plan.output != on_cpu && plan.layers_on(on_cpu) == 0 && plan.experts_on(on_cpu) == 0;
 }
 
-/// Sets each card's budget, and its limit for experts that no rule puts there.
+/// Sets each GPU's budget, and its limit for experts that no rule puts there.
 void set_budgets(LayoutTask& task, const Machine& machine, const PlanOptions& options) {
     Plan& plan = task.empty;
     plan.ram.budget_bytes = machine.free_ram_bytes;
@@ -36,14 +36,14 @@ void set_budgets(LayoutTask& task, const Machine& machine, const PlanOptions& op
         plan.gpus.push_back({gpu.free_bytes - std::min(gpu.free_bytes, reserve_bytes), {}});
     }
     for (const auto& [device, wish] : options.gpus) {
-        const int card = place_of_device(device, machine, wish.origin);
-        size_t& budget_bytes = plan.gpus[card].budget_bytes;
+        const int gpu = place_of_device(device, machine, wish.origin);
+        size_t& budget_bytes = plan.gpus[gpu].budget_bytes;
         if (wish.budget_bytes > budget_bytes) {
             plan.notes.push_back(fmt::format("{}: the budget is cut to the {} that GPU {} has to give", wish.origin,
                                              format_bytes(budget_bytes), device));
         }
         budget_bytes = std::min(budget_bytes, wish.budget_bytes.value_or(budget_bytes));
-        task.cache_limits[card] = options.expert_cache_bytes.value_or(wish.expert_cache_bytes);
+        task.cache_limits[gpu] = options.expert_cache_bytes.value_or(wish.expert_cache_bytes);
     }
 }
 
@@ -72,11 +72,11 @@ Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& o
     task.demands = demands_of(options.rules, empty.sizes, machine);
     task.is_frozen = options.reproducible;
     set_budgets(task, machine, options);
-    return choose_cards(task, machine, options);
+    return choose_gpus(task, machine, options);
 }
 
 Plan draft_with_context(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
-    const int trained = std::min(model.trained_context, most_context);
+    const int trained = std::min(model.trained_context, max_context);
     if (options.context) {
         return draft(model, machine, options, *options.context == 0 ? trained : *options.context);
     }

@@ -17,7 +17,7 @@ public:
 };
 
 /// Gives the GPUs their work buffers, then the dense weights and state, since every token reads all of those, and then
-/// a larger batch and the experts, or a cache of them. A card that would slow the plan is left out.
+/// a larger batch and the experts, or a cache of them. A GPU that would slow the plan is left out.
 ///
 /// Unless the options name one, the context is 32,768 tokens: less if that cannot fit, and more if the whole model is
 /// in VRAM with room to spare. For what cannot fit it throws `NoFit`, which says what would.

@@ -112,10 +112,10 @@ std::optional<int> SystemFiles::node_of_device(const std::string& pci_address) c
 
 std::vector<std::string> SystemFiles::warnings(bool has_numa, int sockets, int cores) const {
     // Few single sockets have more, and a guest often shows every virtual CPU as a socket.
-    constexpr int most_cores_of_a_socket = 32;
+    constexpr int max_cores_of_a_socket = 32;
     constexpr int fewest_cores_of_two = 12;
     std::vector<std::string> found;
-    if (!has_numa && cores > (sockets > 1 ? fewest_cores_of_two - 1 : most_cores_of_a_socket) &&
+    if (!has_numa && cores > (sockets > 1 ? fewest_cores_of_two - 1 : max_cores_of_a_socket) &&
         has_word(root_ / "proc/cpuinfo", "hypervisor")) {
         found.push_back("this guest shows " + std::to_string(cores) +
                         " cores and one NUMA node. If the host has several sockets, much of what the experts read "

@@ -87,10 +87,10 @@ public:
 private:
     static Machine machine_for(const Trial& trial) {
         Machine machine = machine_of_topology("pack:2 [numa(memory=256GB)] core:22 pu:2");
-        Machine::Gpu& card = machine.gpus.emplace_back(card_named("3090ti"));
-        card.node = 0;
-        card.rates.link = trial.link;
-        card.rates.far_link = trial.far_link;
+        Machine::Gpu& gpu = machine.gpus.emplace_back(gpu_named("3090ti"));
+        gpu.node = 0;
+        gpu.rates.link = trial.link;
+        gpu.rates.far_link = trial.far_link;
         return machine;
     }
 

@@ -65,17 +65,17 @@ void SimulatedGpu::launch(int launches, double bytes, double multiplies) {
 }
 
 /// What goes the way of an upload gets half the link, and holds the upload up.
-double SimulatedGpu::crossing_seconds(double start, size_t size_bytes, bool towards_card) {
+double SimulatedGpu::crossing_seconds(double start, size_t size_bytes, bool towards_gpu) {
     const double seconds = static_cast<double>(size_bytes) / rates_.link;
-    work_link_seconds_ += towards_card ? seconds : 0;
-    if (!towards_card || uploads_.end() <= start) {
+    work_link_seconds_ += towards_gpu ? seconds : 0;
+    if (!towards_gpu || uploads_.end() <= start) {
         return seconds;
     }
     uploads_.delay(seconds);
     return 2 * seconds;
 }
 
-/// Within the card. The runs here ask for so few logits that they are ferried.
+/// Within the GPU. The runs here ask for so few logits that they are ferried.
 void SimulatedGpu::copy(void* /*target*/, const void* /*source*/, size_t size_bytes) {
     launch(1, 2.0 * static_cast<double>(size_bytes));
 }

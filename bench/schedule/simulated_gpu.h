@@ -16,7 +16,7 @@ public:
     SimulatedGpu(double& host_clock, const GpuRates& rates, double skew);
 
     size_t allocated_bytes() const { return allocated_bytes_; }
-    /// With what the work's own queue carries towards the card.
+    /// With what the work's own queue carries towards the GPU.
     double link_busy_seconds() const { return uploads_.busy_seconds() + work_link_seconds_; }
     double busy_seconds() const { return work_.busy_seconds(); }
     double uploads_end() { return uploads_.end(); }
@@ -71,7 +71,7 @@ public:
 
 private:
     void launch(int launches, double bytes, double multiplies = 0);
-    double crossing_seconds(double start, size_t size_bytes, bool towards_card);
+    double crossing_seconds(double start, size_t size_bytes, bool towards_gpu);
     bool is_pinned(const void* address) const;
     void attend_to_prompt(const Attention& attention, const Run& run);
     /// One launch that also moves some parcels across the link.

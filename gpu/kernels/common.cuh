@@ -66,7 +66,7 @@ MOE_DEVICE T from_partner(T value, int lane_bits) {
     return __shfl_xor_sync(0xffffffffU, value, lane_bits);
 }
 
-/// For the host's memory, which may have changed within a graph while a line of it lay in the card's L2 cache.
+/// For the host's memory, which may have changed within a graph while a line of it lay in the GPU's L2 cache.
 template <class T>
 MOE_DEVICE T load_afresh(const T* address) {
     return __ldcv(address);

@@ -37,7 +37,7 @@ void add_and_normalise(const Stream& stream, Rows target, const Branches& branch
 
 void attend_in_single_precision(const Stream& stream, const SplitAttention& job);
 void attend_on_tensor_cores(const Stream& stream, const SplitAttention& job);
-/// Whether the code that this card runs was compiled for them.
+/// Whether the code that this GPU runs was compiled for them.
 bool has_tensor_attention(const Stream& stream);
 
 // attention_steps.cu

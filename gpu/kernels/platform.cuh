@@ -1,4 +1,4 @@
-// All that differs between cards, and all assembly.
+// All that differs between GPUs, and all assembly.
 #pragma once
 
 #include <cuda_fp16.h>

@@ -245,11 +245,11 @@ struct RowStretch {
     RoundedBlock* rounded;
 };
 
-/// From `column` on, for at most `most_columns` and to the end of the slice.
+/// From `column` on, for at most `max_columns` and to the end of the slice.
 MOE_DEVICE RowStretch stretch_of(const SlicedMatrix& matrix, const std::byte* start, int row, int column,
-                                 int most_columns, const VectorInput& input, int token) {
+                                 int max_columns, const VectorInput& input, int token) {
     const SlicedMatrix::Place place = matrix.place_of(start, row, column);
-    return {matrix.type, place, min(place.columns - place.column, most_columns), input.floats[token] + column,
+    return {matrix.type, place, min(place.columns - place.column, max_columns), input.floats[token] + column,
             input.rounded[token] + column / rounding_block};
 }
 

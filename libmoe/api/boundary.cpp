@@ -24,10 +24,10 @@ moe_status report(moe_status status, const char* reason) {
 }
 
 size_t size_field_of(const void* given, std::string_view name) {
-    constexpr size_t most_bytes = 4096;
+    constexpr size_t max_bytes = 4096;
     size_t size = 0;
     std::memcpy(&size, given, sizeof size);
-    if (size <= sizeof size || size > most_bytes || size % sizeof size != 0) {
+    if (size <= sizeof size || size > max_bytes || size % sizeof size != 0) {
         throw bad_input("the size field of {} is {}; expected the sizeof its struct", name, size);
     }
     return size;

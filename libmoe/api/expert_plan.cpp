@@ -82,7 +82,7 @@ Plan plan_experts(std::span<const HeldLayer> layers, int max_tokens, Machine mac
     const auto sizes = [&](const Limits& limits, std::span<const CpuNode> nodes) {
         return sizes_of(layers, workload_of(layers, limits.batch_tokens), static_cast<int>(nodes.size()));
     };
-    std::optional<Plan> plan = plan_if_it_fits({most_context, sizes}, machine, wishes);
+    std::optional<Plan> plan = plan_if_it_fits({max_context, sizes}, machine, wishes);
     if (!plan) {
         const ModelSizes least = sizes_of(layers, workload_of(layers, max_tokens), 1);
         throw NoFit(

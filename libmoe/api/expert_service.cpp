@@ -12,7 +12,7 @@
 namespace moe::api {
 namespace {
 
-static_assert(MOE_MAX_TOKENS == most_batch_tokens);
+static_assert(MOE_MAX_TOKENS == max_batch_tokens);
 
 PlanOptions wishes_of(const moe_experts_options& options) {
     PlanOptions wishes = wishes_in_file(options.placement_file);
@@ -167,7 +167,7 @@ void ExpertService::check_gpu() {
     }
     std::erase_if(shapes.expert_types, [&](WeightType type) { return checked_types_.contains(type); });
     if (!shapes.expert_types.empty()) {
-        selftest::check_card(opener_of(device_), shapes, {});
+        selftest::check_gpu(opener_of(device_), shapes, {});
         checked_types_.merge(shapes.expert_types);
     }
 }
@@ -180,10 +180,10 @@ void ExpertService::start_gpu() {
     }
     Plan plan = plan_experts(layers_, max_tokens_, machine, wishes_);
     if (machine_.gpus.empty() && depends_on_rates(plan, wishes_)) {
-        // The measurement keeps to the budget too, since the rest of the card is the host's.
+        // The measurement keeps to the budget too, since the rest of the GPU is the host's.
         Machine measured = machine;
         measured.gpus.front().free_bytes = plan.gpus.front().budget_bytes;
-        measure_card_rates(measured);
+        measure_gpu_rates(measured);
         machine.gpus.front().rates = measured.gpus.front().rates;
         machine.rates = measure_cpu_rates(machine);
         machine_ = machine;

@@ -46,7 +46,7 @@ private:
     int max_tokens_;
     bool wants_gpu_;
     std::set<WeightType> checked_types_;
-    Machine machine_;  ///< with the card once its rates are measured
+    Machine machine_;  ///< with the GPU once its rates are measured
     cpu::Processor processor_;
     std::vector<HeldLayer> layers_;
 

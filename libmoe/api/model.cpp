@@ -20,18 +20,18 @@ moe_status with_decoder(moe_model* model, const Body& body) {
     });
 }
 
-/// Checks each card of a plan that is not among the checked ones yet.
-void check_cards(const Description& model, const Plan& plan, Machine& machine,
-                 std::map<int, selftest::ChosenVariants>& checked) {
+/// Checks each GPU of a plan that is not among the checked ones yet.
+void check_gpus(const Description& model, const Plan& plan, Machine& machine,
+                std::map<int, selftest::ChosenVariants>& checked) {
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
-        if (Machine::Gpu& card = machine.gpus[place]; plan.gpus[place].in_use() && !checked.contains(card.device)) {
+        if (Machine::Gpu& gpu = machine.gpus[place]; plan.gpus[place].in_use() && !checked.contains(gpu.device)) {
             selftest::VariantOptions options;
             if (!plan.is_reproducible) {
-                options.timing = timing_room_of(card);
+                options.timing = timing_room_of(gpu);
                 options.timing->spare_bytes = std::min(options.timing->spare_bytes, plan.gpus[place].budget_bytes / 2);
             }
-            checked[card.device] = selftest::check_card(opener_of(card.device), shapes_of(model, plan.limits), options);
-            card.decode_times = checked[card.device].times;
+            checked[gpu.device] = selftest::check_gpu(opener_of(gpu.device), shapes_of(model, plan.limits), options);
+            gpu.decode_times = checked[gpu.device].times;
         }
     }
 }
@@ -45,12 +45,12 @@ moe_model::moe_model(const GgufFile& file, const Description& description, const
       architecture(description.architecture),
       trained_context(description.trained_context),
       fingerprint(fingerprint_of(file)),
-      placement(plan_for(
-          sizer_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide,
-          [&](const Plan& plan, Machine& machine) { check_cards(description, plan, machine, checked_cards); })),
+      placement(
+          plan_for(sizer_of(description, gpu::scratch_bytes), {}, wishes, Rates::measured_if_they_decide,
+                   [&](const Plan& plan, Machine& machine) { check_gpus(description, plan, machine, checked_gpus); })),
       processor(placement.plan.nodes) {
     auto& [machine, plan, text] = placement;
-    check_cards(description, plan, machine, checked_cards);  // The measured rates may have brought in another.
+    check_gpus(description, plan, machine, checked_gpus);  // The measured rates may have brought in another.
     const auto warn = [listener](std::string_view line) { log(listener, MOE_LOG_WARNING, std::string(line)); };
     std::ranges::for_each(machine.warnings, warn);
     std::ranges::for_each(plan.warnings, warn);
@@ -59,11 +59,11 @@ moe_model::moe_model(const GgufFile& file, const Description& description, const
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan.gpus[place].in_use()) {
             const int device = machine.gpus[place].device;
-            for (const std::string& warning : checked_cards.at(device).warnings()) {
+            for (const std::string& warning : checked_gpus.at(device).warnings()) {
                 warn(fmt::format("CUDA{}: {}", device, warning));
             }
             std::unique_ptr<Accelerator> backend = gpu::open_backend(device, workload_of(description, plan.limits));
-            backend->use_variants(checked_cards.at(device).choice);
+            backend->use_variants(checked_gpus.at(device).choice);
             backends[place] = gpus.emplace_back(std::move(backend)).get();
         }
     }

@@ -20,7 +20,7 @@ struct moe_model : moe::api::Exclusive {  // NOLINT(readability-identifier-namin
     std::string architecture;
     int trained_context;
     uint64_t fingerprint;
-    std::map<int, moe::selftest::ChosenVariants> checked_cards;  ///< by device
+    std::map<int, moe::selftest::ChosenVariants> checked_gpus;  ///< by device
     moe_plan placement;
 
     moe::cpu::Processor processor;

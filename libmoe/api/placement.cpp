@@ -90,7 +90,7 @@ moe_status moe_plan_gguf(const char* path, const moe_machine* machine, const moe
 moe_status moe_plan_shape(const moe_shape* shape, const moe_machine* machine, const moe_wishes* wishes,
                           moe_plan** plan) {
     return create(plan, [&] {
-        return new_plan({most_context, std::bind_front(sizes_of_shape, read_struct(shape, "the shape"))}, machine,
+        return new_plan({max_context, std::bind_front(sizes_of_shape, read_struct(shape, "the shape"))}, machine,
                         wishes);
     });
 }

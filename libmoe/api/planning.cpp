@@ -14,10 +14,10 @@ void add_described_gpus(Machine& machine, std::string_view list) {
     machine.why_no_gpu = "the machine is described without one";
     for (const std::string& item : list.empty() ? std::vector<std::string>() : split_list(list)) {
         const bool is_size = lower_case(item).ends_with('b');
-        Machine::Gpu card = is_size ? unnamed_card() : card_named(item);
-        card.free_bytes = is_size ? free_of_card(parse_size("gpus", item)) : card.free_bytes;
-        card.device = static_cast<int>(machine.gpus.size());
-        machine.gpus.push_back(card);
+        Machine::Gpu gpu = is_size ? unnamed_gpu() : gpu_named(item);
+        gpu.free_bytes = is_size ? free_of_gpu(parse_size("gpus", item)) : gpu.free_bytes;
+        gpu.device = static_cast<int>(machine.gpus.size());
+        machine.gpus.push_back(gpu);
     }
 }
 
@@ -26,9 +26,9 @@ PlanOptions wishes_of(const moe_wishes& given, const Machine& machine) {
     const auto take = [](std::optional<int>& wish, int value, int most, std::string_view name) {
         wish = in_range(value, 0, most, name) > 0 ? value : wish;
     };
-    take(wishes.context, given.context, most_context, "context");
-    take(wishes.sequences, given.sequences, most_sequences, "sequences");
-    take(wishes.batch_tokens, given.batch_tokens, most_batch_tokens, "batch_tokens");
+    take(wishes.context, given.context, max_context, "context");
+    take(wishes.sequences, given.sequences, max_sequences, "sequences");
+    take(wishes.batch_tokens, given.batch_tokens, max_batch_tokens, "batch_tokens");
     take(wishes.threads, given.threads, INT_MAX, "threads");
     if (given.threads > 0) {
         wishes.threads_per_node.reset();
@@ -39,9 +39,9 @@ PlanOptions wishes_of(const moe_wishes& given, const Machine& machine) {
     if (given.value_type != nullptr) {
         wishes.value_type = cache_type_named("value_type", lower_case(given.value_type));
     }
-    for (const Machine::Gpu& card : machine.gpus) {
+    for (const Machine::Gpu& gpu : machine.gpus) {
         if (given.vram_bytes > 0) {
-            PlanOptions::Gpu& wish = wishes.gpus[card.device];
+            PlanOptions::Gpu& wish = wishes.gpus[gpu.device];
             wish.origin = "vram_bytes";
             wish.budget_bytes = given.vram_bytes == MOE_ALL_VRAM ? std::nullopt : std::optional(given.vram_bytes);
         }
@@ -65,10 +65,10 @@ PlanOptions wishes_in_file(const char* path) {
     return read_placement(text, path);
 }
 
-void measure_card_rates(Machine& machine) {
-    for (Machine::Gpu& card : machine.gpus) {
-        if (bytes_to_measure(card) > 0) {
-            card.rates = measure_card(machine, card);
+void measure_gpu_rates(Machine& machine) {
+    for (Machine::Gpu& gpu : machine.gpus) {
+        if (bytes_to_measure(gpu) > 0) {
+            gpu.rates = measure_gpu(machine, gpu);
         }
     }
 }
@@ -94,7 +94,7 @@ moe_plan plan_for(const ModelSizer& model, const moe_machine& described, const m
     if (described.topology == nullptr && (rates == Rates::always_measured || depends_on_rates(plan, wishes))) {
         machine.rates = measure_cpu_rates(machine);
         if (has_real_gpus) {
-            measure_card_rates(machine);
+            measure_gpu_rates(machine);
         }
         if (!wishes.reproducible) {
             examine_planned_gpus(model, machine, wishes);

@@ -16,8 +16,8 @@ namespace moe::api {
 /// With no path, there are none.
 PlanOptions wishes_in_file(const char* path);
 
-/// In about half a second a card.
-void measure_card_rates(Machine& machine);
+/// In about half a second a GPU.
+void measure_gpu_rates(Machine& machine);
 
 enum class Rates { always_measured, measured_if_they_decide };
 

@@ -6,7 +6,7 @@ namespace moe {
 namespace {
 
 /// The host queues this many in a fraction of the time that a GPU takes over the output head.
-constexpr int most_uploads = 32;
+constexpr int max_uploads = 32;
 /// An upload reads RAM as a miss does, so uploads may spend only a part of what the hits save.
 constexpr int hits_an_upload = 4;
 
@@ -20,7 +20,7 @@ CachePolicy policy_for(const GpuContext& around, size_t cache_bytes) {
     return {layers, cache_bytes};
 }
 
-size_t most_experts(std::span<const StoredLayer> layers) {
+size_t experts_of_widest(std::span<const StoredLayer> layers) {
     int most = 0;
     for (const StoredLayer& layer : layers) {
         most = std::max(most, layer.setup.experts);
@@ -36,7 +36,7 @@ ExpertCache::ExpertCache(const GpuContext& around, const ExpertPool& pool, std::
       uploader_(uploader),
       uploads_a_token_(pool.uploads_a_token),
       policy_(policy_for(around, pool.cache_bytes)),
-      row_entries_(most_experts(around.layers)),
+      row_entries_(experts_of_widest(around.layers)),
       host_memory_(around.gpu.allocate_pinned(table_bytes(around.layers.size(), row_entries_))),
       device_table_(around.gpu.allocate(table_bytes(around.layers.size(), row_entries_))),
       host_entries_(reinterpret_cast<const std::byte**>(host_memory_.get())),
@@ -139,7 +139,7 @@ int ExpertCache::affordable_uploads() const {
     }
     // With the last uploads done, the ring is empty, and so many fit into it with no waiting.
     return std::min({static_cast<int>(credit_), 1 + batch_hits_ / hits_an_upload,
-                     uses_ring ? Uploader::ring_buffers : most_uploads});
+                     uses_ring ? Uploader::ring_buffers : max_uploads});
 }
 
 void ExpertCache::close_batch() {
@@ -147,7 +147,7 @@ void ExpertCache::close_batch() {
         return;
     }
     publish_arrivals();
-    credit_ = next_credit(credit_, std::min<double>(uploads_a_token_ * batch_.tokens, most_uploads));
+    credit_ = next_credit(credit_, std::min<double>(uploads_a_token_ * batch_.tokens, max_uploads));
     if (const int most = affordable_uploads(); most > 0 && arriving_.empty()) {
         const std::span<const CachePolicy::Swap> swaps = policy_.choose(most);
         evict(swaps);

@@ -23,8 +23,8 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
     }
     for (const ExpertLayer& layer : layers) {
         if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
-            cards_.try_emplace(gpu, GpuContext{*gpu, layers_, timeline_, counts_}, static_cast<Card::Host&>(*this),
-                               processor.workers, workload, options_);
+            gpus_.try_emplace(gpu, GpuContext{*gpu, layers_, timeline_, counts_}, static_cast<GpuExperts::Host&>(*this),
+                              processor.workers, workload, options_);
         }
     }
 }
@@ -54,41 +54,41 @@ std::byte* ExpertEngine::slice(int layer, int expert, int slice) const {
                                                              : stored.in_ram->slice(expert, slice);
 }
 
-Card* ExpertEngine::card_of(Backend* backend) {
-    const auto found = cards_.find(backend);
-    return found == cards_.end() ? nullptr : &found->second;
+GpuExperts* ExpertEngine::gpu_of(Backend* backend) {
+    const auto found = gpus_.find(backend);
+    return found == gpus_.end() ? nullptr : &found->second;
 }
 
 std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress) {
     std::vector<PinnableLayer> pinnable;
     std::vector<Accelerator*> gpus;
-    for (const auto& [gpu, card] : cards_) {
-        gpus.push_back(gpu->accelerator());
+    for (const auto& [backend, gpu] : gpus_) {
+        gpus.push_back(backend->accelerator());
         gpus.back()->warm_up();
     }
     for (const StoredLayer& layer : layers_) {
-        const Card* card = card_of(layer.setup.caller);
-        if (options_.pins_experts && layer.in_ram && card != nullptr && card->uploads_experts()) {
+        const GpuExperts* gpu = gpu_of(layer.setup.caller);
+        if (options_.pins_experts && layer.in_ram && gpu != nullptr && gpu->uploads_experts()) {
             pinnable.push_back({layer.in_ram.get(), layer.setup.caller->accelerator()});
         }
     }
     std::optional<std::string> warning = pin_experts(pinnable, gpus, options_.pin_limit_bytes, progress);
-    for (auto& [gpu, card] : cards_) {
-        card.fill_cache();
+    for (auto& [backend, gpu] : gpus_) {
+        gpu.fill_cache();
     }
     return warning;
 }
 
 void ExpertEngine::open_batch(const BatchSize& size) {
     is_trial_ = size.is_trial;
-    for (auto& [gpu, card] : cards_) {
-        card.open_batch(size);
+    for (auto& [backend, gpu] : gpus_) {
+        gpu.open_batch(size);
     }
 }
 
 void ExpertEngine::close_batch() {
-    for (auto& [gpu, card] : cards_) {
-        card.close_batch();
+    for (auto& [backend, gpu] : gpus_) {
+        gpu.close_batch();
     }
 }
 
@@ -99,19 +99,19 @@ void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes
 }
 
 Mailbox ExpertEngine::mailbox(int layer, int tokens) {
-    const Card* card = card_of(layers_[layer].setup.caller);
-    return card != nullptr ? card->mailbox(layer, tokens) : Mailbox();
+    const GpuExperts* gpu = gpu_of(layers_[layer].setup.caller);
+    return gpu != nullptr ? gpu->mailbox(layer, tokens) : Mailbox();
 }
 
 ResidentExperts ExpertEngine::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
-    Card* card = card_of(layers_[call.layer].setup.caller);
-    return card != nullptr ? card->hand_off(call, filled) : ResidentExperts();
+    GpuExperts* gpu = gpu_of(layers_[call.layer].setup.caller);
+    return gpu != nullptr ? gpu->hand_off(call, filled) : ResidentExperts();
 }
 
 ExpertSums ExpertEngine::wait() {
-    if (Card* card = card_of(layers_[call_.layer].setup.caller)) {
-        return card->wait();
+    if (GpuExperts* gpu = gpu_of(layers_[call_.layer].setup.caller)) {
+        return gpu->wait();
     }
     see_routes(call_);
     run_on_cpu(call_, {});
@@ -119,15 +119,15 @@ ExpertSums ExpertEngine::wait() {
 }
 
 RecordedStep ExpertEngine::record(Accelerator& gpu, const std::function<void()>& queue_work) {
-    Card* card = card_of(&gpu);
-    return card != nullptr ? card->record(queue_work) : RecordedStep{&gpu, gpu.record(queue_work), {}};
+    GpuExperts* experts = gpu_of(&gpu);
+    return experts != nullptr ? experts->record(queue_work) : RecordedStep{&gpu, gpu.record(queue_work), {}};
 }
 
 void ExpertEngine::replay(const RecordedStep& step) {
     if (step.calls.empty()) {
         step.recording->launch();
     } else {
-        card_of(step.gpu)->replay(step);
+        gpu_of(step.gpu)->replay(step);
     }
 }
 

@@ -8,7 +8,7 @@
 
 namespace moe {
 
-class ExpertEngine final : private Card::Host {
+class ExpertEngine final : private GpuExperts::Host {
 public:
     /// Allocates everything. The processor and the callers must outlive the engine.
     ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers,
@@ -61,7 +61,7 @@ public:
 private:
     void see_routes(const ExpertCall& call) override;
     void run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) override;
-    Card* card_of(Backend* backend);
+    GpuExperts* gpu_of(Backend* backend);
 
     const cpu::Workers& workers_;
     EngineOptions options_;
@@ -69,7 +69,7 @@ private:
     std::vector<StoredLayer> layers_;
     Timeline timeline_;
     ExpertCounts counts_;
-    std::map<Backend*, Card> cards_;
+    std::map<Backend*, GpuExperts> gpus_;
     ExpertCall call_;
     bool is_trial_ = false;
     double cpu_seconds_ = 0;

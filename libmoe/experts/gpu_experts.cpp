@@ -19,8 +19,8 @@ ExpertPool pool_of(const GpuContext& around, const EngineOptions& options) {
 
 }  // namespace
 
-Card::Card(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
-           const EngineOptions& options)
+GpuExperts::GpuExperts(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
+                       const EngineOptions& options)
     : around_(around),
       host_(host),
       watches_routes_(options.watch_routes != nullptr),
@@ -31,21 +31,21 @@ Card::Card(const GpuContext& around, Host& host, cpu::Workers& workers, const Wo
                     : std::nullopt),
       cache_(around, pool_, pool_memory_.get(), uploader_ ? &*uploader_ : nullptr),
       scheduler_(around, workload, pool_, pool_memory_.get(), cache_, uploader_ ? &*uploader_ : nullptr),
-      hand_off_(around.gpu, workload, options.patience_seconds) {
+      hand_off_(around.gpu, workload, options.timeout_seconds) {
     around.gpu.synchronize();  // The pool is zeroed by the work's queue, and written by the other.
 }
 
-void Card::open_batch(const BatchSize& size) {
+void GpuExperts::open_batch(const BatchSize& size) {
     cache_.open_batch(size);
     scheduler_.open_batch(size);
     cpu_is_expected_ = !scheduler_.batch_streams();
 }
 
-Mailbox Card::mailbox(int layer, int tokens) const {
+Mailbox GpuExperts::mailbox(int layer, int tokens) const {
     return tokens <= max_decode_tokens && visits_host(layer) ? hand_off_.mailbox() : Mailbox();
 }
 
-ResidentExperts Card::hand_off(const ExpertCall& call, const Mailbox& filled) {
+ResidentExperts GpuExperts::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
     if (scheduler_.takes(call)) {
         hand_off_.send(cpu_is_expected_ && stored(call.layer).in_ram ? call.input : ConstRows(), call.routes);
@@ -60,7 +60,7 @@ ResidentExperts Card::hand_off(const ExpertCall& call, const Mailbox& filled) {
     return experts;
 }
 
-ExpertSums Card::wait() {
+ExpertSums GpuExperts::wait() {
     if (scheduler_.takes(call_)) {
         return share_out(call_);
     }
@@ -75,14 +75,14 @@ ExpertSums Card::wait() {
     return {cache_.has_any(call.layer) ? call_.output : Rows(), stored(call.layer).in_ram ? call.output : Rows()};
 }
 
-RecordedStep Card::record(const std::function<void()>& queue_work) {
+RecordedStep GpuExperts::record(const std::function<void()>& queue_work) {
     recorded_calls_.clear();
     cache_.forget_sent_table();
     std::unique_ptr<Recording> recording = hand_off_.record(queue_work);
     return {&around_.gpu, std::move(recording), recorded_calls_};
 }
 
-void Card::replay(const RecordedStep& step) {
+void GpuExperts::replay(const RecordedStep& step) {
     HandOff::Replay replay(hand_off_, *step.recording);
     for (const ExpertCall& call : step.calls) {
         around_.timeline.on_host({"wait", call.layer}, [&] { replay.receive(); });
@@ -92,18 +92,18 @@ void Card::replay(const RecordedStep& step) {
     around_.counts.launch_seconds += replay.finish();
 }
 
-ExpertCall Card::on_host(const ExpertCall& call) const {
+ExpertCall GpuExperts::on_host(const ExpertCall& call) const {
     const int tokens = call.input.count;
     return {call.layer, hand_off_.input(tokens, call.input.width), hand_off_.routes(tokens, call.routes.width),
             hand_off_.output(tokens, call.input.width)};
 }
 
-void Card::receive(int layer) {
+void GpuExperts::receive(int layer) {
     around_.timeline.on_host({"wait", layer}, [&] { hand_off_.receive(); });
 }
 
-/// A faulty card must not send the CPU outside its tables.
-void Card::take_routes(const ExpertCall& call) {
+/// A faulty GPU must not send the CPU outside its tables.
+void GpuExperts::take_routes(const ExpertCall& call) {
     for (const Route& route : std::span(call.routes.data, static_cast<size_t>(call.routes.count) * call.routes.width)) {
         if (route.expert < 0 || route.expert >= stored(call.layer).setup.experts) {
             throw failure("{}: layer {} was routed to expert {}, which does not exist", around_.gpu.name(), call.layer,
@@ -114,14 +114,14 @@ void Card::take_routes(const ExpertCall& call) {
     host_.see_routes(call);
 }
 
-void Card::serve(const ExpertCall& call) {
+void GpuExperts::serve(const ExpertCall& call) {
     take_routes(call);
     if (stored(call.layer).in_ram) {
         host_.run_on_cpu(call, cache_.host_table(call.layer));
     }
 }
 
-ExpertSums Card::share_out(const ExpertCall& call) {
+ExpertSums GpuExperts::share_out(const ExpertCall& call) {
     const ExpertCall hosts = on_host(call);
     receive(call.layer);
     take_routes(hosts);

@@ -16,7 +16,7 @@ struct RecordedStep {
     std::vector<ExpertCall> calls;
 };
 
-class Card {
+class GpuExperts {
 public:
     /// What only the host can do, with a call whose arguments are in its memory.
     class Host {
@@ -29,8 +29,8 @@ public:
         ~Host() = default;
     };
 
-    Card(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
-         const EngineOptions& options);
+    GpuExperts(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
+               const EngineOptions& options);
 
     bool uploads_experts() const { return uploader_.has_value(); }
     void fill_cache() { cache_.fill(); }

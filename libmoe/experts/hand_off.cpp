@@ -15,7 +15,7 @@ size_t activation_floats(const Workload& workload) {
 
 }  // namespace
 
-HandOff::HandOff(Accelerator& gpu, const Workload& workload, double patience_seconds)
+HandOff::HandOff(Accelerator& gpu, const Workload& workload, double timeout_seconds)
     : gpu_(gpu),
       memory_(gpu.allocate_pinned(pinned_bytes(workload))),
       flags_(new (memory_.get()) Flags{}),
@@ -23,7 +23,7 @@ HandOff::HandOff(Accelerator& gpu, const Workload& workload, double patience_sec
       output_(input_ + activation_floats(workload)),
       routes_(reinterpret_cast<Route*>(output_ + activation_floats(workload))),
       arrived_(gpu.work().create_event(Event::Kind::plain)),
-      watchdog_(patience_seconds, [this] { release_gpu(); }) {}
+      watchdog_(timeout_seconds, [this] { release_gpu(); }) {}
 
 size_t HandOff::pinned_bytes(const Workload& workload) {
     return sizeof(Flags) + 2 * sizeof(float) * activation_floats(workload) +

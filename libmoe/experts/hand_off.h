@@ -38,7 +38,7 @@ public:
         uint32_t ticket_ = 0;
     };
 
-    HandOff(Accelerator& gpu, const Workload& workload, double patience_seconds);
+    HandOff(Accelerator& gpu, const Workload& workload, double timeout_seconds);
 
     static size_t pinned_bytes(const Workload& workload);
 

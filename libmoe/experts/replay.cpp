@@ -60,8 +60,8 @@ ReplayResult replay_routes(const RecordedRoutes& routes, std::span<const Cacheab
     return result;
 }
 
-std::vector<std::vector<int>> most_used(const RecordedRoutes& routes, std::span<const CacheableLayer> layers,
-                                        size_t cache_bytes) {
+std::vector<std::vector<int>> max_used(const RecordedRoutes& routes, std::span<const CacheableLayer> layers,
+                                       size_t cache_bytes) {
     CachePolicy policy(layers, cache_bytes);
     count_batch(policy, layers, routes.tokens);
     std::vector<std::vector<int>> experts(layers.size());

@@ -24,7 +24,7 @@ ReplayResult replay_routes(const RecordedRoutes& routes, std::span<const Cacheab
                            double uploads_a_token);
 
 /// For each layer, ascending: the experts that fill the cache best over all the routes.
-std::vector<std::vector<int>> most_used(const RecordedRoutes& routes, std::span<const CacheableLayer> layers,
-                                        size_t cache_bytes);
+std::vector<std::vector<int>> max_used(const RecordedRoutes& routes, std::span<const CacheableLayer> layers,
+                                       size_t cache_bytes);
 
 }  // namespace moe

@@ -14,9 +14,9 @@
 namespace moe {
 namespace {
 
-constexpr int most_layers = 1024;
+constexpr int max_layers = 1024;
 /// Rows above the header, such as a spreadsheet's title.
-constexpr int most_title_rows = 32;
+constexpr int max_title_rows = 32;
 
 enum Column { phase_column, position_column, layer_column, experts_column };
 constexpr std::array<std::string_view, 4> column_names = {"phase", "position", "layer", "experts"};
@@ -35,7 +35,7 @@ CsvRows find_header(std::string_view text, const std::string& name) {
     std::string_view missing;
     for (const char separator : {',', ';', '\t'}) {
         CsvRows rows(text, separator);
-        for (int count = 0; count <= most_title_rows && rows.next(); ++count) {
+        for (int count = 0; count <= max_title_rows && rows.next(); ++count) {
             std::vector<std::string_view> absent;
             std::ranges::copy_if(column_names, std::back_inserter(absent), [&](std::string_view column) {
                 return std::ranges::count_if(rows.cells(), [&](auto cell) { return is_word(cell, column); }) != 1;
@@ -132,7 +132,7 @@ private:
             throw bad_input("{}:{}: the phase is \"{:.40}\"; expected prompt or decode", name_, rows_.line(), phase);
         }
         const int position = number("the position", cell(position_column), INT_MAX);
-        const int layer = number("the layer", cell(layer_column), most_layers);
+        const int layer = number("the layer", cell(layer_column), max_layers);
         RecordedToken& token = token_for(is_prompt, position, layer);
         routes_.experts.resize(std::max<size_t>(routes_.experts.size(), layer + 1));
         const int experts = for_each_expert([&](std::string_view text) {
@@ -174,7 +174,7 @@ private:
     int fewest_experts_ = INT_MAX;  ///< of any row so far
     int64_t decode_rows_ = 0;
     RecordedRoutes routes_;
-    std::array<size_t, most_layers> latest_token_{};  ///< counted from 1
+    std::array<size_t, max_layers> latest_token_{};  ///< counted from 1
 };
 
 }  // namespace

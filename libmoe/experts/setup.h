@@ -30,7 +30,7 @@ struct EngineOptions {
     bool pins_experts = true;
     size_t pin_limit_bytes = SIZE_MAX;
     /// How long a recorded step may make no progress before it fails.
-    double patience_seconds = 10;
+    double timeout_seconds = 10;
     /// Sees each layer's routes. Layers that are wholly in VRAM then visit the host too.
     std::function<void(int layer, RowsOf<const Route>)> watch_routes = {};
     /// Runs in place of the CPU's kernels, for a simulation.

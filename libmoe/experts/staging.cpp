@@ -6,8 +6,8 @@ namespace moe {
 
 Staging::Staging(const GpuContext& around, Uploader& uploader, std::span<std::byte> memory)
     : around_(around), uploader_(uploader) {
-    constexpr size_t most_waves = 8;
-    const size_t count = std::min(memory.size() / around.largest_expert_bytes(), most_waves);
+    constexpr size_t max_waves = 8;
+    const size_t count = std::min(memory.size() / around.largest_expert_bytes(), max_waves);
     wave_bytes_ = memory.size() / count / Arena::alignment * Arena::alignment;
     for (size_t index = 0; index < count; ++index) {
         waves_.push_back({&memory[index * wave_bytes_], around.gpu.uploads().create_event(Event::Kind::plain),

@@ -5,19 +5,19 @@
 
 namespace moe {
 
-Watchdog::Watchdog(double patience_seconds, std::function<void()> rescue)
+Watchdog::Watchdog(double timeout_seconds, std::function<void()> rescue)
     : rescue_(std::move(rescue)),
-      thread_([this, patience_seconds](const std::stop_token& stop) { keep_watch(stop, patience_seconds); }) {}
+      thread_([this, timeout_seconds](const std::stop_token& stop) { keep_watch(stop, timeout_seconds); }) {}
 
 /// It counts its own rounds rather than the time, so a process that was suspended does not seem stuck.
-void Watchdog::keep_watch(const std::stop_token& stop, double patience_seconds) {
+void Watchdog::keep_watch(const std::stop_token& stop, double timeout_seconds) {
     constexpr int patient_rounds = 8;
     std::mutex mutex;
     std::condition_variable_any alarm;
     std::unique_lock lock(mutex);
     int64_t seen = idle;
     for (int rounds = 0; !stop.stop_requested();) {
-        alarm.wait_for(lock, stop, std::chrono::duration<double>(patience_seconds / patient_rounds),
+        alarm.wait_for(lock, stop, std::chrono::duration<double>(timeout_seconds / patient_rounds),
                        [] { return false; });
         const int64_t state = state_;
         rounds = state == seen ? std::min(rounds + 1, patient_rounds) : 0;

@@ -9,7 +9,7 @@ namespace moe {
 /// Calls `rescue`, on a thread of its own, when a watch has lasted too long. Starting and ending one takes no lock.
 class Watchdog {
 public:
-    Watchdog(double patience_seconds, std::function<void()> rescue);
+    Watchdog(double timeout_seconds, std::function<void()> rescue);
 
     void start_watch() { state_ = ++watches_; }
     bool has_barked() const { return state_ == barked; }
@@ -20,7 +20,7 @@ private:
     static constexpr int64_t idle = 0;
     static constexpr int64_t barked = -1;
 
-    void keep_watch(const std::stop_token& stop, double patience_seconds);
+    void keep_watch(const std::stop_token& stop, double timeout_seconds);
 
     std::function<void()> rescue_;
     int64_t watches_ = 0;

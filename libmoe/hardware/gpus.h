@@ -13,14 +13,14 @@
 
 namespace moe {
 
-/// It makes no context, which would take VRAM from cards that are never used. So their free memory is only estimated
+/// It makes no context, which would take VRAM from GPUs that are never used. So their free memory is only estimated
 /// until they are examined.
 inline void add_real_gpus(Machine& machine, std::optional<int> only = {}) {
     const gpu::Survey survey = gpu::find_devices(only);
     machine.why_no_gpu = survey.why_none;
     for (const gpu::Device& device : survey.devices) {
         machine.gpus.push_back({.device = device.index,
-                                .free_bytes = free_of_card(device.total_bytes),
+                                .free_bytes = free_of_gpu(device.total_bytes),
                                 .name = device.name,
                                 .node = SystemFiles("/").node_of_device(device.pci_address),
                                 .is_examined = false});
@@ -28,22 +28,22 @@ inline void add_real_gpus(Machine& machine, std::optional<int> only = {}) {
     set_nominal_rates(machine.gpus);
 }
 
-inline gpu::Device device_of(const Machine::Gpu& card) {
-    const gpu::Survey survey = gpu::find_devices(card.device);
+inline gpu::Device device_of(const Machine::Gpu& gpu) {
+    const gpu::Survey survey = gpu::find_devices(gpu.device);
     if (survey.devices.empty()) {
-        throw failure("CUDA{} can no longer be used: {}", card.device, survey.why_none);
+        throw failure("CUDA{} can no longer be used: {}", gpu.device, survey.why_none);
     }
     return survey.devices.front();
 }
 
-/// Makes a context on a card and reads its free memory; or removes the card, if it cannot be used.
+/// Makes a context on a GPU and reads its free memory; or removes the GPU, if it cannot be used.
 inline void examine_gpu(Machine& machine, size_t place) {
-    Machine::Gpu& card = machine.gpus[place];
+    Machine::Gpu& gpu = machine.gpus[place];
     try {
-        const size_t free_bytes = gpu::free_bytes(card.device);
-        card.free_bytes =
-            free_bytes - std::min(free_bytes, gpu::extra_workspace_bytes(device_of(card).compute_capability));
-        card.is_examined = true;
+        const size_t free_bytes = gpu::free_bytes(gpu.device);
+        gpu.free_bytes =
+            free_bytes - std::min(free_bytes, gpu::extra_workspace_bytes(device_of(gpu).compute_capability));
+        gpu.is_examined = true;
     } catch (const Error& error) {
         machine.why_no_gpu = error.what();
         machine.gpus.erase(machine.gpus.begin() + static_cast<ptrdiff_t>(place));
@@ -58,7 +58,7 @@ inline void examine_all_gpus(Machine& machine) {
     }
 }
 
-/// Examines the cards that the plan uses, and plans again, until it uses no others. Where nothing fits, all the cards
+/// Examines the GPUs that the plan uses, and plans again, until it uses no others. Where nothing fits, all the GPUs
 /// are examined, so that the error has their true sizes.
 inline void examine_planned_gpus(const ModelSizer& model, Machine& machine, const PlanOptions& wishes) {
     while (!std::ranges::all_of(machine.gpus, &Machine::Gpu::is_examined)) {
@@ -75,24 +75,23 @@ inline void examine_planned_gpus(const ModelSizer& model, Machine& machine, cons
     }
 }
 
-/// What a card has free for the weights of a measurement. One with nothing keeps the assumed rates, and so does one
+/// What a GPU has free for the weights of a measurement. One with nothing keeps the assumed rates, and so does one
 /// that has not been examined.
-inline size_t bytes_to_measure(const Machine::Gpu& card) {
-    const size_t free_bytes = card.is_examined ? card.free_bytes : 0;
+inline size_t bytes_to_measure(const Machine::Gpu& gpu) {
+    const size_t free_bytes = gpu.is_examined ? gpu.free_bytes : 0;
     return free_bytes - std::min(free_bytes, gpu::scratch_bytes(rate_workload) + 32 * mebibyte);
 }
 
-inline GpuRates measure_card(const Machine& machine, const Machine::Gpu& card) {
-    return measure_gpu_rates(*gpu::open_backend(card.device, rate_workload), bytes_to_measure(card), machine,
-                             card.node);
+inline GpuRates measure_gpu(const Machine& machine, const Machine::Gpu& gpu) {
+    return measure_gpu_rates(*gpu::open_backend(gpu.device, rate_workload), bytes_to_measure(gpu), machine, gpu.node);
 }
 
 inline selftest::Opener opener_of(int device) {
     return [device](const Workload& workload) { return gpu::open_backend(device, workload); };
 }
 
-inline selftest::TimingRoom timing_room_of(const Machine::Gpu& card) {
-    return {card.free_bytes / 2, device_of(card).l2_cache_bytes};
+inline selftest::TimingRoom timing_room_of(const Machine::Gpu& gpu) {
+    return {gpu.free_bytes / 2, device_of(gpu).l2_cache_bytes};
 }
 
 /// Whether the plan should be made again with measured rates.

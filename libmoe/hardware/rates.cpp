@@ -98,12 +98,12 @@ double cpu_rate(const Machine& machine, std::optional<int> threads, size_t weigh
 }
 
 /// Grows the trial until it is long enough to time, or there is no more room. A slow device thus ends soon.
-double gpu_rate(Backend& gpu, size_t most_bytes, int most_tokens) {
+double gpu_rate(Backend& gpu, size_t max_bytes, int max_tokens) {
     constexpr double long_enough_seconds = 0.01;
-    int tokens = std::min(most_tokens, 16);
-    for (size_t size_bytes = 16 * kibibyte;; size_bytes *= 2, tokens = std::min(2 * tokens, most_tokens)) {
+    int tokens = std::min(max_tokens, 16);
+    for (size_t size_bytes = 16 * kibibyte;; size_bytes *= 2, tokens = std::min(2 * tokens, max_tokens)) {
         const Trial trial(gpu, size_bytes, tokens);
-        if (2 * size_bytes > most_bytes || trial.takes_longer_than(long_enough_seconds)) {
+        if (2 * size_bytes > max_bytes || trial.takes_longer_than(long_enough_seconds)) {
             return (tokens == 1 ? trial.bytes() : trial.multiplies()) / trial.seconds();
         }
     }
@@ -152,9 +152,9 @@ CpuRates measure_cpu_rates(const Machine& machine) {
 
 GpuRates measure_gpu_rates(Accelerator& gpu, size_t spare_bytes, const Machine& machine, std::optional<int> node) {
     // The outputs of 512 tokens take twice the room of the weights.
-    const size_t most_bytes = std::max<size_t>(spare_bytes / 8, 64 * kibibyte);
-    const size_t small_bytes = std::min<size_t>(most_bytes, 16 * mebibyte);
-    GpuRates rates = {gpu_rate(gpu, std::min<size_t>(most_bytes, 512 * mebibyte), 1),
+    const size_t max_bytes = std::max<size_t>(spare_bytes / 8, 64 * kibibyte);
+    const size_t small_bytes = std::min<size_t>(max_bytes, 16 * mebibyte);
+    GpuRates rates = {gpu_rate(gpu, std::min<size_t>(max_bytes, 512 * mebibyte), 1),
                       gpu_rate(gpu, small_bytes, rate_workload.tokens),
                       link_rate(gpu, gpu.allocate_pinned(small_bytes).get(), small_bytes)};
     const auto far =

@@ -12,7 +12,7 @@ CpuRates measure_cpu_rates(const Machine& machine);
 /// What a GPU's backend must be opened for, to be measured.
 constexpr Workload rate_workload = {.tokens = 512, .matrix_columns = 2048};
 
-/// Takes about half a second, and at most `spare_bytes` of the card's memory. `node` is the one that it is on.
+/// Takes about half a second, and at most `spare_bytes` of the GPU's memory. `node` is the one that it is on.
 GpuRates measure_gpu_rates(Accelerator& gpu, size_t spare_bytes, const Machine& machine, std::optional<int> node);
 
 }  // namespace moe

@@ -77,7 +77,7 @@ std::vector<std::byte> Samples::packed_expert(const ExpertLayout& layout) {
 
 std::byte* Samples::allocate(size_t size_bytes) {
     allocated_bytes_ += size_bytes;
-    if (blank_ && allocated_bytes_ > blank_->most_bytes) {
+    if (blank_ && allocated_bytes_ > blank_->max_bytes) {
         throw failure("{} has no room for the samples", backend_.name());
     }
     return buffers_.emplace_back(backend_.allocate(size_bytes)).get();

@@ -29,7 +29,7 @@ public:
 
     /// Samples that are only to be timed. They are all zeros, which are quick to make and take as long as any others.
     struct Blank {
-        size_t most_bytes;  ///< beyond which it throws
+        size_t max_bytes;  ///< beyond which it throws
     };
     Samples(Backend& backend, Blank blank) : backend_(backend), blank_(blank) {}
 

@@ -37,7 +37,7 @@ Finding try_engine(const std::string& name, const Opener& open, bool pins, bool 
     cpu::Processor processor({CpuNode()});
     Verdict if_it_throws = Verdict::failed;
     try {
-        EngineTrial trial(*gpu, processor, {.pins_experts = pins, .patience_seconds = 3});
+        EngineTrial trial(*gpu, processor, {.pins_experts = pins, .timeout_seconds = 3});
         if (trial.pinning_refusal() && !by_graph) {
             return {name, Verdict::unavailable, *trial.pinning_refusal()};
         }

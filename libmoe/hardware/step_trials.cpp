@@ -63,7 +63,7 @@ public:
     /// A small product follows, which shows whether the rounded form is right.
     PreparedStep norm() {
         const Rows residual = watched(rows(hidden_), float_tolerance);
-        const Rows output = spoilt(hidden_, float_tolerance);
+        const Rows output = invalid(hidden_, float_tolerance);
         const Branches branches = {rows(hidden_), rows(1), {rows(hidden_), rows(hidden_)}, 0.5F};
         const Norm weights = norm_of(hidden_);
         std::vector<Projection> probe;
@@ -81,7 +81,7 @@ public:
     PreparedStep attention(const AttentionShape& shape, int context) {
         const int positions = samples_.is_blank() ? context : checked_positions;
         Attention operands = attention_block(shape, positions).attention;
-        operands.output = spoilt(operands.output.width, attention_tolerance(shape));
+        operands.output = invalid(operands.output.width, attention_tolerance(shape));
         return finish([operands, step = Step(samples_, tokens_, positions - 1)](Backend& backend) {
             backend.attend(operands, step);
         });
@@ -135,7 +135,7 @@ public:
         if (const ExpertLayout dense = cut(shape.dense); dense.width > 0) {
             block.gate = {matrix(dense.gate_type, dense.width, hidden_), rows(dense.width)};
             block.up = {matrix(dense.up_type, dense.width, hidden_), rows(dense.width)};
-            block.down = {matrix(dense.down_type, hidden_, dense.width), spoilt(hidden_, tolerance_of_all(dense))};
+            block.down = {matrix(dense.down_type, hidden_, dense.width), invalid(hidden_, tolerance_of_all(dense))};
         }
         std::vector<const std::byte*> table(shape.experts_used);
         if (const ExpertLayout routed = cut(shape.routed); routed.width > 0) {
@@ -152,7 +152,7 @@ public:
             }
             block.experts = {routed, samples_.copy_of(table), {}};
             block.routes = dense_rows(samples_.copy_of(routes), tokens_, shape.experts_used);
-            block.routed_output = spoilt(hidden_, tolerance_of_all(routed));
+            block.routed_output = invalid(hidden_, tolerance_of_all(routed));
         }
         return finish([block, table, input = block_input()](Backend& backend) {
             FeedForward operands = block;
@@ -178,7 +178,7 @@ private:
     Rows rows(int width) { return samples_.rows(tokens_, width); }
     /// In a model it comes rounded from the norm, so a timing leaves the rounding out.
     BlockInput block_input() { return {rows(hidden_), samples_.is_blank()}; }
-    /// Only a timing has one, in the card's own memory.
+    /// Only a timing has one, in the GPU's own memory.
     Mailbox mailbox(int experts_used) {
         return samples_.is_blank() ? Mailbox{rows(hidden_).data, samples_.zeros<Route>(tokens_ * experts_used)}
                                    : Mailbox();
@@ -190,7 +190,7 @@ private:
         step_.outputs.push_back({[&samples = samples_, output] { return samples.read(output); }, tolerance});
         return output;
     }
-    Rows spoilt(int width, double tolerance) { return watched(samples_.spoilt_rows(tokens_, width), tolerance); }
+    Rows invalid(int width, double tolerance) { return watched(samples_.spoilt_rows(tokens_, width), tolerance); }
 
     Matrix matrix(WeightType type, int row_count, int columns) {
         step_.bytes += static_cast<double>(packed_bytes(type, row_count, columns));
@@ -199,7 +199,7 @@ private:
 
     Projection projection(WeightType type, int row_count, int columns, double least_tolerance = 0) {
         row_count = samples_.is_blank() ? row_count : std::clamp(row_count, least_checked_rows, checked_rows);
-        return {matrix(type, row_count, columns), spoilt(row_count, std::max(tolerance_of(type), least_tolerance))};
+        return {matrix(type, row_count, columns), invalid(row_count, std::max(tolerance_of(type), least_tolerance))};
     }
 
     /// It is judged by its sigmoid, since the one value itself may be near zero.

@@ -14,10 +14,10 @@ using Verdict = Finding::Verdict;
 
 /// A later variant replaces an earlier one only if it is so much faster.
 constexpr double worthwhile_gain = 1.03;
-constexpr size_t most_copies = 32;
+constexpr size_t max_copies = 32;
 constexpr int timed_rounds = 3;
 
-/// Between two variants on one card. They round alike, but the last bit of a float can tip a code.
+/// Between two variants on one GPU. They round alike, but the last bit of a float can tip a code.
 constexpr double variant_tolerance = 0.01;
 
 struct Output {
@@ -202,7 +202,7 @@ private:
             Samples samples(*gpu_, Samples::Blank{room.spare_bytes});
             std::vector<PreparedStep> copies = {trial.prepare(samples, 1)};
             const size_t each_bytes = samples.allocated_bytes();
-            const size_t wanted = std::clamp<size_t>(divide_up(2 * room.l2_cache_bytes, each_bytes), 2, most_copies);
+            const size_t wanted = std::clamp<size_t>(divide_up(2 * room.l2_cache_bytes, each_bytes), 2, max_copies);
             while (copies.size() < std::min(wanted, room.spare_bytes / each_bytes)) {
                 copies.push_back(trial.prepare(samples, 1));
             }
@@ -269,19 +269,19 @@ ChosenVariants choose_variants(const Opener& open, const ModelShapes& shapes, co
     return Chooser(open, shapes, options).run();
 }
 
-ChosenVariants check_card(const Opener& open, const ModelShapes& shapes, const VariantOptions& options) {
-    std::string card;
+ChosenVariants check_gpu(const Opener& open, const ModelShapes& shapes, const VariantOptions& options) {
+    std::string name;
     ChosenVariants chosen;
     const Opener open_with_choice = [&](const Workload& workload) {
         std::unique_ptr<Accelerator> gpu = open(workload);
         gpu->use_variants(chosen.choice);
-        card = gpu->name();
+        name = gpu->name();
         return gpu;
     };
     const auto refuse_failure = [&](const Finding& finding) {
         if (finding.verdict == Verdict::failed) {
             throw failure(
-                "{} fails its self-test, in \"{}\": {}. Please report a bug with the output of moe-run selftest", card,
+                "{} fails its self-test, in \"{}\": {}. Please report a bug with the output of moe-run selftest", name,
                 finding.name, finding.detail);
         }
     };

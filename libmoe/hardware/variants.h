@@ -1,4 +1,4 @@
-// Chooses a card's kernels for a model. Every variant of each operation is compared with the CPU and with the plainest
+// Chooses a GPU's kernels for a model. Every variant of each operation is compared with the CPU and with the plainest
 // one, and the fastest of those that are right is kept.
 #pragma once
 
@@ -11,7 +11,7 @@
 namespace moe::selftest {
 
 struct TimingRoom {
-    size_t spare_bytes;     ///< of the card's memory
+    size_t spare_bytes;     ///< of the GPU's memory
     size_t l2_cache_bytes;  ///< which the timed operands should overflow
     double seconds = 2;     ///< after which no further operation is timed
 };
@@ -49,8 +49,8 @@ struct ChosenVariants {
 /// It reports an operation with no right variant in the results, and throws if a kernel has ruined the context.
 ChosenVariants choose_variants(const Opener& open, const ModelShapes& shapes, const VariantOptions& options);
 
-/// What runs before any model is put on a card: the above, and then the kernels for prompts in the model's types.
-/// Throws if the card cannot run the model rightly.
-ChosenVariants check_card(const Opener& open, const ModelShapes& shapes, const VariantOptions& options);
+/// What runs before any model is put on a GPU: the above, and then the kernels for prompts in the model's types.
+/// Throws if the GPU cannot run the model rightly.
+ChosenVariants check_gpu(const Opener& open, const ModelShapes& shapes, const VariantOptions& options);
 
 }  // namespace moe::selftest

@@ -37,7 +37,7 @@ Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& pro
       vocabulary_(model.vocabulary),
       limits_(plan.limits),
       lengths_(limits_.sequences),
-      spoilt_(limits_.sequences),
+      invalid_(limits_.sequences),
       next_lengths_(limits_.sequences) {
     network_->load();
     network_->start();
@@ -51,9 +51,9 @@ void Decoder::check_sequence(int sequence) const {
     }
 }
 
-void Decoder::check_unspoilt(int sequence) const {
+void Decoder::check_valid(int sequence) const {
     check_sequence(sequence);
-    if (spoilt_[sequence]) {
+    if (invalid_[sequence]) {
         throw bad_input("sequence {} was spoilt by an earlier failure; clear or restore it", sequence);
     }
 }
@@ -62,7 +62,7 @@ void Decoder::check(std::span<const BatchToken> batch, size_t logit_count) {
     next_lengths_ = lengths_;
     size_t rows = 0;
     for (const BatchToken& token : batch) {
-        check_unspoilt(token.sequence);
+        check_valid(token.sequence);
         if (token.token < 0 || token.token >= vocabulary_) {
             throw bad_input("token {} is outside the vocabulary of {}", token.token, vocabulary_);
         }
@@ -90,7 +90,7 @@ void Decoder::decode(std::span<const BatchToken> batch, std::span<float> logits)
         }
     } catch (...) {
         for (const BatchToken& token : batch) {
-            spoilt_[token.sequence] = true;
+            invalid_[token.sequence] = true;
         }
         throw;
     }
@@ -106,7 +106,7 @@ void Decoder::clear(int sequence) {
     check_sequence(sequence);
     network_->clear(sequence);
     lengths_[sequence] = 0;
-    spoilt_[sequence] = false;
+    invalid_[sequence] = false;
 }
 
 size_t Decoder::state_bytes(int sequence) const {
@@ -114,7 +114,7 @@ size_t Decoder::state_bytes(int sequence) const {
 }
 
 SavedSequence Decoder::save(int sequence) const {
-    check_unspoilt(sequence);
+    check_valid(sequence);
     SavedSequence saved = {length(sequence), {}, limits_.cache_types};
     gather(network_->state(sequence, saved.length), saved.state);
     network_->synchronize();
@@ -139,7 +139,7 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
     scatter(saved.state, regions);
     network_->synchronize();
     lengths_[sequence] = saved.length;
-    spoilt_[sequence] = false;
+    invalid_[sequence] = false;
 }
 
 // All that a sequence of no tokens has is its recurrent state.
@@ -149,7 +149,7 @@ size_t Decoder::checkpoint_bytes() const {
 }
 
 Checkpoint Decoder::checkpoint(int sequence) const {
-    check_unspoilt(sequence);
+    check_valid(sequence);
     Checkpoint result = {length(sequence)};
     gather(network_->state(sequence, 0), result.state);
     network_->synchronize();
@@ -158,7 +158,7 @@ Checkpoint Decoder::checkpoint(int sequence) const {
 
 void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
     check_sequence(sequence);
-    check_unspoilt(source);
+    check_valid(source);
     if (checkpoint.length < 0 || checkpoint.length > length(source)) {
         throw bad_input("the checkpoint has {} tokens; sequence {} has {}", checkpoint.length, source, length(source));
     }
@@ -174,7 +174,7 @@ void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
     scatter(checkpoint.state, network_->state(sequence, 0));
     network_->synchronize();
     lengths_[sequence] = checkpoint.length;
-    spoilt_[sequence] = false;
+    invalid_[sequence] = false;
 }
 
 const PhaseTimes& Decoder::times() const {

@@ -64,7 +64,7 @@ public:
 
     /// Each token's position must be the length that its sequence has reached. A batch may have any size.
     /// `logits` gets a row of `vocabulary()` values for each token that wants one. Bad input changes nothing.
-    /// After any other error the batch's sequences are spoilt, and refused until they are cleared or restored.
+    /// After any other error the batch's sequences are invalid, and refused until they are cleared or restored.
     void decode(std::span<const BatchToken> batch, std::span<float> logits);
 
     int length(int sequence) const;
@@ -88,13 +88,13 @@ public:
 private:
     void check(std::span<const BatchToken> batch, size_t logit_count);
     void check_sequence(int sequence) const;
-    void check_unspoilt(int sequence) const;
+    void check_valid(int sequence) const;
 
     std::unique_ptr<Network> network_;
     int vocabulary_;
     Limits limits_;
     std::vector<int> lengths_;
-    std::vector<bool> spoilt_;
+    std::vector<bool> invalid_;
     std::vector<int> next_lengths_;  ///< once the batch in hand has run
 };
 

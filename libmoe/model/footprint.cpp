@@ -5,7 +5,7 @@
 namespace moe {
 namespace {
 
-constexpr int most_logit_rows = 16;
+constexpr int max_logit_rows = 16;
 
 void widen(int& largest, int value) {
     largest = std::max(largest, value);
@@ -62,7 +62,7 @@ Workspace::Workspace(const Description& model, const Limits& limits, DeviceMemor
     activations.normalised = take(limits.batch_tokens, model.hidden);
     activations.branch = take(limits.batch_tokens, model.hidden);
     activations.scratch = take(limits.batch_tokens, scratch_floats).data;
-    logits = take(std::min(most_logit_rows, limits.batch_tokens), model.vocabulary);
+    logits = take(std::min(max_logit_rows, limits.batch_tokens), model.vocabulary);
 }
 
 HostBatch::HostBatch(const Description& model, const Limits& limits, std::byte* memory) {

@@ -22,7 +22,7 @@ void check_model(const Plan& plan, const RecordedRoutes& routes, std::string_vie
 }  // namespace
 
 RecordedRoutes sample_of(const RecordedRoutes& routes, int stretches, int decoded_tokens) {
-    constexpr int most_prompt_tokens = 256;  // The cache has forgotten any before those.
+    constexpr int max_prompt_tokens = 256;  // The cache has forgotten any before those.
     const int64_t all = std::ranges::count(routes.tokens, false, &RecordedToken::is_prompt);
     const int64_t period = std::max<int64_t>(decoded_tokens, (all + stretches - 1) / stretches);
     RecordedRoutes sample = {{}, routes.experts};
@@ -32,7 +32,7 @@ RecordedRoutes sample_of(const RecordedRoutes& routes, int stretches, int decode
             continue;
         }
         if (decoded++ % period < decoded_tokens) {
-            sample.tokens.insert(sample.tokens.end(), token - std::min<int64_t>(most_prompt_tokens, token - prompt),
+            sample.tokens.insert(sample.tokens.end(), token - std::min<int64_t>(max_prompt_tokens, token - prompt),
                                  token + 1);
         }
         prompt = token + 1;
@@ -58,7 +58,7 @@ void apply_routes(Plan& plan, const RecordedRoutes& routes, std::string_view nam
             result.visits > 0) {
             plan.gpus[place].hit_rate = result.hit_rate();
         }
-        const std::vector<std::vector<int>> experts = most_used(routes, layers, pool.cache_bytes);
+        const std::vector<std::vector<int>> experts = max_used(routes, layers, pool.cache_bytes);
         for (size_t index = 0; index < layers.size(); ++index) {
             if (plan.layers[index].dense == place) {
                 plan.layers[index].first_cached = experts[index];

@@ -113,15 +113,15 @@ void Network::start() {
 
 /// A decode step has a token of each sequence, and wants the logits of all.
 void Network::record_graphs() {
-    const int most_tokens = std::min({limits_.sequences, limits_.batch_tokens, max_decode_tokens});
+    const int max_tokens = std::min({limits_.sequences, limits_.batch_tokens, max_decode_tokens});
     for (Stage& stage : stages_) {
-        for (int tokens = 1; tokens <= most_tokens && !stage.backend().is_host(); ++tokens) {
+        for (int tokens = 1; tokens <= max_tokens && !stage.backend().is_host(); ++tokens) {
             const std::vector<BatchToken> batch(tokens, {.wants_logits = true});
             Pass pass = {batch, tokens, tokens, nullptr};
             stage.graphs.push_back(engine_->record(*stage.backend().accelerator(), [&] { queue_stage(stage, pass); }));
         }
     }
-    graph_tokens_ = most_tokens;
+    graph_tokens_ = max_tokens;
 }
 
 /// Runs every graph once, which also makes the driver take whatever memory it needs for them. The first must give the

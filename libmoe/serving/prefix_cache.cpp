@@ -142,7 +142,7 @@ void PrefixCache::take_checkpoint(int sequence) try {
         return;
     }
     History& history = slots_[sequence].history;
-    if (history.checkpoints.size() == most_checkpoints) {
+    if (history.checkpoints.size() == max_checkpoints) {
         history.thin();
     }
     make_room(checkpoint_bytes_);
@@ -172,7 +172,7 @@ size_t PrefixCache::size_bytes() const {
 }
 
 void PrefixCache::make_room(size_t bytes) {
-    while ((parked_.size() > most_parked || size_bytes() > budget_bytes_ - bytes) && evict()) {
+    while ((parked_.size() > max_parked || size_bytes() > budget_bytes_ - bytes) && evict()) {
     }
 }
 
@@ -185,7 +185,7 @@ bool PrefixCache::evict() {
         if (&entry == in_use_ || (count == 0 && !entry.saved)) {
             return must_stay;
         }
-        return count > few_checkpoints && parked_.size() <= most_parked ? has_many : entry.saved ? is_parked : has_few;
+        return count > few_checkpoints && parked_.size() <= max_parked ? has_many : entry.saved ? is_parked : has_few;
     };
     Entry* victim = &slots_.front();
     const auto consider = [&](Entry& entry) {

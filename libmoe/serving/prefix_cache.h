@@ -15,8 +15,8 @@ namespace moe {
 /// another's prompt a token at a time. So prompts resume only at a few places, and only from those of the same owner.
 class PrefixCache {
 public:
-    static constexpr size_t most_checkpoints = 32;  ///< of one conversation
-    static constexpr size_t most_parked = 64;
+    static constexpr size_t max_checkpoints = 32;  ///< of one conversation
+    static constexpr size_t max_parked = 64;
 
     static constexpr int block_tokens = 64;
 
@@ -41,7 +41,7 @@ public:
     bool has_free_sequence() const;
     Lease lend(const Request& request);
     void give_back(int sequence);
-    /// For a sequence whose state is spoilt.
+    /// For a sequence whose state is invalid.
     void forget(int sequence);
 
     /// Tells that the decoder has read one more token.

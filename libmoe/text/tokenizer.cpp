@@ -268,9 +268,9 @@ std::optional<std::vector<Token>> Tokenizer::encode_shielded_within(std::string_
 }
 
 size_t Tokenizer::fewest_tokens(std::string_view text) const {
-    constexpr size_t most_growth = 1 + shield_mark.size();
+    constexpr size_t max_growth = 1 + shield_mark.size();
     const bool is_marked = text.find(shield_mark) != std::string_view::npos;
-    return text.size() / parts_->longest_piece / (is_marked ? most_growth : 1);
+    return text.size() / parts_->longest_piece / (is_marked ? max_growth : 1);
 }
 
 std::string_view Tokenizer::piece(Token token) const {

@@ -24,7 +24,7 @@ void run(const GenerateCommand& options) {
     PlanInputs inputs = gather_inputs(file, description, options.placement);
     inputs.options.least_context = static_cast<int>(std::clamp<int64_t>(
         std::ssize(prompt.tokens) + std::max(assistant.generation_options().max_tokens, answer_room),
-        inputs.options.least_context, most_context));
+        inputs.options.least_context, max_context));
     const Plan plan = inputs.solve();
     check_prompt(prompt.tokens, plan.limits.context, description.vocabulary);
     RunLogs logs(options.run, file, options.placement,

@@ -59,16 +59,16 @@ std::vector<Token> read_tokens(const std::string& path, const Tokenizer& tokeniz
 }
 
 void score_chunk(Decoder& decoder, std::span<const Token> chunk, Surprise& surprise) {
-    constexpr int most_rows = 256;  // of logits at a time: each may take a megabyte
+    constexpr int max_rows = 256;  // of logits at a time: each may take a megabyte
     const int first_scored = static_cast<int>(chunk.size()) / 2;
     const int end = static_cast<int>(chunk.size()) - 1;
     const size_t vocabulary = decoder.vocabulary();
-    std::vector<float> logits(std::min(most_rows, end - first_scored) * vocabulary);
+    std::vector<float> logits(std::min(max_rows, end - first_scored) * vocabulary);
     decoder.clear(0);
     for (int position = 0; position < end;) {
         stop_if_interrupted();
         const int first_wanted = std::max(position, first_scored);
-        const int batch_end = std::min({end, position + decoder.limits().batch_tokens, first_wanted + most_rows});
+        const int batch_end = std::min({end, position + decoder.limits().batch_tokens, first_wanted + max_rows});
         std::vector<BatchToken> batch;
         for (; position < batch_end; ++position) {
             batch.push_back({0, position, chunk[position], position >= first_scored});

@@ -20,7 +20,7 @@ void run(const PlanCommand& options) {
     inputs.examine_gpus();
     Plan plan = make_plan(inputs.model, inputs.machine, inputs.options);
     if (options.remeasure) {
-        forget_checked_cards();
+        forget_checked_gpus();
     }
     if (!options.machine.has_own_gpus()) {
         inputs.learn_decode_times(plan);

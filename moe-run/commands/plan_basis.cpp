@@ -35,14 +35,14 @@ Machine machine_of_sockets(int sockets, int cores) {
 
 void add_described_gpus(Machine& machine, const MachineOptions& described) {
     machine.why_no_gpu = "the machine is described without one; see --vram and --gpu";
-    for (size_t index = 0; index < std::max(described.cards.size(), described.vram_sizes.size()); ++index) {
-        Machine::Gpu card = index < described.cards.size() ? card_named(described.cards[index]) : unnamed_card();
+    for (size_t index = 0; index < std::max(described.gpus.size(), described.vram_sizes.size()); ++index) {
+        Machine::Gpu gpu = index < described.gpus.size() ? gpu_named(described.gpus[index]) : unnamed_gpu();
         if (index < described.vram_sizes.size()) {
-            card.free_bytes = free_of_card(parse_size("--vram", described.vram_sizes[index]));
+            gpu.free_bytes = free_of_gpu(parse_size("--vram", described.vram_sizes[index]));
         }
-        card.device = static_cast<int>(machine.gpus.size());
-        if (card.free_bytes > 0) {
-            machine.gpus.push_back(card);
+        gpu.device = static_cast<int>(machine.gpus.size());
+        if (gpu.free_bytes > 0) {
+            machine.gpus.push_back(gpu);
         }
     }
 }
@@ -106,7 +106,7 @@ PlanBasis find_rates(Machine& machine, const MachineOptions& described, bool rem
     settle(machine.rates.node_read, described.ram_rate, "ram-rate", "GB/s of RAM a node");
     settle(machine.rates.core_read, {}, "core-read-rate", "GB/s a core");
     settle(machine.rates.core_multiplies, described.core_rate, "core-rate", "G multiplies/s a core");
-    // No run will follow a plan for described cards, so it need not be the one that nominal rates give.
+    // No run will follow a plan for described GPUs, so it need not be the one that nominal rates give.
     if (described.has_own_gpus()) {
         machine.nominal_rates.reset();
     }

@@ -34,7 +34,7 @@ public:
 
     void finish() const {
         print(fmt::format("```\n{}{} checks, {} failed\n```\n", text_, checks_, failures_));
-        forget_checked_cards();
+        forget_checked_gpus();
         if (failures_ > 0) {
             throw failure("the self-test failed; please paste the report into a bug");
         }
@@ -64,14 +64,14 @@ void describe_host(Report& report, Machine& machine, bool quick) {
 }
 
 /// The quick form checks small shapes, and times nothing.
-void compare_variants(Report& report, const Machine::Gpu& card, bool quick) {
+void compare_variants(Report& report, const Machine::Gpu& gpu, bool quick) {
     selftest::VariantOptions options;
     if (!quick) {
-        options.timing = timing_room_of(card);
+        options.timing = timing_room_of(gpu);
         options.timing->seconds = INFINITY;
     }
     const selftest::ChosenVariants chosen =
-        selftest::choose_variants(opener_of(card.device), selftest::sample_shapes(quick), options);
+        selftest::choose_variants(opener_of(gpu.device), selftest::sample_shapes(quick), options);
     for (const selftest::VariantResult& result : chosen.results) {
         report.add(result.finding);
     }
@@ -95,20 +95,19 @@ void compare_variants(Report& report, const Machine::Gpu& card, bool quick) {
     }
 }
 
-void check_card(Report& report, Machine& machine, size_t place, bool quick) {
-    const Machine::Gpu& card = machine.gpus[place];
+void check_gpu(Report& report, Machine& machine, size_t place, bool quick) {
+    const Machine::Gpu& gpu = machine.gpus[place];
     const auto add = [&](const Finding& finding) { report.add(finding); };
     try {
-        selftest::check_kernels(opener_of(card.device), quick ? selftest::Size::small : selftest::Size::real, add);
-        selftest::check_engine(opener_of(card.device), add);
-        compare_variants(report, card, quick);
+        selftest::check_kernels(opener_of(gpu.device), quick ? selftest::Size::small : selftest::Size::real, add);
+        selftest::check_engine(opener_of(gpu.device), add);
+        compare_variants(report, gpu, quick);
         if (!quick) {
             learn_gpu_rates(machine, place, true);
-            report.add(fmt::format("  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s{}",
-                                   card.rates.read / 1e9, card.rates.multiplies / 1e9, card.rates.link / 1e9,
-                                   machine.has_numa && card.node
-                                       ? fmt::format(", {:.3g} from a far node", card.rates.far_link / 1e9)
-                                       : ""));
+            report.add(fmt::format(
+                "  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s{}", gpu.rates.read / 1e9,
+                gpu.rates.multiplies / 1e9, gpu.rates.link / 1e9,
+                machine.has_numa && gpu.node ? fmt::format(", {:.3g} from a far node", gpu.rates.far_link / 1e9) : ""));
         }
     } catch (const Error& error) {
         add({"opening the card", Finding::Verdict::failed, error.what()});
@@ -132,7 +131,7 @@ void run(const SelftestCommand& options) {
                         node ? fmt::format(", on node {}", *node) : "");
         note(title);
         report.add(title);
-        check_card(report, machine, place, options.quick);
+        check_gpu(report, machine, place, options.quick);
     }
     report.finish();
 }

@@ -41,12 +41,12 @@ std::vector<Variation> list_variations(const Plan& plan, const PlanOptions& fixe
         variations.push_back(
             {fmt::format("node {} alone", first), [=](PlanOptions& plan_options) { plan_options.nodes = {first}; }});
     }
-    size_t most_bytes = 0;
+    size_t max_bytes = 0;
     for (const Plan::Memory& gpu : plan.gpus) {
-        most_bytes = std::max(most_bytes, gpu.contents.experts + gpu.pool.cache_bytes);
+        max_bytes = std::max(max_bytes, gpu.contents.experts + gpu.pool.cache_bytes);
     }
-    for (const size_t size_bytes : {most_bytes / 2, size_t{0}}) {
-        if (!fixed.expert_cache_bytes && most_bytes > 0) {
+    for (const size_t size_bytes : {max_bytes / 2, size_t{0}}) {
+        if (!fixed.expert_cache_bytes && max_bytes > 0) {
             variations.push_back({format_bytes(size_bytes) + " of experts a GPU",
                                   [=](PlanOptions& plan_options) { plan_options.expert_cache_bytes = size_bytes; }});
         }

@@ -47,14 +47,14 @@ std::string read_text(const std::string& path) {
 }
 
 std::string read_document(const std::string& path) {
-    constexpr size_t most_bytes = 32 * mebibyte;
+    constexpr size_t max_bytes = 32 * mebibyte;
     std::error_code error;
     const uintmax_t size_bytes = std::filesystem::file_size(path, error);
     if (error) {
         throw bad_input("cannot read {}: {}", path, error.message());
     }
-    if (size_bytes > most_bytes) {
-        throw bad_input("{} has {}; expected at most {}", path, format_bytes(size_bytes), format_bytes(most_bytes));
+    if (size_bytes > max_bytes) {
+        throw bad_input("{} has {}; expected at most {}", path, format_bytes(size_bytes), format_bytes(max_bytes));
     }
     const std::string text = read_text(path);
     if (text.find('\0') != std::string::npos) {

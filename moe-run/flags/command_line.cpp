@@ -137,10 +137,10 @@ void add_flags(Flags& flags, PlanCommand& options) {
 }
 
 void add_flags(Flags& flags, BenchCommand& options) {
-    flags.integers("-p,--n-prompt", options.prompt_sizes, most_context, "prompt lengths; 0 for none [512]");
-    flags.integers("-n,--n-gen", options.generation_sizes, most_context, "tokens to generate; 0 for none [128]");
-    flags.integers("-d,--n-depth", options.depths, most_context, "tokens already in the context [0]");
-    flags.integer("-r,--repetitions", options.repetitions, 1, most_context, "[5]");
+    flags.integers("-p,--n-prompt", options.prompt_sizes, max_context, "prompt lengths; 0 for none [512]");
+    flags.integers("-n,--n-gen", options.generation_sizes, max_context, "tokens to generate; 0 for none [128]");
+    flags.integers("-d,--n-depth", options.depths, max_context, "tokens already in the context [0]");
+    flags.integer("-r,--repetitions", options.repetitions, 1, max_context, "[5]");
     flags.text("-o,--output", "FORMAT", options.format, "md, json or csv [md]");
     flags.on("--remeasure", options.remeasure, "measure this machine's rates again, for the predictions");
 }
@@ -148,8 +148,8 @@ void add_flags(Flags& flags, BenchCommand& options) {
 void add_flags(Flags& flags, TuneCommand& options) {
     flags.text("-o,--output", "FILE", options.output_file, "gets the best placement [placement.toml]");
     flags.integer("--time", options.seconds, 1, INT_MAX, "seconds to search; the first trial always runs [600]");
-    flags.integer("-p,--n-prompt", options.prompt_size, 1, most_context, "the length of your usual prompt [2048]");
-    flags.integer("-n,--n-gen", options.generation_size, 1, most_context, "and of its answer [256]");
+    flags.integer("-p,--n-prompt", options.prompt_size, 1, max_context, "the length of your usual prompt [2048]");
+    flags.integer("-n,--n-gen", options.generation_size, 1, max_context, "and of its answer [256]");
 }
 
 void add_flags(Flags& flags, ReplayCommand& options) {

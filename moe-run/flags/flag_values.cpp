@@ -43,7 +43,7 @@ std::optional<bool> switch_state(std::string_view word) {
 }
 
 std::vector<std::string> sweep_items(const std::string& flag, const std::string& list) {
-    constexpr size_t most_items = 1024;
+    constexpr size_t max_items = 1024;
     std::vector<std::string> items;
     for (const std::string& item : split_list(list)) {
         const std::vector<std::string> numbers = split_list(item, "-+*");
@@ -61,8 +61,8 @@ std::vector<std::string> sweep_items(const std::string& flag, const std::string&
         const int64_t step = numbers.size() == 3 ? parse_integer(flag, numbers[2], 1, INT_MAX) : 1;
         for (int64_t value = first; value <= last; value = multiplies ? value * step : value + step) {
             items.push_back(std::to_string(value));
-            if (items.size() > most_items) {
-                throw bad_input("{} is \"{}\"; expected at most {} values", flag, list, most_items);
+            if (items.size() > max_items) {
+                throw bad_input("{} is \"{}\"; expected at most {} values", flag, list, max_items);
             }
         }
     }

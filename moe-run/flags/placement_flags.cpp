@@ -95,13 +95,12 @@ void PlacementFlags::add_list(const std::string& names, const std::string& type,
 
 void PlacementFlags::add_context() {
     PlanOptions& plan_options = base_.plan_options;
-    flags_.integer("-c,--ctx-size", plan_options.context, 0, most_context,
+    flags_.integer("-c,--ctx-size", plan_options.context, 0, max_context,
                    "tokens of each sequence, where llama.cpp counts all together; 0 for the model's trained length");
-    flags_.integer("--kv-unified-per-slot", plan_options.context, 0, most_context, "the same, and overrides -c");
-    flags_.integer("-fitc,--fit-ctx", plan_options.least_context, 0, most_context,
-                   "the least that the planner chooses");
+    flags_.integer("--kv-unified-per-slot", plan_options.context, 0, max_context, "the same, and overrides -c");
+    flags_.integer("-fitc,--fit-ctx", plan_options.least_context, 0, max_context, "the least that the planner chooses");
     const auto set_sequences = [this, &plan_options](const std::string& text) {
-        plan_options.sequences = parse_count("-np", text, 1, most_sequences);
+        plan_options.sequences = parse_count("-np", text, 1, max_sequences);
         const int sequences = plan_options.sequences.value_or(1);
         if (sequences > 1 && plan_options.context > sequences && !flags_.has("--kv-unified-per-slot")) {
             flags_.remark(fmt::format(
@@ -133,7 +132,7 @@ void PlacementFlags::add_limits() {
     };
     add_list("-t,--threads", "N", threads, "CPU threads [one for each physical core]");
     const auto batch = [](const std::string& text) -> Change {
-        return [count = parse_count("-ub", text, 1, most_batch_tokens)](PlacementOptions& each) {
+        return [count = parse_count("-ub", text, 1, max_batch_tokens)](PlacementOptions& each) {
             each.plan_options.batch_tokens = count;
         };
     };

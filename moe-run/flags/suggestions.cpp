@@ -41,8 +41,8 @@ std::optional<std::string> nearest_name(const std::string& word, std::span<const
         return bare(name).starts_with(typed + '-') ? 0 : edit_distance(typed, bare(name));
     };
     const auto nearest = std::ranges::min_element(names, {}, distance);
-    const size_t most_slips = typed.size() < 3 ? 0 : typed.size() < 5 ? 1 : 2;
-    return nearest != names.end() && distance(*nearest) <= most_slips ? std::optional(*nearest) : std::nullopt;
+    const size_t max_slips = typed.size() < 3 ? 0 : typed.size() < 5 ? 1 : 2;
+    return nearest != names.end() && distance(*nearest) <= max_slips ? std::optional(*nearest) : std::nullopt;
 }
 
 std::string advice_on_first_word(const std::string& word, std::span<const std::string> commands) {

@@ -15,8 +15,8 @@ bool output_is_terminal() {
 }
 
 std::string time_left(double seconds) {
-    constexpr double most_in_seconds = 90;
-    return seconds > most_in_seconds ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.0f} s", seconds);
+    constexpr double max_in_seconds = 90;
+    return seconds > max_in_seconds ? fmt::format("{:.0f} min", seconds / 60) : fmt::format("{:.0f} s", seconds);
 }
 
 /// Shows reasoning dimmed where that can be seen, and elsewhere between tags.

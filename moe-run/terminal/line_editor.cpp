@@ -34,10 +34,10 @@ unsigned char insert(EditLine* editor, const std::string& text) {
 }
 
 unsigned char insert_paste(EditLine* editor, int /*key*/) {
-    constexpr int patience_ms = 2000;
+    constexpr int timeout_ms = 2000;
     std::string text;
     bool follows_return = false;
-    for (char byte = 0; !text.ends_with(paste_end) && has_input(patience_ms) && read(STDIN_FILENO, &byte, 1) == 1;) {
+    for (char byte = 0; !text.ends_with(paste_end) && has_input(timeout_ms) && read(STDIN_FILENO, &byte, 1) == 1;) {
         if (byte != '\0' && (byte != '\n' || !follows_return)) {
             text += byte == '\r' ? '\n' : byte;
         }

@@ -1,4 +1,4 @@
-// What the C API does with an emulated card before it trusts it with a model.
+// What the C API does with an emulated GPU before it trusts it with a model.
 #include "tests/api/layers.h"
 #include "tests/emulator/emulator.h"
 
@@ -12,8 +12,8 @@ std::vector<double> logits_with(bool cpu_only, std::string& warnings) {
     wishes.batch_tokens = 16;
     wishes.cpu_only = cpu_only ? 1 : 0;
     const auto log = [](void* context, int32_t level, const char* line) {
-        const bool is_about_card = level == MOE_LOG_WARNING && std::string_view(line).starts_with("CUDA");
-        *static_cast<std::string*>(context) += is_about_card ? line : "";
+        const bool is_about_gpu = level == MOE_LOG_WARNING && std::string_view(line).starts_with("CUDA");
+        *static_cast<std::string*>(context) += is_about_gpu ? line : "";
     };
     Model model(MOE_TINY_MODEL, wishes, {log, nullptr, &warnings});
     std::vector<double> all;

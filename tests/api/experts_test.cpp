@@ -124,18 +124,18 @@ TEST_CASE("a host's pool does the work, with however many threads it sends") {
     Random random(6);
     const ReferenceExperts experts(random, plain_layout(), 4);
     struct Pool {
-        int most_threads;
+        int max_threads;
         int calls = 0;
     };
     auto options = sized<moe_experts_options>();
     options.thread_pool.run = [](void* context, int32_t threads, void (*work)(void*), void* argument) {
         Pool& pool = *static_cast<Pool*>(context);
         ++pool.calls;
-        std::vector<std::jthread> team(std::min(threads, pool.most_threads));
+        std::vector<std::jthread> team(std::min(threads, pool.max_threads));
         std::ranges::generate(team, [&] { return std::jthread(work, argument); });
     };
-    for (const int most_threads : {0, 1, 64}) {
-        Pool pool = {most_threads};
+    for (const int max_threads : {0, 1, 64}) {
+        Pool pool = {max_threads};
         options.thread_pool.context = &pool;
         Experts engine(options);
         engine.add(layer_of(experts));

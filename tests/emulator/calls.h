@@ -24,7 +24,7 @@ cudaError_t call(Body body) {
 template <class Body>
 cudaError_t acquire(Body body) {
     return call([&](Machine& machine) {
-        machine.current_card();
+        machine.current_gpu();
         machine.forbid_in_capture();
         machine.admit(Call::allocation);
         body(machine);
@@ -40,9 +40,9 @@ cudaError_t release(Body body) {
     });
 }
 
-inline Queue& queue_of_current_card(Machine& machine, cudaStream_t stream) {
+inline Queue& queue_of_current_gpu(Machine& machine, cudaStream_t stream) {
     Queue& queue = machine.queue(stream);
-    require(queue.card == &machine.current_card(), cudaErrorInvalidResourceHandle,
+    require(queue.gpu == &machine.current_gpu(), cudaErrorInvalidResourceHandle,
             "the stream belongs to another device");
     return queue;
 }

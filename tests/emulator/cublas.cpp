@@ -12,7 +12,7 @@
 #include "tests/emulator/machine.h"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's name
-    moe::emulator::Card* card = nullptr;
+    moe::emulator::Gpu* gpu = nullptr;
     cudaStream_t stream = nullptr;
     std::span<std::byte> workspace;
 };
@@ -101,21 +101,21 @@ struct Product {
 };
 
 void enqueue_product(Machine& machine, const cublasContext& handle, const Product& first, int count) {
-    require(handle.card == &machine.current_card(), cudaErrorInvalidDevice, "the handle belongs to another device");
+    require(handle.gpu == &machine.current_gpu(), cudaErrorInvalidDevice, "the handle belongs to another device");
     Queue& queue = machine.queue(handle.stream);
     machine.admit(Call::launch);
-    machine.load(*handle.card, &workspace_alignment, cublas_code_bytes);
+    machine.load(*handle.gpu, &workspace_alignment, cublas_code_bytes);
     if (machine.setup.is_header_only) {
         return;
     }
     const auto run = [&machine, handle, first, count] {
-        handle.card->clock_seconds += product_seconds;
+        handle.gpu->clock_seconds += product_seconds;
         std::fill_n(handle.workspace.begin(), std::min(handle.workspace.size(), spoilt_bytes), std::byte{poison_byte});
         for (int index = 0; index < count; ++index) {
             const Product product = {first.a.number(index), first.b.number(index), first.c.number(index), first.alpha,
                                      first.beta};
             for (const Operand& operand : {product.a, product.b, product.c}) {
-                require(machine.reaches(*handle.card, operand.data, operand.size_bytes()), cudaErrorIllegalAddress,
+                require(machine.reaches(*handle.gpu, operand.data, operand.size_bytes()), cudaErrorIllegalAddress,
                         "a matrix given to cuBLAS leaves its allocation");
             }
             product.run();
@@ -162,10 +162,10 @@ cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t a_operation, cublas
 cublasStatus_t create(cublasHandle_t* handle) {
     const LockedMachine machine;
     try {
-        Card& card = machine->current_card();
+        Gpu& gpu = machine->current_gpu();
         machine->admit(Call::allocation);
-        card.memory.charge(cublas_handle_bytes);
-        *handle = new cublasContext{&card, nullptr, {}};
+        gpu.memory.charge(cublas_handle_bytes);
+        *handle = new cublasContext{&gpu, nullptr, {}};
     } catch (const Fault&) {
         return CUBLAS_STATUS_ALLOC_FAILED;
     }
@@ -175,7 +175,7 @@ cublasStatus_t create(cublasHandle_t* handle) {
 
 cublasStatus_t destroy(cublasHandle_t handle) {
     const LockedMachine machine;
-    handle->card->memory.refund(cublas_handle_bytes);
+    handle->gpu->memory.refund(cublas_handle_bytes);
     --machine->counts.live;
     delete handle;
     return CUBLAS_STATUS_SUCCESS;
@@ -189,7 +189,7 @@ cublasStatus_t set_stream(cublasHandle_t handle, cudaStream_t stream) {
 
 cublasStatus_t set_workspace(cublasHandle_t handle, void* start, size_t size_bytes) {
     if (reinterpret_cast<uintptr_t>(start) % workspace_alignment != 0 ||
-        !LockedMachine()->reaches(*handle->card, start, size_bytes)) {
+        !LockedMachine()->reaches(*handle->gpu, start, size_bytes)) {
         return CUBLAS_STATUS_INVALID_VALUE;
     }
     handle->workspace = {static_cast<std::byte*>(start), size_bytes};

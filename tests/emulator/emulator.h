@@ -1,6 +1,6 @@
 // How tests steer the CUDA emulator. A program that never calls `reset` gets the machine of its environment:
 //
-//   MOE_EMULATED_GPUS=256MiB,256MiB   the memory of each card; empty for none; one of 256 MiB when unset
+//   MOE_EMULATED_GPUS=256MiB,256MiB   the memory of each GPU; empty for none; one of 256 MiB when unset
 //   MOE_EMULATED_SEED=7               decides every order that CUDA leaves open
 //   MOE_EMULATED_FAULTS=no-flags      any of no-registration, no-flags, lost-flags, broken-kernel, wrong-variant and
 //                                     crashing-variant
@@ -18,7 +18,7 @@
 
 namespace moe::emulator {
 
-/// What the driver takes from a card for itself. The amounts are invented, and small enough for small cards.
+/// What the driver takes from a GPU for itself. The amounts are invented, and small enough for small GPUs.
 constexpr size_t context_bytes = 8 * mebibyte;
 constexpr size_t cublas_handle_bytes = 2 * mebibyte;
 constexpr size_t kernel_code_bytes = 16 * kibibyte;  ///< at each kernel's first launch
@@ -47,11 +47,11 @@ struct Setup {
     bool can_register = true;
     /// Beyond it, registration is refused, and then so is device memory until something is unregistered, as in WSL2.
     size_t registration_quota_bytes = SIZE_MAX;
-    /// Registered memory takes one part in so many from every card that has a context, for its page tables.
+    /// Registered memory takes one part in so many from every GPU that has a context, for its page tables.
     size_t page_table_ratio = 512;
     /// A call that would put more into a stream, a graph's launch included, blocks until there is room.
     size_t queue_depth = 1024;
-    /// Whether a kernel's first use waits for its card to drain, and holds the lock that every call needs meanwhile.
+    /// Whether a kernel's first use waits for its GPU to drain, and holds the lock that every call needs meanwhile.
     bool loading_drains = false;
     Flags flags = Flags::work;
     bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
@@ -108,7 +108,7 @@ Counts counts();
 /// The mangled names of the program's kernels that no machine has run.
 std::vector<std::string> kernels_never_run();
 
-/// The most that has been allocated on a card at once, not counting what the driver takes.
+/// The most that has been allocated on a GPU at once, not counting what the driver takes.
 size_t peak_bytes(int device);
 
 }  // namespace moe::emulator

@@ -95,7 +95,7 @@ TEST_CASE("a shuffle needs its whole warp") {
     CHECK(read_back(stream, output, 64) == expected);
 
     CHECK(run(stream, sum_lanes, 1, 64, 0, output, 31) == cudaErrorLaunchFailure);
-    CHECK(run(stream, do_nothing, 1, 1, 0) == cudaErrorLaunchFailure);  // the card stays spoilt
+    CHECK(run(stream, do_nothing, 1, 1, 0) == cudaErrorLaunchFailure);  // the GPU stays invalid
 }
 
 __global__ void leave_before_barrier() {

@@ -11,26 +11,26 @@ namespace {
 /// What a block may have without asking for more, which the emulator does not offer.
 constexpr size_t max_shared_bytes = 48 * kibibyte;
 
-// A card's clock counts launches and instructions, so that timings repeat. They say nothing of a real card's speed.
+// A GPU's clock counts launches and instructions, so that timings repeat. They say nothing of a real GPU's speed.
 constexpr double launch_seconds = 2e-6;
 constexpr double instruction_seconds = 1e-11;
 constexpr double slow_kernel_seconds = 1e-3;
 
-class MemoryOfCard final : public ptx::GlobalMemory {
+class MemoryOfGpu final : public ptx::GlobalMemory {
 public:
-    MemoryOfCard(const Machine& machine, Card& card) : machine_(machine), card_(card) {}
+    MemoryOfGpu(const Machine& machine, Gpu& gpu) : machine_(machine), gpu_(gpu) {}
 
     Allocation allocation_at(const std::byte* address) override {
-        const std::span<std::byte> own = card_.memory.allocations().around(address);
+        const std::span<std::byte> own = gpu_.memory.allocations().around(address);
         return own.empty() ? Allocation{machine_.pinned().around(address), true} : Allocation{own};
     }
 
     std::byte* through_cache(std::byte* address) override {
-        if (!card_.host_lines) {
+        if (!gpu_.host_lines) {
             return address;
         }
         std::byte* start = line_of(address);
-        const auto [line, is_new] = card_.host_lines->try_emplace(start);
+        const auto [line, is_new] = gpu_.host_lines->try_emplace(start);
         if (is_new) {
             const std::span<std::byte> pinned = machine_.pinned().around(address);
             std::copy(start, std::min(start + line->second.size(), pinned.data() + pinned.size()),
@@ -40,18 +40,18 @@ public:
     }
 
     void evict(std::byte* address) override {
-        if (card_.host_lines) {
-            card_.host_lines->erase(line_of(address));
+        if (gpu_.host_lines) {
+            gpu_.host_lines->erase(line_of(address));
         }
     }
 
 private:
     static std::byte* line_of(std::byte* address) {
-        return address - reinterpret_cast<uintptr_t>(address) % sizeof(Card::Line);
+        return address - reinterpret_cast<uintptr_t>(address) % sizeof(Gpu::Line);
     }
 
     const Machine& machine_;
-    Card& card_;
+    Gpu& gpu_;
 };
 
 RegisteredKernel& kernel_at(const void* stub) {
@@ -87,15 +87,15 @@ bool is_named(const RegisteredKernel& kernel, const std::string& part) {
 }
 
 void launch(Machine& machine, const cudaLaunchConfig_t& config, const void* stub, void** arguments) {
-    Queue& queue = queue_of_current_card(machine, config.stream);
-    Card& card = *queue.card;
+    Queue& queue = queue_of_current_gpu(machine, config.stream);
+    Gpu& gpu = *queue.gpu;
     const Setup& setup = machine.setup;
     require(setup.has_kernel_code, cudaErrorNoKernelImageForDevice, "no kernel image suits the device");
     RegisteredKernel& kernel = kernel_at(stub);
     check_limits(config, kernel.code());
     queue.has_run_kernels = true;
     machine.admit(Call::launch);
-    machine.load(card, stub, kernel_code_bytes);
+    machine.load(gpu, stub, kernel_code_bytes);
     const size_t shared_bytes = kernel.code().static_shared_bytes + config.dynamicSmemBytes;
     const int number = machine.kernel_numbers.try_emplace(stub, machine.counts.kernels).first->second;
     machine.counts.kernels = static_cast<int>(machine.kernel_numbers.size());
@@ -108,13 +108,13 @@ void launch(Machine& machine, const cudaLaunchConfig_t& config, const void* stub
     }
     ptx::Launch call = {&kernel.code(), config.gridDim, config.blockDim, shared_bytes,
                         copy_arguments(kernel.code(), arguments)};
-    machine.enqueue(queue, {{}, [&machine, &card, &kernel, call]() mutable {
+    machine.enqueue(queue, {{}, [&machine, &gpu, &kernel, call]() mutable {
                                 require(!is_named(kernel, machine.setup.crashing_kernel), cudaErrorIllegalAddress,
                                         "a planted crash");
-                                MemoryOfCard memory(machine, card);
+                                MemoryOfGpu memory(machine, gpu);
                                 const auto count = static_cast<double>(ptx::run_grid(call, memory, machine.random));
-                                card.clock_seconds += launch_seconds + instruction_seconds * count +
-                                                      is_named(kernel, machine.setup.slow_kernel) * slow_kernel_seconds;
+                                gpu.clock_seconds += launch_seconds + instruction_seconds * count +
+                                                     is_named(kernel, machine.setup.slow_kernel) * slow_kernel_seconds;
                                 kernel.has_run = true;
                             }});
 }
@@ -130,7 +130,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
     return call([&](Machine& machine) {
-        machine.current_card();
+        machine.current_gpu();
         *attributes = {};
         attributes->ptxVersion = kernel_at(stub).code().module.architecture;
     });

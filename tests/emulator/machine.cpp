@@ -14,7 +14,7 @@ namespace {
 constexpr unsigned eager_odds = 64;
 constexpr unsigned reorder_odds = 8;
 constexpr std::chrono::microseconds nap{100};
-constexpr std::chrono::seconds patience{15};
+constexpr std::chrono::seconds timeout{15};
 constexpr std::align_val_t pinned_alignment{256};
 
 std::mutex machine_mutex;
@@ -22,26 +22,26 @@ std::optional<Machine> the_machine;
 thread_local int current_index = 0;
 thread_local bool in_call = false;
 
-/// Keeps at most one card's memory open, so that no card's work can touch another's.
-class OpenCard {
+/// Keeps at most one GPU's memory open, so that no GPU's work can touch another's.
+class OpenGpu {
 public:
-    OpenCard() = default;
-    OpenCard(const OpenCard&) = delete;
-    OpenCard& operator=(const OpenCard&) = delete;
-    ~OpenCard() { change_to(nullptr); }
+    OpenGpu() = default;
+    OpenGpu(const OpenGpu&) = delete;
+    OpenGpu& operator=(const OpenGpu&) = delete;
+    ~OpenGpu() { change_to(nullptr); }
 
-    void change_to(Card* card) {
-        if (card != card_ && card_ != nullptr) {
-            card_->memory.set_open(false);
+    void change_to(Gpu* gpu) {
+        if (gpu != gpu_ && gpu_ != nullptr) {
+            gpu_->memory.set_open(false);
         }
-        if (card != card_ && card != nullptr) {
-            card->memory.set_open(true);
+        if (gpu != gpu_ && gpu != nullptr) {
+            gpu->memory.set_open(true);
         }
-        card_ = card;
+        gpu_ = gpu;
     }
 
 private:
-    Card* card_ = nullptr;
+    Gpu* gpu_ = nullptr;
 };
 
 }  // namespace
@@ -52,7 +52,7 @@ bool Mark::passed() const {
 
 Machine::Machine(Setup wanted) : setup(std::move(wanted)), random(std::mt19937(setup.seed)()) {
     for (const size_t total_bytes : setup.gpu_bytes) {
-        cards_.emplace_back(total_bytes, setup.is_header_only);
+        gpus_.emplace_back(total_bytes, setup.is_header_only);
     }
 }
 
@@ -65,16 +65,16 @@ Machine::~Machine() {
     }
 }
 
-Card& Machine::card(int index) {
+Gpu& Machine::gpu(int index) {
     require(setup.driver_version / 1000 >= CUDART_VERSION / 1000, cudaErrorInsufficientDriver,
             "the driver is too old for this runtime");
-    require(!cards_.empty(), cudaErrorNoDevice, "there is no device");
-    require(index >= 0 && index < static_cast<int>(cards_.size()), cudaErrorInvalidDevice, "there is no such device");
-    return cards_[index];
+    require(!gpus_.empty(), cudaErrorNoDevice, "there is no device");
+    require(index >= 0 && index < static_cast<int>(gpus_.size()), cudaErrorInvalidDevice, "there is no such device");
+    return gpus_[index];
 }
 
 void Machine::select(int index) {
-    Card& chosen = card(index);
+    Gpu& chosen = gpu(index);
     if (!chosen.has_context) {
         chosen.memory.charge(context_bytes);
         map_registered(chosen, registered_bytes_);
@@ -88,9 +88,9 @@ int Machine::selected() {
     return current_index;
 }
 
-Card& Machine::current_card() {
+Gpu& Machine::current_gpu() {
     select(current_index);
-    Card& current = cards_[current_index];
+    Gpu& current = gpus_[current_index];
     if (current.fault) {
         throw Fault(*current.fault);
     }
@@ -106,21 +106,21 @@ void Machine::admit(Call call) {
     }
 }
 
-void Machine::load(Card& card, const void* code, size_t size_bytes) {
-    if (!card.loaded_kernels.contains(code)) {
+void Machine::load(Gpu& gpu, const void* code, size_t size_bytes) {
+    if (!gpu.loaded_kernels.contains(code)) {
         for (const auto& queue : std::vector(queues_)) {
-            run_until(setup.loading_drains && queue->card == &card ? queue->end() : Mark());
+            run_until(setup.loading_drains && queue->gpu == &gpu ? queue->end() : Mark());
         }
-        card.memory.charge(size_bytes);
-        card.loaded_kernels.insert(code);
+        gpu.memory.charge(size_bytes);
+        gpu.loaded_kernels.insert(code);
     }
 }
 
-void Machine::map_registered(Card& card, size_t size_bytes) const {
+void Machine::map_registered(Gpu& gpu, size_t size_bytes) const {
     const size_t needed_bytes = size_bytes / setup.page_table_ratio;
-    card.memory.charge(needed_bytes - std::min(needed_bytes, card.page_table_bytes));
-    card.memory.refund(card.page_table_bytes - std::min(needed_bytes, card.page_table_bytes));
-    card.page_table_bytes = needed_bytes;
+    gpu.memory.charge(needed_bytes - std::min(needed_bytes, gpu.page_table_bytes));
+    gpu.memory.refund(gpu.page_table_bytes - std::min(needed_bytes, gpu.page_table_bytes));
+    gpu.page_table_bytes = needed_bytes;
 }
 
 void Machine::register_memory(std::byte* start, size_t size_bytes) {
@@ -131,8 +131,8 @@ void Machine::register_memory(std::byte* start, size_t size_bytes) {
             cudaErrorHostMemoryAlreadyRegistered, "part of the range is registered already");
     is_past_quota_ = registered_bytes_ + size_bytes > setup.registration_quota_bytes;
     require(!is_past_quota_, cudaErrorMemoryAllocation, "out of memory");
-    for (Card& card : cards_) {
-        map_registered(card, card.has_context ? registered_bytes_ + size_bytes : 0);
+    for (Gpu& gpu : gpus_) {
+        map_registered(gpu, gpu.has_context ? registered_bytes_ + size_bytes : 0);
     }
     registered_[start] = size_bytes;
     registered_bytes_ += size_bytes;
@@ -143,8 +143,8 @@ void Machine::unregister_memory(std::byte* start) {
     require(!range.empty(), cudaErrorHostMemoryNotRegistered, "the range is not registered");
     registered_bytes_ -= range.mapped();
     is_past_quota_ = false;
-    for (Card& card : cards_) {
-        map_registered(card, card.has_context ? registered_bytes_ : 0);
+    for (Gpu& gpu : gpus_) {
+        map_registered(gpu, gpu.has_context ? registered_bytes_ : 0);
     }
 }
 
@@ -161,20 +161,20 @@ void Machine::free_pinned(void* start) {
     operator delete(start, pinned_alignment);
 }
 
-Card* Machine::owner_of(const void* address) {
+Gpu* Machine::owner_of(const void* address) {
     const auto found =
-        std::find_if(cards_.begin(), cards_.end(), [&](const Card& card) { return card.memory.spans(address); });
-    return found == cards_.end() ? nullptr : &*found;
+        std::find_if(gpus_.begin(), gpus_.end(), [&](const Gpu& gpu) { return gpu.memory.spans(address); });
+    return found == gpus_.end() ? nullptr : &*found;
 }
 
-bool Machine::reaches(const Card& card, const void* start, size_t size_bytes) const {
-    return card.memory.allocations().hold(start, size_bytes) || pinned_.hold(start, size_bytes);
+bool Machine::reaches(const Gpu& gpu, const void* start, size_t size_bytes) const {
+    return gpu.memory.allocations().hold(start, size_bytes) || pinned_.hold(start, size_bytes);
 }
 
 cudaStream_t Machine::create_queue() {
-    Card& current = current_card();
+    Gpu& current = current_gpu();
     Queue& created = *queues_.emplace_back(std::make_shared<Queue>());
-    created.card = &current;
+    created.gpu = &current;
     return reinterpret_cast<cudaStream_t>(&created);
 }
 
@@ -211,9 +211,9 @@ void Machine::enqueue(Queue& queue, Task task) {
 bool Machine::run_tasks(const std::function<bool()>& is_enough) {
     const auto can_move = [](const std::shared_ptr<Queue>& queue) {
         const Task* next = queue->tasks.empty() ? nullptr : &queue->tasks.front();
-        return next != nullptr && next->after.passed() && (!next->may_start || queue->card->fault || next->may_start());
+        return next != nullptr && next->after.passed() && (!next->may_start || queue->gpu->fault || next->may_start());
     };
-    OpenCard open;
+    OpenGpu open;
     for (bool first = true; !is_enough(); first = false) {
         if (first || random() % reorder_odds == 0) {
             std::shuffle(queues_.begin(), queues_.end(), random);
@@ -226,12 +226,12 @@ bool Machine::run_tasks(const std::function<bool()>& is_enough) {
         const Task task = std::move(queue.tasks.front());
         queue.tasks.pop_front();
         ++queue.done;
-        if (task.run && !queue.card->fault) {
-            open.change_to(queue.card);
+        if (task.run && !queue.gpu->fault) {
+            open.change_to(queue.gpu);
             try {
                 task.run();
             } catch (const Fault& fault) {
-                queue.card->fault = fault;
+                queue.gpu->fault = fault;
             }
         }
     }
@@ -241,8 +241,8 @@ bool Machine::run_tasks(const std::function<bool()>& is_enough) {
 void Machine::run_until(const Mark& mark) {
     for (int naps = 0; !run_tasks([&] { return mark.passed(); }); ++naps) {
         std::this_thread::sleep_for(nap);
-        if (naps == patience / nap) {
-            mark.queue->card->fault = Fault(cudaErrorLaunchTimeout, "a real card would hang here, waiting for a flag");
+        if (naps == timeout / nap) {
+            mark.queue->gpu->fault = Fault(cudaErrorLaunchTimeout, "a real card would hang here, waiting for a flag");
         }
     }
 }
@@ -276,7 +276,7 @@ void Machine::run_awhile() {
 
 void Machine::forbid_in_capture() {
     for (const auto& queue : queues_) {
-        queue->capture_is_spoilt = queue->captured.has_value();
+        queue->capture_is_invalid = queue->captured.has_value();
         require(!queue->captured, cudaErrorStreamCaptureUnsupported, "this call is not allowed during a capture");
     }
 }
@@ -313,7 +313,7 @@ void fail_after(Call call, int successes) {
 }
 
 size_t peak_bytes(int device) {
-    return LockedMachine()->card(device).memory.peak_bytes();
+    return LockedMachine()->gpu(device).memory.peak_bytes();
 }
 
 Counts counts() {

@@ -1,4 +1,4 @@
-// The emulated cards and their queues of work.
+// The emulated GPUs and their queues of work.
 #pragma once
 
 #include <array>
@@ -16,10 +16,10 @@
 
 namespace moe::emulator {
 
-struct Card {
+struct Gpu {
     using Line = std::array<std::byte, 32>;
 
-    Card(size_t total_bytes, bool is_header_only) : memory(total_bytes, is_header_only) {}
+    Gpu(size_t total_bytes, bool is_header_only) : memory(total_bytes, is_header_only) {}
 
     DeviceMemory memory;
     bool has_context = false;
@@ -28,7 +28,7 @@ struct Card {
     /// While a graph runs: what its kernels have read of the host's memory, and may read again though it is stale.
     std::optional<std::map<const std::byte*, Line>> host_lines;
     std::set<const void*> loaded_kernels;
-    std::optional<Fault> fault;  ///< spoils every later call, as on a real card
+    std::optional<Fault> fault;  ///< spoils every later call, as on a real GPU
 };
 
 struct Queue;
@@ -49,11 +49,11 @@ struct Task {
 };
 
 struct Queue : std::enable_shared_from_this<Queue> {
-    Card* card = nullptr;
+    Gpu* gpu = nullptr;
     std::deque<Task> tasks;
     uint64_t done = 0;
     std::optional<std::vector<Task>> captured;  ///< during a capture
-    bool capture_is_spoilt = false;
+    bool capture_is_invalid = false;
     bool has_run_kernels = false;
 
     Mark end() const { return {shared_from_this(), done + tasks.size()}; }
@@ -66,19 +66,19 @@ public:
     Machine& operator=(const Machine&) = delete;
     ~Machine();
 
-    Card& card(int index);
-    /// Makes a card the calling thread's, and gives it a context.
+    Gpu& gpu(int index);
+    /// Makes a GPU the calling thread's, and gives it a context.
     void select(int index);
     static int selected();
-    /// The calling thread's card. Throws its fault, if it has one.
-    Card& current_card();
+    /// The calling thread's GPU. Throws its fault, if it has one.
+    Gpu& current_gpu();
 
     /// Counts a call, and throws if it is the one that was chosen to fail.
     void admit(Call call);
     void fail_after(Call call, int successes) { countdowns_[call] = successes; }
 
-    /// Loads a kernel's or a library's code on its first use on a card.
-    void load(Card& card, const void* code, size_t size_bytes);
+    /// Loads a kernel's or a library's code on its first use on a GPU.
+    void load(Gpu& gpu, const void* code, size_t size_bytes);
 
     std::byte* allocate_pinned(size_t size_bytes);
     void free_pinned(void* start);
@@ -88,10 +88,10 @@ public:
     void register_memory(std::byte* start, size_t size_bytes);
     void unregister_memory(std::byte* start);
     bool is_past_quota() const { return is_past_quota_; }
-    /// The card whose addresses include this one; null for the host's.
-    Card* owner_of(const void* address);
-    /// Whether work on a card can reach the range: in that card's memory, or pinned.
-    bool reaches(const Card& card, const void* start, size_t size_bytes) const;
+    /// The GPU whose addresses include this one; null for the host's.
+    Gpu* owner_of(const void* address);
+    /// Whether work on a GPU can reach the range: in that GPU's memory, or pinned.
+    bool reaches(const Gpu& gpu, const void* start, size_t size_bytes) const;
 
     cudaStream_t create_queue();
     Queue& queue(cudaStream_t stream);
@@ -100,7 +100,7 @@ public:
     /// Work mostly stays queued until the host waits for it. Now and then, by the seed, it runs at once.
     void enqueue(Queue& queue, Task task);
     /// Runs tasks, from queues in an order drawn by the seed, until the mark is passed and no further. If they are held
-    /// by a flag, it gives other threads some seconds to raise it, and then spoils the card.
+    /// by a flag, it gives other threads some seconds to raise it, and then spoils the GPU.
     void run_until(const Mark& mark);
     /// Has the machine's own thread run a queue up to a mark, as far as flags let it, while the host makes no call.
     void run_in_background(const Mark& mark);
@@ -118,12 +118,12 @@ public:
     Counts counts;
 
 private:
-    /// Makes a card pay for the page tables of so much registered memory.
-    void map_registered(Card& card, size_t size_bytes) const;
+    /// Makes a GPU pay for the page tables of so much registered memory.
+    void map_registered(Gpu& gpu, size_t size_bytes) const;
     /// Returns whether `is_enough` came to hold before all queues were empty or held.
     bool run_tasks(const std::function<bool()>& is_enough);
 
-    std::deque<Card> cards_;
+    std::deque<Gpu> gpus_;
     std::vector<std::shared_ptr<Queue>> queues_;
     Allocations pinned_;
     Allocations registered_;

@@ -38,7 +38,7 @@ bool Allocations::hold(const void* start, size_t size_bytes) const {
     return offset <= found->second && size_bytes <= found->second - offset;
 }
 
-// Twice the addresses leave room for gaps, which a card's page tables would hide.
+// Twice the addresses leave room for gaps, which a GPU's page tables would hide.
 DeviceMemory::DeviceMemory(size_t total_bytes, bool is_header_only)
     : total_bytes_(total_bytes),
       is_header_only_(is_header_only),

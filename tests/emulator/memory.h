@@ -19,7 +19,7 @@ struct Allocations : std::map<std::byte*, size_t, std::less<>> {
     std::span<std::byte> around(const std::byte* address) const;
 };
 
-/// The memory of one card. Touching it while it is closed ends the process, as touching a real card's does.
+/// The memory of one GPU. Touching it while it is closed ends the process, as touching a real GPU's does.
 class DeviceMemory {
 public:
     /// Hollow memory has addresses, and is never touched.

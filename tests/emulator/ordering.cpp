@@ -13,7 +13,7 @@ using namespace moe::emulator;
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names
 struct CUevent_st {
-    Card* card;
+    Gpu* gpu;
     int number;
     bool timed;
     Mark mark = {};
@@ -21,7 +21,7 @@ struct CUevent_st {
 };
 
 struct CUgraph_st {
-    Card* card;
+    Gpu* gpu;
     std::vector<Task> tasks;
 };
 
@@ -33,8 +33,8 @@ namespace {
 constexpr size_t graph_node_bytes = 256;
 
 void throw_any_fault(const Mark& mark) {
-    if (mark.queue != nullptr && mark.queue->card->fault) {
-        throw Fault(*mark.queue->card->fault);
+    if (mark.queue != nullptr && mark.queue->gpu->fault) {
+        throw Fault(*mark.queue->gpu->fault);
     }
 }
 
@@ -61,10 +61,10 @@ Mark mark_of(const Machine& machine, cudaEvent_t event) {
 template <class MakeTask>
 CUresult queue_for_flag(CUstream stream, CUdeviceptr address, unsigned options, MakeTask make_task) {
     const cudaError_t status = call([&](Machine& machine) {
-        Queue& queue = queue_of_current_card(machine, stream);
+        Queue& queue = queue_of_current_gpu(machine, stream);
         auto* flag = reinterpret_cast<uint32_t*>(address);  // NOLINT(performance-no-int-to-ptr): the driver's type
         require(options == 0 && address % sizeof *flag == 0 && machine.owner_of(flag) == nullptr &&
-                    machine.reaches(*queue.card, flag, sizeof *flag),
+                    machine.reaches(*queue.gpu, flag, sizeof *flag),
                 cudaErrorInvalidValue, "only plain flags in pinned memory are emulated");
         machine.enqueue(queue, make_task(machine.setup.flags, std::atomic_ref(*flag)));
     });
@@ -131,8 +131,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
     return acquire([&](Machine& machine) {
-        *event =
-            new CUevent_st{&machine.current_card(), machine.counts.events++, (flags & cudaEventDisableTiming) == 0};
+        *event = new CUevent_st{&machine.current_gpu(), machine.counts.events++, (flags & cudaEventDisableTiming) == 0};
     });
 }
 
@@ -144,10 +143,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return call([&](Machine& machine) {
         Queue& queue = machine.queue(stream);
         machine.forbid_in_capture();
-        require(queue.card == event->card, cudaErrorInvalidResourceHandle, "the event belongs to another device");
+        require(queue.gpu == event->gpu, cudaErrorInvalidResourceHandle, "the event belongs to another device");
         if (event->timed) {
             event->time = std::make_shared<double>();
-            machine.enqueue(queue, {{}, [time = event->time, card = queue.card] { *time = card->clock_seconds; }});
+            machine.enqueue(queue, {{}, [time = event->time, gpu = queue.gpu] { *time = gpu->clock_seconds; }});
         }
         event->mark = queue.end();
     });
@@ -168,7 +167,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
     return call([&](Machine& machine) {
-        require(start->time && end->time && start->card == end->card, cudaErrorInvalidResourceHandle,
+        require(start->time && end->time && start->gpu == end->gpu, cudaErrorInvalidResourceHandle,
                 "the events are not timed, recorded and of one device");
         require_passed(machine, start->mark);
         require_passed(machine, end->mark);
@@ -179,7 +178,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
     return call([&](Machine& machine) {
         machine.forbid_in_capture();
-        queue_of_current_card(machine, stream).captured.emplace();
+        queue_of_current_gpu(machine, stream).captured.emplace();
     });
 }
 
@@ -195,10 +194,10 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
         Queue& queue = machine.queue(stream);
         const std::optional<std::vector<Task>> tasks = std::exchange(queue.captured, std::nullopt);
         require(tasks.has_value(), cudaErrorIllegalState, "the stream is not being captured");
-        require(!std::exchange(queue.capture_is_spoilt, false), cudaErrorStreamCaptureInvalidated,
+        require(!std::exchange(queue.capture_is_invalid, false), cudaErrorStreamCaptureInvalidated,
                 "an earlier error spoilt the capture");
         machine.admit(Call::allocation);
-        *graph = new CUgraph_st{queue.card, *tasks};
+        *graph = new CUgraph_st{queue.gpu, *tasks};
         ++machine.counts.live;
     });
 }
@@ -209,28 +208,28 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long /*flags*/) {
     return acquire([&](Machine& /*machine*/) {
-        graph->card->memory.charge(graph->tasks.size() * graph_node_bytes);
+        graph->gpu->memory.charge(graph->tasks.size() * graph_node_bytes);
         *instance = new CUgraphExec_st{*graph};
     });
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
     return release([&](Machine& /*machine*/) {
-        instance->card->memory.refund(instance->tasks.size() * graph_node_bytes);
+        instance->gpu->memory.refund(instance->tasks.size() * graph_node_bytes);
         delete instance;
     });
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
     return call([&](Machine& machine) {
-        Queue& queue = queue_of_current_card(machine, stream);
+        Queue& queue = queue_of_current_gpu(machine, stream);
         machine.forbid_in_capture();
-        require(queue.card == instance->card, cudaErrorInvalidResourceHandle, "the graph belongs to another device");
+        require(queue.gpu == instance->gpu, cudaErrorInvalidResourceHandle, "the graph belongs to another device");
         machine.admit(Call::launch);
-        queue.tasks.push_back({{}, [card = queue.card] { card->host_lines.emplace(); }});
+        queue.tasks.push_back({{}, [gpu = queue.gpu] { gpu->host_lines.emplace(); }});
         Mark last_flag;
         std::vector<Task> tasks = instance->tasks;
-        if (machine.setup.flags == Flags::waits_do_not_hold) {  // The card is then done before the host hears of it.
+        if (machine.setup.flags == Flags::waits_do_not_hold) {  // The GPU is then done before the host hears of it.
             std::ranges::stable_sort(tasks, {}, &Task::raises_flag);
         }
         for (const Task& task : tasks) {
@@ -240,7 +239,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
         if (!last_flag.passed()) {
             machine.run_in_background(last_flag);
         }
-        machine.enqueue(queue, {{}, [card = queue.card] { card->host_lines.reset(); }});
+        machine.enqueue(queue, {{}, [gpu = queue.gpu] { gpu->host_lines.reset(); }});
         if (machine.setup.graph_launch_blocks) {
             machine.run_until(queue.end());
         }

@@ -107,8 +107,8 @@ TEST_CASE("a launch blocks while its stream is full") {
             }
         });
         auto launched = std::async(std::launch::async, [&] { graph->launch(); });
-        const std::chrono::milliseconds patience(depth == 4 ? 50 : 10000);
-        CHECK((launched.wait_for(patience) == std::future_status::timeout) == (depth == 4));
+        const std::chrono::milliseconds timeout(depth == 4 ? 50 : 10000);
+        CHECK((launched.wait_for(timeout) == std::future_status::timeout) == (depth == 4));
         std::atomic_ref(*flag).store(1);
     }
 }

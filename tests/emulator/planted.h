@@ -23,7 +23,7 @@ inline cudaStream_t create_stream() {
     return stream;
 }
 
-/// A new machine with two small cards, and a stream on the first. The next one frees whatever a test leaves behind.
+/// A new machine with two small GPUs, and a stream on the first. The next one frees whatever a test leaves behind.
 inline cudaStream_t start_machine(uint32_t seed = 0) {
     reset({.gpu_bytes = {16 * mebibyte, 16 * mebibyte}, .seed = seed});
     return create_stream();

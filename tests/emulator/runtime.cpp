@@ -11,11 +11,11 @@ namespace {
 constexpr double copy_bytes_a_second = 1e10;
 
 /// Returns whether one side of a copy is ordinary host memory, and throws if it is neither that nor within reach.
-bool is_pageable(Machine& machine, const Card& card, const void* start, size_t size_bytes) {
-    if (machine.reaches(card, start, size_bytes) || machine.registered().hold(start, size_bytes)) {
+bool is_pageable(Machine& machine, const Gpu& gpu, const void* start, size_t size_bytes) {
+    if (machine.reaches(gpu, start, size_bytes) || machine.registered().hold(start, size_bytes)) {
         return false;
     }
-    require(start != nullptr && machine.owner_of(start) == nullptr && !machine.reaches(card, start, 1) &&
+    require(start != nullptr && machine.owner_of(start) == nullptr && !machine.reaches(gpu, start, 1) &&
                 !machine.registered().hold(start, 1),
             cudaErrorInvalidValue, "a copy leaves its allocation, or touches another device");
     return true;
@@ -26,9 +26,9 @@ void copy(Machine& machine, Queue& queue, void* target, size_t target_pitch, con
           size_t rows) {
     const size_t size_bytes = rows * row_bytes;
     const size_t target_bytes = (rows - 1) * target_pitch + row_bytes;
-    const auto pageable_sides = [&machine, &card = *queue.card, target, target_bytes, source, size_bytes] {
-        return static_cast<int>(is_pageable(machine, card, target, target_bytes)) +
-               static_cast<int>(is_pageable(machine, card, source, size_bytes));
+    const auto pageable_sides = [&machine, &gpu = *queue.gpu, target, target_bytes, source, size_bytes] {
+        return static_cast<int>(is_pageable(machine, gpu, target, target_bytes)) +
+               static_cast<int>(is_pageable(machine, gpu, source, size_bytes));
     };
     const int pageable = pageable_sides();
     if (pageable > 0) {
@@ -37,8 +37,8 @@ void copy(Machine& machine, Queue& queue, void* target, size_t target_pitch, con
     if (machine.setup.is_header_only || (machine.loses_uploads && machine.registered().hold(source, size_bytes))) {
         return;
     }
-    machine.enqueue(queue, {{}, [=, card = queue.card] {
-                                card->clock_seconds += static_cast<double>(size_bytes) / copy_bytes_a_second;
+    machine.enqueue(queue, {{}, [=, gpu = queue.gpu] {
+                                gpu->clock_seconds += static_cast<double>(size_bytes) / copy_bytes_a_second;
                                 require(pageable_sides() == pageable, cudaErrorIllegalAddress,
                                         "memory was freed while a copy was queued");
                                 for (size_t row = 0; row < rows; ++row) {
@@ -73,7 +73,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
     return call([&](Machine& machine) {
-        machine.card(0);
+        machine.gpu(0);
         *count = static_cast<int>(machine.setup.gpu_bytes.size());
     });
 }
@@ -82,7 +82,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     return call([&](Machine& machine) {
         *properties = {};
         std::snprintf(properties->name, sizeof properties->name, "Emulated GPU");
-        properties->totalGlobalMem = machine.card(device).memory.total_bytes();
+        properties->totalGlobalMem = machine.gpu(device).memory.total_bytes();
         properties->major = machine.setup.compute_capability / 10;
         properties->minor = machine.setup.compute_capability % 10;
         properties->multiProcessorCount = machine.setup.multiprocessors;
@@ -96,7 +96,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaGetDevice(int* device) {
     return call([&](Machine& machine) {
-        machine.card(0);
+        machine.gpu(0);
         *device = Machine::selected();
     });
 }
@@ -104,9 +104,9 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
     return call([&](Machine& machine) {
         *attributes = {};
-        const Card* owner = machine.owner_of(pointer);
+        const Gpu* owner = machine.owner_of(pointer);
         for (int device = 0; device < std::ssize(machine.setup.gpu_bytes); ++device) {
-            if (machine.reaches(machine.card(device), pointer, 1)) {
+            if (machine.reaches(machine.gpu(device), pointer, 1)) {
                 attributes->type = owner == nullptr ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
                 attributes->device = device;
                 attributes->devicePointer = const_cast<void*>(pointer);
@@ -117,7 +117,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
     return call([&](Machine& machine) {
-        const DeviceMemory& memory = machine.current_card().memory;
+        const DeviceMemory& memory = machine.current_gpu().memory;
         *free_bytes = memory.free_bytes();
         *total_bytes = memory.total_bytes();
     });
@@ -126,16 +126,16 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
 cudaError_t cudaMalloc(void** start, size_t size_bytes) {
     return acquire([&](Machine& machine) {
         require(!machine.is_past_quota(), cudaErrorMemoryAllocation, "out of memory");
-        *start = machine.current_card().memory.allocate(size_bytes);
+        *start = machine.current_gpu().memory.allocate(size_bytes);
     });
 }
 
 /// Does not wait for queued work: the real one only "may".
 cudaError_t cudaFree(void* start) {
     return release([&](Machine& machine) {
-        Card* card = machine.owner_of(start);
-        require(card != nullptr, cudaErrorInvalidValue, "the memory is not a device's");
-        card->memory.free(start);
+        Gpu* gpu = machine.owner_of(start);
+        require(gpu != nullptr, cudaErrorInvalidValue, "the memory is not a device's");
+        gpu->memory.free(start);
     });
 }
 
@@ -159,7 +159,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size_bytes,
                             cudaStream_t stream) {
     return call([&](Machine& machine) {
         require(kind == cudaMemcpyDefault, cudaErrorNotSupported, "only cudaMemcpyDefault is emulated");
-        copy(machine, queue_of_current_card(machine, stream), target, size_bytes, source, size_bytes, 1);
+        copy(machine, queue_of_current_gpu(machine, stream), target, size_bytes, source, size_bytes, 1);
     });
 }
 
@@ -170,15 +170,15 @@ cudaError_t cudaMemcpy2DAsync(void* target, size_t target_pitch, const void* sou
                 "only cudaMemcpyDefault from rows with no gaps is emulated");
         require(target_pitch >= row_bytes && target_pitch <= INT32_MAX, cudaErrorInvalidPitchValue,
                 "the pitch is less than a row, or beyond a card's limit");
-        copy(machine, queue_of_current_card(machine, stream), target, target_pitch, source, row_bytes, rows);
+        copy(machine, queue_of_current_gpu(machine, stream), target, target_pitch, source, row_bytes, rows);
     });
 }
 
 cudaError_t cudaMemsetAsync(void* target, int value, size_t size_bytes, cudaStream_t stream) {
     return call([&](Machine& machine) {
-        Queue& queue = queue_of_current_card(machine, stream);
-        const auto in_reach = [&machine, &card = *queue.card, target, size_bytes] {
-            return machine.reaches(card, target, size_bytes);
+        Queue& queue = queue_of_current_gpu(machine, stream);
+        const auto in_reach = [&machine, &gpu = *queue.gpu, target, size_bytes] {
+            return machine.reaches(gpu, target, size_bytes);
         };
         require(in_reach(), cudaErrorInvalidValue, "a fill leaves its allocation");
         if (machine.setup.is_header_only) {

@@ -129,7 +129,7 @@ TEST_CASE("a replay keeps to its budget, and follows routes that move") {
     CHECK(replay_routes(routes, {&layer, 1}, 2, 8).hits == 2 * 97);
     // The credit allows an upload after tokens 4 and 8.
     CHECK(replay_routes(routes, {&layer, 1}, 2, 0.25).hits == 95 + 91);
-    CHECK(most_used(routes, {&layer, 1}, 2)[0] == std::vector{6, 7});
+    CHECK(max_used(routes, {&layer, 1}, 2)[0] == std::vector{6, 7});
 }
 
 }  // namespace

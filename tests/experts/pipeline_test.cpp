@@ -138,7 +138,7 @@ TEST_CASE("a step that stalls, or whose CPU side fails, ends with an error and l
             throw failure("planted");
         }
     };
-    Rig rig({}, {.patience_seconds = 1, .watch_routes = watch});
+    Rig rig({}, {.timeout_seconds = 1, .watch_routes = watch});
     rig->record();
     CHECK(rig->run(1) < tolerance);
     emulator::change_flags(emulator::Flags::writes_are_lost);

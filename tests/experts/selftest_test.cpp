@@ -72,7 +72,7 @@ TEST_CASE("it does so for any kernel" * doctest::test_suite("full") * doctest::s
 
 selftest::ChosenVariants check(const emulator::Setup& setup, const selftest::VariantOptions& options = {}) {
     emulator::reset(setup);
-    return selftest::check_card(open, selftest::sample_shapes(true), options);
+    return selftest::check_gpu(open, selftest::sample_shapes(true), options);
 }
 
 constexpr selftest::TimingRoom ample_room = {16 * mebibyte, emulator::l2_cache_bytes, INFINITY};

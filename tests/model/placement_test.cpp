@@ -76,10 +76,9 @@ TEST_CASE("random placements give the same logits, and take the VRAM that they p
         cpu::Processor processor(plan.nodes);
         std::unique_ptr<Backend> owners[2];
         Backend* gpus[2] = {};
-        for (int card = 0; card < std::ssize(plan.gpus); ++card) {
-            owners[card] =
-                plan.gpus[card].in_use() ? gpu::open_backend(card, workload_of(model, plan.limits)) : nullptr;
-            gpus[card] = owners[card].get();
+        for (int gpu = 0; gpu < std::ssize(plan.gpus); ++gpu) {
+            owners[gpu] = plan.gpus[gpu].in_use() ? gpu::open_backend(gpu, workload_of(model, plan.limits)) : nullptr;
+            gpus[gpu] = owners[gpu].get();
         }
         Decoder decoder(model, plan, processor, gpus);
         const int allocations = emulator::counts().allocations;
@@ -90,9 +89,9 @@ TEST_CASE("random placements give the same logits, and take the VRAM that they p
             continue;
         }
         CHECK(relative_error(logits, expected) < 0.002);
-        for (int card = 0; card < 2; ++card) {
-            CHECK(emulator::peak_bytes(card) <= plan.gpus[card].contents.total());
-            CHECK(emulator::peak_bytes(card) >= plan.gpus[card].contents.total() * 98 / 100);
+        for (int gpu = 0; gpu < 2; ++gpu) {
+            CHECK(emulator::peak_bytes(gpu) <= plan.gpus[gpu].contents.total());
+            CHECK(emulator::peak_bytes(gpu) >= plan.gpus[gpu].contents.total() * 98 / 100);
         }
         split_layers += static_cast<int>(std::ranges::count_if(
             plan.layers, [](const LayerPlace& layer) { return layer.gpu_experts.size() % 6 != 0; }));

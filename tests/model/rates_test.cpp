@@ -8,7 +8,7 @@
 namespace moe::test {
 namespace {
 
-/// On a hollow card nothing takes time, so a trial stops growing only if it is fooled.
+/// On a hollow GPU nothing takes time, so a trial stops growing only if it is fooled.
 TEST_CASE("one slow sample does not cut the measurement of a card short") {
     const auto allocations_with = [](int stalled_wait) {
         emulator::reset({.stalled_wait = stalled_wait, .is_header_only = true});

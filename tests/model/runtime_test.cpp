@@ -43,7 +43,7 @@ struct Arrangement {
     int gpus = 1;
     bool graphs = true;
     bool frozen = false;
-    double patience_seconds = 10;
+    double timeout_seconds = 10;
     size_t pin_limit_bytes = SIZE_MAX;
     std::function<void(int, RowsOf<const Route>)> watch_routes = {};
 };
@@ -85,7 +85,7 @@ public:
         decoder_.emplace(model, plan, processor_, backends,
                          RunOptions{.warn = warn,
                                     .graphs = arrangement_.graphs,
-                                    .engine = {.patience_seconds = arrangement_.patience_seconds,
+                                    .engine = {.timeout_seconds = arrangement_.timeout_seconds,
                                                .watch_routes = arrangement_.watch_routes}});
         logits_.resize(static_cast<size_t>(context) * model.vocabulary);
         batch_.reserve(context);
@@ -221,7 +221,7 @@ TEST_CASE_FIXTURE(WithReference, "where graphs do not work, the trial at load fa
         {{.flags = Flags::waits_do_not_hold}, "other results than events"},
     };
     for (const auto& [setup, reason] : faults) {
-        Model model(setup, {.patience_seconds = 1});
+        Model model(setup, {.timeout_seconds = 1});
         CHECK(model.load().worst_error() < tolerance);
         CHECK_FALSE(model->uses_graphs());
         CHECK(doctest::String(model.warnings.c_str()) == Contains(reason));
@@ -288,7 +288,7 @@ TEST_CASE_FIXTURE(WithReference, "the first prompt takes no VRAM for cuBLAS") {
 }
 
 TEST_CASE_FIXTURE(WithReference, "the watchdog fails the sequence, and decoding goes on by events") {
-    Model model({}, {.patience_seconds = 1});
+    Model model({}, {.timeout_seconds = 1});
     model.load().read(1);
     emulator::change_flags(emulator::Flags::writes_are_lost);
     CHECK_THROWS_WITH_AS(model.read(1), Contains("CUDA0: a decode step made no progress"), Error);

@@ -104,7 +104,7 @@ private:
 
     float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.width)); }
 
-    /// A cache full of NaNs, as a spoilt sequence might leave it.
+    /// A cache full of NaNs, as a invalid sequence might leave it.
     std::vector<uint16_t> stale_cache(bool for_keys) const {
         const CacheType type = for_keys ? cache_.types.keys : cache_.types.values;
         std::vector<uint16_t> halves(cache_.head_offset(type, sequences, 0) / 2);

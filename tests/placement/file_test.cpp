@@ -86,8 +86,8 @@ TEST_CASE("a written plan reads back as the same plan") {
             INFO(text);
             const Plan again = make_plan(problem.model, problem.machine, read_placement(text, ""));
             REQUIRE(again.layers == plan->layers);
-            for (size_t card = 0; card < again.gpus.size(); ++card) {
-                REQUIRE(again.gpus[card].pool.cache_bytes == plan->gpus[card].pool.cache_bytes);
+            for (size_t gpu = 0; gpu < again.gpus.size(); ++gpu) {
+                REQUIRE(again.gpus[gpu].pool.cache_bytes == plan->gpus[gpu].pool.cache_bytes);
             }
             REQUIRE(again.warnings.empty());
             REQUIRE(again.output == plan->output);

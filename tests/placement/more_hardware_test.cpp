@@ -1,4 +1,4 @@
-// More VRAM, RAM, cores or cards never give a slower plan.
+// More VRAM, RAM, cores or GPUs never give a slower plan.
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
@@ -61,28 +61,28 @@ struct Hardware {
           cores(one_of(random, {4, 8, 16, 22, 32})),
           ram_bytes(one_of(random, {32, 48, 64, 96, 128, 256, 512}) * gibibyte) {
         for (int count = one_of(random, {0, 1, 1, 1, 2, 2, 3}); count > 0; --count) {
-            add_card(random);
+            add_gpu(random);
         }
     }
 
     /// Half of the time it is one more of the same.
-    void add_card(Random& random) {
-        cards.push_back(!cards.empty() && random() % 2 == 0
-                            ? cards.back()
-                            : card_named(one_of(random, {"p100", "p40", "3060", "3090", "4090", "l40s", "h100"})));
-        cards.back().device = static_cast<int>(cards.size()) - 1;
+    void add_gpu(Random& random) {
+        gpus.push_back(!gpus.empty() && random() % 2 == 0
+                           ? gpus.back()
+                           : gpu_named(one_of(random, {"p100", "p40", "3060", "3090", "4090", "l40s", "h100"})));
+        gpus.back().device = static_cast<int>(gpus.size()) - 1;
     }
 
     Machine machine() const {
         Machine result =
             machine_with(std::vector(sockets, NodeShape{static_cast<size_t>(cores), ram_bytes / sockets}), {});
-        result.gpus = cards;
+        result.gpus = gpus;
         return result;
     }
 
     int sockets, cores;
     size_t ram_bytes;
-    std::vector<Machine::Gpu> cards;
+    std::vector<Machine::Gpu> gpus;
 };
 
 struct Outcome {
@@ -104,22 +104,22 @@ std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, 
         fmt::format("decode {:.1f}, prompt {:.0f}, context {}, batch {}; {} x {} cores, {} of {}", outcome.decode_speed,
                     outcome.prompt_speed, plan->limits.context, plan->limits.batch_tokens, hardware.sockets,
                     hardware.cores, format_bytes(plan->ram.contents.total()), format_bytes(hardware.ram_bytes));
-    for (int card = 0; card < std::ssize(machine.gpus); ++card) {
-        const Plan::Memory& gpu = plan->gpus[card];
-        outcome.text += fmt::format("; {} of {}: {} layers, {} fixed, {} cached", machine.gpus[card].name,
-                                    format_bytes(gpu.budget_bytes), plan->layers_on(card),
+    for (int place = 0; place < std::ssize(machine.gpus); ++place) {
+        const Plan::Memory& gpu = plan->gpus[place];
+        outcome.text += fmt::format("; {} of {}: {} layers, {} fixed, {} cached", machine.gpus[place].name,
+                                    format_bytes(gpu.budget_bytes), plan->layers_on(place),
                                     format_bytes(gpu.contents.experts), format_bytes(gpu.pool.cache_bytes));
     }
     return outcome;
 }
 
 /// Some machines have no plan that is best at both decoding and prompts, since one part of them is better at each: they
-/// have unequal cards, or a CPU that is a match for the cards at experts.
+/// have unequal GPUs, or a CPU that is a match for the GPUs at experts.
 bool has_rivals(const Hardware& hardware) {
     const CpuRates cpu;
-    return std::ranges::any_of(hardware.cards, [&](const Machine::Gpu& card) {
-        return card.name != hardware.cards.front().name || card.rates.read < 4 * hardware.sockets * cpu.node_read ||
-               card.rates.multiplies < 8 * hardware.sockets * hardware.cores * cpu.core_multiplies;
+    return std::ranges::any_of(hardware.gpus, [&](const Machine::Gpu& gpu) {
+        return gpu.name != hardware.gpus.front().name || gpu.rates.read < 4 * hardware.sockets * cpu.node_read ||
+               gpu.rates.multiplies < 8 * hardware.sockets * hardware.cores * cpu.core_multiplies;
     });
 }
 
@@ -128,7 +128,7 @@ bool barely_fits(const Plan& plan) {
     return plan.ram.contents.total() > plan.ram.budget_bytes - plan.ram.budget_bytes / 16;
 }
 
-/// One more card may never cost speed. Anything else may only where the machine has rivals or barely fits, and seldom.
+/// One more GPU may never cost speed. Anything else may only where the machine has rivals or barely fits, and seldom.
 template <class Upgrade>
 void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
     Random random(seed);
@@ -140,7 +140,7 @@ void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
         PlanOptions options;
         options.context = one_of<std::optional<int>>(random, {{}, {}, 4096, 32768, 131072});
         const std::optional<Outcome> before = outcome_of(shape, hardware, options);
-        const size_t cards = hardware.cards.size();
+        const size_t gpus = hardware.gpus.size();
         upgrade(hardware, random);
         if (!before) {
             continue;
@@ -150,8 +150,7 @@ void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
         ++compared;
         if (after->decode_speed * tolerated_loss < before->decode_speed ||
             after->prompt_speed * tolerated_loss < before->prompt_speed) {
-            const bool has_excuse =
-                hardware.cards.size() == cards && (has_rivals(hardware) || barely_fits(before->plan));
+            const bool has_excuse = hardware.gpus.size() == gpus && (has_rivals(hardware) || barely_fits(before->plan));
             CHECK_MESSAGE(has_excuse, "\n  from ", before->text, "\n  to   ", after->text);
             ++excused;
         }
@@ -161,15 +160,15 @@ void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
 }
 
 TEST_CASE("one more card never slows a plan") {
-    check_upgrades(1, [](Hardware& hardware, Random& random) { hardware.add_card(random); });
+    check_upgrades(1, [](Hardware& hardware, Random& random) { hardware.add_gpu(random); });
 }
 
 TEST_CASE("more VRAM never slows a plan") {
     check_upgrades(2, [](Hardware& hardware, Random& random) {
         const size_t more_bytes = (1 + random() % 64) * one_of<size_t>(random, {16 * mebibyte, 256 * mebibyte});
-        const size_t chosen = random() % (hardware.cards.size() + 1);
-        for (size_t card = 0; card < hardware.cards.size(); ++card) {
-            hardware.cards[card].free_bytes += chosen == card || chosen == hardware.cards.size() ? more_bytes : 0;
+        const size_t chosen = random() % (hardware.gpus.size() + 1);
+        for (size_t gpu = 0; gpu < hardware.gpus.size(); ++gpu) {
+            hardware.gpus[gpu].free_bytes += chosen == gpu || chosen == hardware.gpus.size() ? more_bytes : 0;
         }
     });
 }

@@ -11,7 +11,7 @@
 namespace moe::test {
 namespace {
 
-/// A letter for each layer: c for the CPU, and a card's number where it has all the experts. With only the dense part
+/// A letter for each layer: c for the CPU, and a GPU's number where it has all the experts. With only the dense part
 /// there it is d, and with some of the experts s.
 std::string picture(const Plan& plan) {
     std::string letters;
@@ -85,9 +85,9 @@ TEST_CASE("spare VRAM is a cache, which lends room for a layer to the staging") 
 }
 
 TEST_CASE("an upload costs more by the share of it that comes from a far node") {
-    const auto upload_seconds = [](std::optional<int> card_node) {
+    const auto upload_seconds = [](std::optional<int> gpu_node) {
         Machine machine = machine_with({{3, 1000}, {1, 1000}}, {300});
-        machine.gpus[0].node = card_node;
+        machine.gpus[0].node = gpu_node;
         machine.gpus[0].rates.link = 10;
         machine.gpus[0].rates.far_link = 5;
         return make_plan(small_model(), machine, {}).expert_costs[0].upload;
@@ -212,12 +212,12 @@ TEST_CASE("every plan of a random model and machine places each byte once, withi
                 (held.empty() || (plan->layers[index].dense != on_cpu && held.back() < sizes.layers[index].experts)));
         }
         Contents sum = plan->ram.contents;
-        for (size_t card = 0; card < plan->gpus.size(); ++card) {
-            const Plan::Memory& gpu = plan->gpus[card];
+        for (size_t place = 0; place < plan->gpus.size(); ++place) {
+            const Plan::Memory& gpu = plan->gpus[place];
             REQUIRE(gpu.contents.total() <= gpu.budget_bytes);
             REQUIRE(std::max(gpu.pool.cache_bytes, gpu.pool.staging_bytes) <= gpu.contents.cache);
-            REQUIRE(gpu.pool.cache_bytes <= plan->cacheable_bytes(static_cast<int>(card)));
-            REQUIRE(gpu.budget_bytes <= problem.machine.gpus[card].free_bytes);
+            REQUIRE(gpu.pool.cache_bytes <= plan->cacheable_bytes(static_cast<int>(place)));
+            REQUIRE(gpu.budget_bytes <= problem.machine.gpus[place].free_bytes);
             sum = {sum.dense + gpu.contents.dense, sum.state + gpu.contents.state, 0,
                    sum.experts + gpu.contents.experts};
         }

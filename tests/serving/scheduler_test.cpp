@@ -316,7 +316,7 @@ TEST_CASE("random traffic keeps its logits and its budget") {
                 }
                 rig->step();
                 REQUIRE(rig->cache().size_bytes() <= budget);
-                REQUIRE(rig->cache().parked_count() <= PrefixCache::most_parked);
+                REQUIRE(rig->cache().parked_count() <= PrefixCache::max_parked);
             }
             for (const auto& job : jobs) {
                 CHECK(job->ending.has_value());

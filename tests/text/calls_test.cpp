@@ -46,7 +46,7 @@ constexpr Spelling spellings[] = {
      }},
 };
 
-std::string jumble(std::mt19937& random, unsigned most_words) {
+std::string jumble(std::mt19937& random, unsigned max_words) {
     static const std::vector<std::string> words = [] {
         std::vector<std::string> all;
         std::istringstream list(
@@ -62,7 +62,7 @@ std::string jumble(std::mt19937& random, unsigned most_words) {
         return all;
     }();
     std::string text;
-    for (unsigned count = random() % (most_words + 1); count > 0; --count) {
+    for (unsigned count = random() % (max_words + 1); count > 0; --count) {
         text += words[random() % words.size()];
     }
     return text;

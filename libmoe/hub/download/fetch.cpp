@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// An outdated conversion up to this size is worth a new download that the user has not asked for.
-constexpr uint64_t most_renewed_bytes = 4 * gibibyte;
+constexpr uint64_t max_renewed_bytes = 4 * gibibyte;
 
 /// Nothing for the default, and for a quantisation that conversion cannot give.
 std::optional<WeightType> converted_type(std::string_view quant) {
@@ -61,7 +61,7 @@ bool Fetch::is_outdated(const fs::path& file) const {
 
 fs::path Fetch::renew(const fs::path& outdated) {
     const AtHand at_hand = find_checkpoint();
-    if (!at_hand.checkpoint && fs::file_size(outdated) > most_renewed_bytes) {
+    if (!at_hand.checkpoint && fs::file_size(outdated) > max_renewed_bytes) {
         options_.note(
             fmt::format("an earlier release converted this model without its generation_config.json; to "
                         "download and convert it again, delete {}",

@@ -17,7 +17,7 @@ namespace {
 
 constexpr uint64_t max_header_bytes = 64 * mebibyte;
 constexpr uint64_t least_step_bytes = 64 * kibibyte;  ///< The whole header of a part that holds only tensors.
-constexpr uint64_t most_step_bytes = 4 * mebibyte;
+constexpr uint64_t max_step_bytes = 4 * mebibyte;
 constexpr uint32_t string_kind = 8;
 constexpr uint32_t list_kind = 9;
 /// The size of a value of each kind; of a string, the least.
@@ -70,7 +70,7 @@ private:
 
     void catch_up() {
         if (held_.size() < position_) {
-            const uint64_t step_bytes = std::clamp<uint64_t>(3 * held_.size(), least_step_bytes, most_step_bytes);
+            const uint64_t step_bytes = std::clamp<uint64_t>(3 * held_.size(), least_step_bytes, max_step_bytes);
             download_to(std::min(position_ + step_bytes, limit_bytes()));
         }
     }

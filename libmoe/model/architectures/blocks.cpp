@@ -9,8 +9,8 @@
 namespace moe {
 namespace {
 
-constexpr int most_layers = 1024;
-constexpr int most_heads = 1024;
+constexpr int max_layers = 1024;
+constexpr int max_heads = 1024;
 
 /// The factor on cosines and sines. A file's own replaces the usual one, as `attention_factor` does in transformers.
 float yarn_amplitude(const Reader& reader, float factor) {
@@ -96,7 +96,7 @@ void read_attention_inputs(Reader& reader, int layer, int hidden, bool gated, At
 /// Blocks for multi-token prediction follow the layers. Files declare such a block and lack it, with or without
 /// counting it, and hold one that they do not declare. So the tensors decide.
 int count_layers(const Reader& reader) {
-    const int blocks = reader.count("block_count", {}, 1, most_layers);
+    const int blocks = reader.count("block_count", {}, 1, max_layers);
     const int first_declared = blocks - reader.count("nextn_predict_layers", 0, 0, blocks - 1);
     for (int block = 1; block < blocks; ++block) {
         const bool is_absent = !reader.has_tensor(in_layer(block, "attn_norm"));
@@ -157,7 +157,7 @@ Description read_frame(Reader& reader) {
 
 AttentionDescription read_attention(Reader& reader, int layer, int hidden, AttentionStyle style) {
     AttentionDescription attention;
-    const int heads = attention.heads = reader.layer_count("attention.head_count", layer, {}, most_heads);
+    const int heads = attention.heads = reader.layer_count("attention.head_count", layer, {}, max_heads);
     attention.cache_heads = reader.layer_count("attention.head_count_kv", layer, heads, heads);
     if (heads % attention.cache_heads != 0) {
         throw bad_input("{} is {}, which does not divide the {} query heads", reader.key("attention.head_count_kv"),
@@ -186,7 +186,7 @@ void read_feed_forward(Reader& reader, int layer, int hidden, std::string_view n
     result.mixer_norm = reader.vector(in_layer(layer, "attn_norm"), hidden);
     result.feed_forward_norm = reader.vector(in_layer(layer, norm_name), hidden);
     if (reader.count("expert_count", 0, 0, max_experts) == 0 ||
-        layer < reader.count("leading_dense_block_count", 0, 0, most_layers)) {
+        layer < reader.count("leading_dense_block_count", 0, 0, max_layers)) {
         result.dense = read_dense(reader, layer, hidden, "",
                                   reader.layer_count("feed_forward_length", layer, {}, Reader::largest_count));
         return;

@@ -57,12 +57,12 @@ bool survives_as_json(std::string_view text) {
 }  // namespace
 
 ParameterTypes::ParameterTypes(const Json& schema, const Json& root) {
-    constexpr size_t most_visits = 64;  // References may form a cycle.
+    constexpr size_t max_visits = 64;  // References may form a cycle.
     const auto first_items = [&](const Json& list, const auto& visit) {
-        std::for_each_n(list.begin(), std::min(list.size(), most_visits), visit);
+        std::for_each_n(list.begin(), std::min(list.size(), max_visits), visit);
     };
     std::vector<const Json*> schemas = {&schema};
-    for (size_t index = 0; index < std::min(schemas.size(), most_visits); ++index) {
+    for (size_t index = 0; index < std::min(schemas.size(), max_visits); ++index) {
         const Json& each = *schemas[index];
         first_items(member_of(each, "type"), [&](const Json& name) {
             types_ |= name.is_string() ? type_named(name.get_ref<const std::string&>()) : 0;

@@ -26,10 +26,10 @@ public:
     enum class Verdict { no, too_soon, yes };
 
     /// Nothing longer matches, which bounds both what is held back and the work of trying again.
-    static constexpr size_t most_bytes = 1024;
+    static constexpr size_t max_bytes = 1024;
 
     Match(std::string_view text, bool is_whole)
-        : text_(text.substr(0, most_bytes)), is_clipped_(text.size() >= most_bytes), is_whole_(is_whole) {}
+        : text_(text.substr(0, max_bytes)), is_clipped_(text.size() >= max_bytes), is_whole_(is_whole) {}
 
     Match& then(std::string_view literal) { return any_of({literal}); }
 

@@ -26,10 +26,10 @@ inline std::string take_composed(std::string_view& text) {
     // Sorting marks takes quadratic time, so a stretch ends even within a run of them. Unicode's stream-safe format
     // lets a run end after 30.
     constexpr size_t usual_bytes = 64;
-    constexpr size_t most_bytes = usual_bytes + size_t{32} * 4;
+    constexpr size_t max_bytes = usual_bytes + size_t{32} * 4;
     size_t size = 0;
     bool is_ascii = true;
-    while (size < std::min(text.size(), most_bytes)) {
+    while (size < std::min(text.size(), max_bytes)) {
         const Character next = first_character(text.substr(size));
         if (!next.is_valid() || (size >= usual_bytes && !may_combine(next.code))) {
             break;

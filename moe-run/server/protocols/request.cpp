@@ -9,11 +9,11 @@
 namespace moe::program::server {
 namespace {
 
-constexpr size_t most_stops = 64;
+constexpr size_t max_stops = 64;
 constexpr size_t longest_stop = 256;
-constexpr size_t most_stop_tokens = 1024;
+constexpr size_t max_stop_tokens = 1024;
 constexpr size_t longest_salt = 1024;
-constexpr int most_logprobs = 20;
+constexpr int max_logprobs = 20;
 
 void read_sampling(const Fields& fields, SamplerOptions& sampling) {
     fields.read("temperature", sampling.temperature, 0, 100);
@@ -40,8 +40,8 @@ void read_stops(const Fields& fields, std::vector<std::string>& stops) {
         return stop.is_string() && stop.get_ref<const std::string&>().size() <= longest_stop;
     };
     fields.expect("stop",
-                  !given.is_object() && given.size() <= most_stops && std::all_of(given.begin(), given.end(), fits),
-                  fmt::format("a string of up to {} bytes, or an array of up to {}", longest_stop, most_stops));
+                  !given.is_object() && given.size() <= max_stops && std::all_of(given.begin(), given.end(), fits),
+                  fmt::format("a string of up to {} bytes, or an array of up to {}", longest_stop, max_stops));
     stops.insert(stops.end(), given.begin(), given.end());
 }
 
@@ -64,13 +64,13 @@ void read_biases(const Fields& fields, std::vector<std::pair<Token, float>>& bia
 std::optional<int> read_logprobs(const Fields& fields, bool is_chat) {
     int count = 0;
     if (is_chat) {
-        fields.read("top_logprobs", count, 0, most_logprobs);
+        fields.read("top_logprobs", count, 0, max_logprobs);
         return fields.flag("logprobs", count > 0) ? std::optional(count) : std::nullopt;
     }
     if (fields["logprobs"].is_null() || fields["logprobs"] == false) {
         return std::nullopt;
     }
-    fields.read("logprobs", count, 0, most_logprobs);
+    fields.read("logprobs", count, 0, max_logprobs);
     return count;
 }
 
@@ -108,7 +108,7 @@ GenerationOptions read_options(const Fields& fields, bool is_chat, const ServedM
     for (const char* name : {"min_new_tokens", "min_tokens"}) {
         fields.read(name, options.min_tokens, 0);
     }
-    options.stop_tokens = read_tokens(fields, "stop_token_ids", model.vocabulary, most_stop_tokens);
+    options.stop_tokens = read_tokens(fields, "stop_token_ids", model.vocabulary, max_stop_tokens);
     options.allowed_tokens = read_tokens(fields, "allowed_token_ids", model.vocabulary, model.vocabulary);
     options.ignore_end = fields.flag("ignore_eos", options.ignore_end);
     if (options.ignore_end) {

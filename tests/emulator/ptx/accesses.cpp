@@ -103,7 +103,7 @@ Lanes<std::byte*> locate_all(Warp& warp, const Instruction& instruction, size_t 
     }
     require(all_bits % size_bytes == 0, cudaErrorMisalignedAddress, "a kernel's address is misaligned");
 
-    // Most often, all lanes stay within the arguments or within one allocation of the card.
+    // Most often, all lanes stay within the arguments or within one allocation of the GPU.
     Lanes<std::byte*> places;
     const size_t span_bytes = highest - lowest + size_bytes;
     std::byte* first = nullptr;

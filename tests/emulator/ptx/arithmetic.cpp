@@ -95,7 +95,7 @@ T shift_right(T value, uint32_t by) {
     return by < bits_in<T> ? value >> by : std::is_signed_v<T> ? value >> (bits_in<T> - 1) : 0;
 }
 
-/// A card does not trap on these, and lanes that are not active may hold anything.
+/// A GPU does not trap on these, and lanes that are not active may hold anything.
 template <class T>
 bool can_divide(T dividend, T divisor) {
     return divisor != 0 && (std::is_unsigned_v<T> || dividend != std::numeric_limits<T>::min() || divisor != T(-1));

@@ -18,7 +18,7 @@ public:
 
     /// An empty one if the address is out of reach.
     virtual Allocation allocation_at(const std::byte* address) = 0;
-    /// Where a load that the card may cache finds the host's bytes.
+    /// Where a load that the GPU may cache finds the host's bytes.
     virtual std::byte* through_cache(std::byte* address) = 0;
     virtual void evict(std::byte* address) = 0;
 

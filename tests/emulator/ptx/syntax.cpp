@@ -204,7 +204,7 @@ void read_variables(std::string_view text, Module& module) {
                     bytes.push_back(static_cast<std::byte>(tokens.take_number()));
                 } while (tokens.accept(","));
             }
-            bytes.resize(table.size_bytes);  // A card fills the rest with zeros too.
+            bytes.resize(table.size_bytes);  // A GPU fills the rest with zeros too.
         }
     }
 }
