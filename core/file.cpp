@@ -6,19 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "core/error.h"
 #include "core/units.h"
 
-namespace moe::hub {
+namespace moe {
 namespace {
-
-constexpr size_t max_path_length = 1024;
 
 std::string last_error() {
     return std::generic_category().message(errno);
@@ -27,7 +22,8 @@ std::string last_error() {
 int open_for_reading(const std::filesystem::path& path) {
     std::error_code ignored;
     if (const auto status = std::filesystem::status(path, ignored); exists(status) && !is_regular_file(status)) {
-        throw bad_input("{} is a folder, a pipe or a device, expected a file", path.native());
+        throw bad_input("{} is {}; expected a file", path.native(),
+                        is_directory(status) ? "a folder" : "a pipe or device");
     }
     const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) {
@@ -97,6 +93,10 @@ void File::read(uint64_t offset, void* destination, size_t count) const {
     }
 }
 
+void File::forget(uint64_t offset, uint64_t size_bytes) const {
+    posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size_bytes), POSIX_FADV_DONTNEED);
+}
+
 std::string File::read_all(uint64_t max_bytes) const {
     const uint64_t count = size_bytes();
     if (count > max_bytes) {
@@ -148,62 +148,4 @@ void File::fail(std::string_view verb) const {
     throw failure("cannot {} {}: {}", verb, path_.native(), last_error());
 }
 
-ScratchFolder::ScratchFolder() {
-    std::string pattern = std::filesystem::temp_directory_path() / "libmoe-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr) {
-        throw failure("cannot create {}: {}", pattern, last_error());
-    }
-    path_ = pattern;
-}
-
-ScratchFolder::~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-}
-
-std::vector<std::string> names_in(const std::filesystem::path& folder) {
-    std::vector<std::string> names;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-        names.push_back(entry->path().filename());
-    }
-    return names;
-}
-
-void refuse_stand_in(const File& file) {
-    std::string start(std::min<uint64_t>(file.size_bytes(), 64), '\0');
-    file.read(0, start.data(), start.size());
-    start.erase(0, start.find_first_not_of(" \t\r\n"));
-    if (start.starts_with("version https://git-lfs")) {
-        throw bad_input("{} is a Git LFS pointer: run `git lfs pull` to get the file itself", file.path().native());
-    }
-    if (start.starts_with('<')) {
-        throw bad_input("{} is a web page, which a failed download can leave: download the file again",
-                        file.path().native());
-    }
-}
-
-bool has_size(const std::filesystem::path& path, uint64_t size_bytes) {
-    std::error_code error;
-    return std::filesystem::file_size(path, error) == size_bytes && !error;
-}
-
-void require_free_space(const std::filesystem::path& folder, uint64_t size_bytes) {
-    const uint64_t free_bytes = std::filesystem::space(folder).available;
-    if (free_bytes < size_bytes) {
-        throw failure("not enough disk space in {}: {} is needed and {} is free", folder.native(),
-                      format_bytes(size_bytes), format_bytes(free_bytes));
-    }
-}
-
-bool is_safe_relative_path(std::string_view path) {
-    const auto is_odd = [](unsigned char letter) { return std::iscntrl(letter) != 0 || letter == '\\'; };
-    if (path.size() > max_path_length || std::ranges::any_of(path, is_odd)) {
-        return false;
-    }
-    const std::string enclosed = fmt::format("/{}/", path);
-    return enclosed.find("//") == std::string::npos && enclosed.find("/./") == std::string::npos &&
-           enclosed.find("/../") == std::string::npos;
-}
-
-}  // namespace moe::hub
+}  // namespace moe

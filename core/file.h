@@ -2,16 +2,16 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-namespace moe::hub {
+namespace moe {
 
 /// Ends the name of every file that is still being written.
 constexpr std::string_view partial_suffix = ".partial";
 
-/// An open file. Errors name it.
+/// An open regular file, which any number of threads may read. Errors name it.
 class File {
 public:
     enum class Mode {
@@ -20,7 +20,7 @@ public:
         memory,  ///< Read and write, on no disk: the path is only a label.
     };
 
-    File(std::filesystem::path path, Mode mode);
+    explicit File(std::filesystem::path path, Mode mode = Mode::read);
     File(const File&) = delete;
     File& operator=(const File&) = delete;
     ~File();
@@ -31,6 +31,9 @@ public:
     uint64_t size_bytes() const;
 
     void read(uint64_t offset, void* destination, size_t count) const;
+    void read(uint64_t offset, std::span<std::byte> target) const { read(offset, target.data(), target.size()); }
+    /// Lets the system drop its cached copy of a range.
+    void forget(uint64_t offset, uint64_t size_bytes) const;
     /// The whole of a file that is meant to be small, such as a configuration.
     std::string read_all(uint64_t max_bytes) const;
     void write(uint64_t offset, std::string_view bytes);
@@ -50,32 +53,4 @@ private:
     int descriptor_;
 };
 
-/// A new temporary folder that goes with this object.
-class ScratchFolder {
-public:
-    ScratchFolder();
-    ScratchFolder(const ScratchFolder&) = delete;
-    ScratchFolder& operator=(const ScratchFolder&) = delete;
-    ~ScratchFolder();
-
-    const std::filesystem::path& path() const { return path_; }
-
-private:
-    std::filesystem::path path_;
-};
-
-/// Empty for anything that is not a readable folder.
-std::vector<std::string> names_in(const std::filesystem::path& folder);
-
-/// Throws for what a failed download leaves in place of a file: a Git LFS pointer or a web page.
-void refuse_stand_in(const File& file);
-
-bool has_size(const std::filesystem::path& path, uint64_t size_bytes);
-
-/// Throws unless the disk that holds `folder` has room for `size_bytes` more.
-void require_free_space(const std::filesystem::path& folder, uint64_t size_bytes);
-
-/// Whether a path that someone else chose stays inside the folder it is joined to, and is fit to print.
-bool is_safe_relative_path(std::string_view path);
-
-}  // namespace moe::hub
+}  // namespace moe

@@ -82,7 +82,7 @@ private:
     void lock() {
         try {
             if (!cache_folder().empty()) {
-                lock_.emplace(cache_folder() / "kernels.lock", hub::File::Mode::update);
+                lock_.emplace(cache_folder() / "kernels.lock", File::Mode::update);
             }
         } catch (const Error&) {
             return;
@@ -94,7 +94,7 @@ private:
     }
 
     std::string key_;
-    std::optional<hub::File> lock_;
+    std::optional<File> lock_;
     Json all_;
     std::map<std::string, std::pair<decltype(VariantChoice::places), Times>> models_;
 };

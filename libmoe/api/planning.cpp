@@ -1,6 +1,6 @@
 #include "libmoe/api/planning.h"
 
-#include "core/input_file.h"
+#include "core/file.h"
 #include "gpu/interop.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/hardware/gpus.h"
@@ -56,7 +56,7 @@ PlanOptions wishes_in_file(const char* path) {
     if (path == nullptr) {
         return {};
     }
-    const InputFile file(path);
+    const File file(path);
     if (file.size_bytes() > 64 * mebibyte) {
         throw bad_input("{} has {}, and so is no placement file", path, format_bytes(file.size_bytes()));
     }

@@ -67,7 +67,7 @@ void GgufFile::add_tensors(std::vector<TensorInfo> tensors) {
 
 uint64_t GgufFile::size_bytes() const {
     uint64_t total = 0;
-    for (const InputFile& part : parts_) {
+    for (const File& part : parts_) {
         total += part.size_bytes();
     }
     return total;

@@ -15,7 +15,7 @@ public:
 
     const Metadata& metadata() const { return metadata_; }
     const std::vector<TensorInfo>& tensors() const { return tensors_; }
-    const std::deque<InputFile>& parts() const { return parts_; }
+    const std::deque<File>& parts() const { return parts_; }
     uint64_t size_bytes() const;
 
     /// For what is known of the model from outside the file.
@@ -28,7 +28,7 @@ private:
     void open_split_set(const std::filesystem::path& any_part, int64_t count);
     void add_tensors(std::vector<TensorInfo> tensors);
 
-    std::deque<InputFile> parts_;
+    std::deque<File> parts_;
     Metadata metadata_;
     std::vector<TensorInfo> tensors_;
     std::unordered_map<std::string, size_t> index_by_name_;

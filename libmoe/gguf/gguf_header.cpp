@@ -31,7 +31,7 @@ enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, stri
 /// Reads a file from its start, through a buffer.
 class Cursor {
 public:
-    explicit Cursor(const InputFile& file) : file_(file) {}
+    explicit Cursor(const File& file) : file_(file) {}
 
     uint64_t position() const { return position_; }
 
@@ -83,7 +83,7 @@ private:
         return buffer_.data() + (position_ - size - buffer_start_);
     }
 
-    const InputFile& file_;
+    const File& file_;
     uint64_t position_ = 0;
     uint64_t spent_bytes_ = 0;
     uint64_t buffer_start_ = 0;
@@ -183,7 +183,7 @@ TensorInfo read_tensor_info(Cursor& cursor) {
     return tensor;
 }
 
-void check_signature(const InputFile& file) {
+void check_signature(const File& file) {
     std::string start(std::min<uint64_t>(file.size_bytes(), 32), '\0');
     file.read(0, std::as_writable_bytes(std::span(start)));
     if (start.starts_with("GGUF")) {
@@ -210,7 +210,7 @@ void check_signature(const InputFile& file) {
 
 /// Makes offsets count from the start of the file, and checks that the file holds every tensor. Tensors that
 /// shared bytes would let a small file ask for any amount of memory.
-void locate_tensors(GgufHeader& header, const InputFile& file, const Cursor& cursor) {
+void locate_tensors(GgufHeader& header, const File& file, const Cursor& cursor) {
     const auto alignment = static_cast<uint64_t>(header.metadata.integer("general.alignment", 32));
     if (!std::has_single_bit(alignment) || alignment > gibibyte) {
         throw cursor.damaged(fmt::format("general.alignment is {}; expected a power of two", alignment));
@@ -255,7 +255,7 @@ bool TensorInfo::has_ik_llama_type() const {
     return std::ranges::any_of(ranges, [&](auto range) { return type_id >= range.first && type_id <= range.second; });
 }
 
-GgufHeader read_gguf_header(const InputFile& file) {
+GgufHeader read_gguf_header(const File& file) {
     check_signature(file);
     Cursor cursor(file);
     cursor.number<uint32_t>();  // the signature

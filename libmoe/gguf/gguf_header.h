@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/input_file.h"
+#include "core/file.h"
 #include "core/metadata.h"
 #include "core/weight_type.h"
 
@@ -18,7 +18,7 @@ struct TensorInfo {
     std::optional<WeightType> type;  ///< empty for a type that does not run
     uint64_t size_bytes = 0;         ///< likewise 0
     uint64_t offset = 0;             ///< from the start of `file`
-    const InputFile* file = nullptr;
+    const File* file = nullptr;
 
     std::string type_name() const;
     bool has_ik_llama_type() const;
@@ -31,6 +31,6 @@ struct GgufHeader {
     std::vector<TensorInfo> tensors;
 };
 
-GgufHeader read_gguf_header(const InputFile& file);
+GgufHeader read_gguf_header(const File& file);
 
 }  // namespace moe

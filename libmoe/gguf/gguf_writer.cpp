@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "core/host_device.h"
 
-namespace moe::hub {
+namespace moe {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "numbers go into the file as they lie in memory");
@@ -136,4 +136,4 @@ void GgufWriter::append_bytes(std::string_view bytes) {
     position_ += bytes.size();
 }
 
-}  // namespace moe::hub
+}  // namespace moe

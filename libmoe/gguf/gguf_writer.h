@@ -12,7 +12,7 @@
 #include "core/file.h"
 #include "core/weight_type.h"
 
-namespace moe::hub {
+namespace moe {
 
 /// Sizes with the slowest axis first, as PyTorch gives them. GGUF stores them the other way round.
 using Shape = std::vector<int64_t>;
@@ -68,4 +68,4 @@ private:
     std::string blocks_;
 };
 
-}  // namespace moe::hub
+}  // namespace moe

@@ -16,9 +16,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/file.h"
 #include "libmoe/hub/convert/conversion.h"
 #include "libmoe/hub/download/repository.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/hub.h"
 
 namespace moe::hub {

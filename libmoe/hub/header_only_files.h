@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string_view>
 
-#include "core/file.h"
 #include "libmoe/hub/convert/conversion.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/hub.h"
 
 namespace moe::hub {

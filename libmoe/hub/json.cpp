@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/file.h"
+#include "libmoe/hub/files.h"
 
 namespace moe::hub {
 namespace {

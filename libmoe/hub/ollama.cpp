@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "core/file.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 

@@ -70,7 +70,7 @@ RunLogs::RunLogs(const RunFlags& flags, const GgufFile& model, const PlacementOp
     : flags_(flags) {
     other_files.insert(other_files.end(), {placement.file.value_or(""), placement.routes_file.value_or("")});
     const auto checked = [&](const std::string& path) {
-        for (const InputFile& part : model.parts()) {
+        for (const File& part : model.parts()) {
             refuse_to_overwrite(part.path(), path);
         }
         if (std::ranges::any_of(other_files, [&](const std::string& other) { return is_one_file(path, other); })) {

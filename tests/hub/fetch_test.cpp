@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(Safetensors, "what cannot be converted is refused before its w
 }
 
 TEST_CASE_FIXTURE(Safetensors, "an earlier release's conversion runs until it can be made again, and is kept") {
-    hub::GgufHeaderBuilder earlier;
+    GgufHeaderBuilder earlier;
     earlier.add_key("general.architecture", std::string("granitemoe"));
     earlier.add_key("granitemoe.vocab_size", 10U);
     const auto earlier_path = remember("default", "model-Q8_0.gguf", earlier.header());

@@ -17,18 +17,18 @@ constexpr int64_t weight_values = 1 << 20;
 /// A split model whose first part has a header of several requests' length, and whose second has the weights.
 struct RemoteModel : HubUser {
     RemoteModel() {
-        hub::GgufHeaderBuilder keys = part(0);
+        GgufHeaderBuilder keys = part(0);
         keys.add_key("tokens", std::vector<std::string>(30'000, "a token"));
         keys.add_key("scores", std::vector<float>(30'000, 0.5F));
         keys.add_key("last", true);
         first = keys.header();
-        hub::GgufHeaderBuilder tensors = part(1);
+        GgufHeaderBuilder tensors = part(1);
         tensors.add_tensor("weights", {4, weight_values / 4}, WeightType::f32);
         second = tensors.header() + std::string(weight_values * sizeof(float), 'w');
     }
 
-    static hub::GgufHeaderBuilder part(uint32_t number) {
-        hub::GgufHeaderBuilder outline;
+    static GgufHeaderBuilder part(uint32_t number) {
+        GgufHeaderBuilder outline;
         outline.add_key("split.no", number);
         outline.add_key("split.count", 2U);
         outline.add_key("split.tensors.count", 1U);

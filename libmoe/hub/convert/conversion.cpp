@@ -9,6 +9,7 @@
 #include "core/units.h"
 #include "libmoe/hub/convert/gatherer.h"
 #include "libmoe/hub/convert/vocabulary.h"
+#include "libmoe/hub/files.h"
 
 namespace moe::hub {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
 #include "libmoe/hub/convert/sizes.h"
+#include "libmoe/hub/files.h"
 
 namespace moe::hub {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/file.h"
 #include "core/units.h"
 #include "libmoe/hub/download/backoff.h"
 #include "libmoe/hub/download/sha256.h"
+#include "libmoe/hub/files.h"
 
 namespace moe::hub {
 namespace {

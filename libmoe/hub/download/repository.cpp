@@ -1,8 +1,8 @@
 #include "libmoe/hub/download/repository.h"
 
-#include "core/file.h"
 #include "core/units.h"
 #include "libmoe/hub/download/backoff.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
 
