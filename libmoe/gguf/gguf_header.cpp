@@ -31,13 +31,11 @@ enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, boolean, stri
 /// Reads a file from its start, through a buffer.
 class Cursor {
 public:
-    explicit Cursor(const File& file) : file_(file) {}
+    explicit Cursor(const ByteSource& file) : file_(file) {}
 
     uint64_t position() const { return position_; }
 
-    Error damaged(const std::string& detail) const {
-        return bad_input("{} is damaged: {}", file_.path().string(), detail);
-    }
+    Error damaged(const std::string& detail) const { return bad_input("{} is damaged: {}", file_.name, detail); }
 
     template <class T>
     T number() {
@@ -70,20 +68,20 @@ public:
 
 private:
     const std::byte* take(uint64_t size) {
-        if (size > file_.size_bytes() - position_) {
-            throw bad_input("{} is truncated: it ends inside its header, after {} bytes; {}", file_.path().string(),
-                            file_.size_bytes(), download_advice);
+        if (size > file_.size_bytes - position_) {
+            throw bad_input("{} is truncated: it ends inside its header, after {} bytes; {}", file_.name,
+                            file_.size_bytes, download_advice);
         }
         if (position_ + size > buffer_start_ + buffer_.size()) {
             buffer_start_ = position_;
-            buffer_.resize(std::min(std::max(size, 256 * kibibyte), file_.size_bytes() - position_));
+            buffer_.resize(std::min(std::max(size, 64 * kibibyte), file_.size_bytes - position_));
             file_.read(position_, buffer_);
         }
         position_ += size;
         return buffer_.data() + (position_ - size - buffer_start_);
     }
 
-    const File& file_;
+    const ByteSource& file_;
     uint64_t position_ = 0;
     uint64_t spent_bytes_ = 0;
     uint64_t buffer_start_ = 0;
@@ -183,8 +181,8 @@ TensorInfo read_tensor_info(Cursor& cursor) {
     return tensor;
 }
 
-void check_signature(const File& file) {
-    std::string start(std::min<uint64_t>(file.size_bytes(), 32), '\0');
+void check_signature(const ByteSource& file) {
+    std::string start(std::min<uint64_t>(file.size_bytes, 32), '\0');
     file.read(0, std::as_writable_bytes(std::span(start)));
     if (start.starts_with("GGUF")) {
         return;
@@ -205,12 +203,12 @@ void check_signature(const File& file) {
     } else if (start.size() > 9 && start.compare(8, 2, "{\"") == 0) {
         hint = "it looks like a safetensors file; name the folder that holds it and config.json, to have it converted";
     }
-    throw bad_input("{} is not a GGUF file: {}", file.path().string(), hint);
+    throw bad_input("{} is not a GGUF file: {}", file.name, hint);
 }
 
 /// Makes offsets count from the start of the file, and checks that the file holds every tensor. Tensors that
 /// shared bytes would let a small file ask for any amount of memory.
-void locate_tensors(GgufHeader& header, const File& file, const Cursor& cursor) {
+void locate_tensors(GgufHeader& header, const ByteSource& file, const Cursor& cursor) {
     const auto alignment = static_cast<uint64_t>(header.metadata.integer("general.alignment", 32));
     if (!std::has_single_bit(alignment) || alignment > gibibyte) {
         throw cursor.damaged(fmt::format("general.alignment is {}; expected a power of two", alignment));
@@ -222,7 +220,6 @@ void locate_tensors(GgufHeader& header, const File& file, const Cursor& cursor) 
             throw cursor.damaged(fmt::format("tensor {} has the offset {}", tensor.name, tensor.offset));
         }
         tensor.offset += data_start;
-        tensor.file = &file;
         by_offset.emplace(tensor.offset, &tensor);
     }
     uint64_t end = 0;
@@ -232,9 +229,9 @@ void locate_tensors(GgufHeader& header, const File& file, const Cursor& cursor) 
         }
         end = offset + tensor->size_bytes;
     }
-    if (end > file.size_bytes()) {
-        throw bad_input("{} is truncated: it has {} bytes, and its tensors need {}; {}", file.path().string(),
-                        file.size_bytes(), end, download_advice);
+    if (end > file.size_bytes) {
+        throw bad_input("{} is truncated: it has {} bytes, and its tensors need {}; {}", file.name, file.size_bytes,
+                        end, download_advice);
     }
 }
 
@@ -255,13 +252,13 @@ bool TensorInfo::has_ik_llama_type() const {
     return std::ranges::any_of(ranges, [&](auto range) { return type_id >= range.first && type_id <= range.second; });
 }
 
-GgufHeader read_gguf_header(const File& file) {
+GgufHeader read_gguf_header(const ByteSource& file) {
     check_signature(file);
     Cursor cursor(file);
     cursor.number<uint32_t>();  // the signature
     const auto version = cursor.number<uint32_t>();
     if (version != 2 && version != 3) {
-        throw bad_input("{} has GGUF version {}; expected 2 or 3, little-endian", file.path().string(), version);
+        throw bad_input("{} has GGUF version {}; expected 2 or 3, little-endian", file.name, version);
     }
     const uint64_t tensor_count = cursor.count("tensors", max_entries);
     const uint64_t key_count = cursor.count("metadata keys", max_entries);
@@ -272,7 +269,17 @@ GgufHeader read_gguf_header(const File& file) {
         header.metadata.set(std::move(key), read_value(cursor));
     }
     header.tensors = read_items(cursor, tensor_count, [&] { return read_tensor_info(cursor); });
+    header.size_bytes = cursor.position();
     locate_tensors(header, file, cursor);
+    return header;
+}
+
+GgufHeader read_gguf_header(const File& file) {
+    const auto read = [&](uint64_t offset, std::span<std::byte> target) { file.read(offset, target); };
+    GgufHeader header = read_gguf_header(ByteSource{file.path(), file.size_bytes(), read});
+    for (TensorInfo& tensor : header.tensors) {
+        tensor.file = &file;
+    }
     return header;
 }
 

@@ -1,6 +1,7 @@
 // Parses the header of one GGUF file. The file is untrusted: every count is checked before it is used.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,8 +30,19 @@ struct TensorInfo {
 struct GgufHeader {
     Metadata metadata;
     std::vector<TensorInfo> tensors;
+    uint64_t size_bytes = 0;  ///< up to the end of the list of tensors
 };
 
+/// A file, wherever it lies.
+struct ByteSource {
+    std::string name;
+    uint64_t size_bytes;
+    /// It is asked for ascending ranges that lie within the file.
+    std::function<void(uint64_t offset, std::span<std::byte> target)> read;
+};
+
+/// The tensors have no `file`.
+GgufHeader read_gguf_header(const ByteSource& source);
 GgufHeader read_gguf_header(const File& file);
 
 }  // namespace moe

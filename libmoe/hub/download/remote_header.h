@@ -6,7 +6,7 @@
 
 namespace moe::hub {
 
-/// All of a GGUF file that precedes its weights, by range requests. Only the header's length is checked here.
+/// All of a GGUF file that precedes its weights, by range requests.
 std::string download_gguf_header(Repository& repository, const RemoteFile& file, const Options& options);
 
 }  // namespace moe::hub
