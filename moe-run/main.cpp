@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
         }
         return 0;
     } catch (const Error& error) {
-        report_error(error.what());
+        report_error(with_flags(error.what()).c_str());
         return error.kind() == Error::Kind::bad_input ? 2 : 1;
     } catch (const std::bad_alloc&) {
         report_error("out of memory");

@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "moe-run/flags/flag_rules.h"
 #include "moe-run/flags/machine_flags.h"
-#include "placement/flag_rules.h"
 
 namespace moe::program {
 

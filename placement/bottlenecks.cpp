@@ -31,11 +31,12 @@ std::vector<Change> free_changes(const Plan& plan, const Machine& machine, const
     constexpr int modest_context = 8192;
     std::vector<Change> changes = {{"leaving the placement to the planner", machine, options.unconstrained()}};
     if (plan.limits.context > modest_context) {
-        changes.push_back({fmt::format("-c {}", modest_context), machine, options});
+        changes.push_back({fmt::format("`context` {}", modest_context), machine, options});
         changes.back().options.context = modest_context;
     }
     if (plan.limits.batch_tokens > default_batch_tokens) {
-        changes.push_back({fmt::format("-ub {}, which slows prompts,", default_batch_tokens), machine, options});
+        changes.push_back(
+            {fmt::format("`batch_tokens` {}, which slows prompts,", default_batch_tokens), machine, options});
         changes.back().options.batch_tokens = default_batch_tokens;
     }
     if (machine.cpu_quota) {

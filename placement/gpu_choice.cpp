@@ -37,7 +37,7 @@ LayerSplit split_by_share(const Gpus& gpus, const PlanOptions& options) {
     LayerSplit split = {LayerSplit::Kind::by_share, {}, {}, options.first_split_layer};
     for (size_t index = 0; index < options.split.size(); ++index) {
         if (options.split[index] > 0 && index >= gpus.size()) {
-            throw bad_input("-ts has {} shares, and there are {} GPUs to use", options.split.size(), gpus.size());
+            throw bad_input("`split` has {} shares, and there are {} GPUs to use", options.split.size(), gpus.size());
         }
         if (options.split[index] > 0) {
             split.gpus.push_back(gpus[index]);
@@ -91,8 +91,9 @@ public:
     Search(const LayoutTask& task, const Machine& machine, const PlanOptions& options)
         : task_(task),
           machine_(at_nominal_rates(machine)),
-          main_(options.main_device && !machine.gpus.empty() ? place_of_device(*options.main_device, machine, "-mg")
-                                                             : on_cpu),
+          main_(options.main_device && !machine.gpus.empty()
+                    ? place_of_device(*options.main_device, machine, "`main_device`")
+                    : on_cpu),
           weighs_speed_(!options.devices && !is_tiny(task.empty.sizes)),
           needs_gpu_(options.main_device || !options.gpus.empty() ||
                      std::ranges::count(task.demands, Demand::any_gpu, &Demand::dense) > 0) {}
@@ -167,7 +168,7 @@ public:
             }
         }
         plan.notes.push_back(fmt::format(
-            "the plan leaves out {}, which would slow prompts. With -ts {}, decoding is predicted to change by "
+            "the plan leaves out {}, which would slow prompts. With `split` {}, decoding is predicted to change by "
             "{:+.0f} % and prompts by {:+.0f} %",
             fmt::join(idle, " and "), fmt::join(shares, ","), 100 * (fastest.decode_speed / chosen.decode_speed - 1),
             100 * (fastest.prompt_speed / chosen.prompt_speed - 1)));

@@ -220,7 +220,7 @@ private:
                 return;
             }
             if (by_share && gpu != gpus[turn] && !std::exchange(has_spilt_, true)) {
-                plan_.notes.emplace_back("-ts gives a GPU more layers than it can hold, so another takes the rest");
+                plan_.notes.emplace_back("`split` gives a GPU more layers than it can hold, so another takes the rest");
             }
             put(unit, gpu);
         }

@@ -63,7 +63,7 @@ Machine::Gpu gpu_named(std::string_view name) {
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", sheet.name);
     }
-    throw bad_input("there is no preset for the card \"{}\"; use --vram, or one of {}", name, names);
+    throw bad_input("there is no preset for the card \"{}\"; use `vram` for its size, or one of {}", name, names);
 }
 
 }  // namespace moe

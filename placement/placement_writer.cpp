@@ -125,8 +125,7 @@ std::string write_placement(const Plan& plan, const Machine& machine, std::strin
     std::ranges::replace_if(
         comment, [](char byte) { return byte < ' ' || byte > '~'; }, '?');
     const Writer writer(plan, machine);
-    return fmt::format("# {}\n# Use it with --placement. Whatever you delete but the version, the planner chooses.\n",
-                       comment) +
+    return fmt::format("# {}\n# Whatever you delete but the version, the planner chooses.\n", comment) +
            writer.limits() + writer.gpus() + writer.cpu() + writer.rules() + writer.preloads();
 }
 

@@ -149,7 +149,8 @@ std::string what_would_fit(const Plan& failed, const ModelSizer& model, const Ma
         const bool as_asked = fits(draft(model, machine, options, context));
         plan = draft(model, machine, loose, context);
         if (as_asked || fits(plan)) {
-            return fmt::format("it fits with -c {}{}", context, as_asked ? "" : " and no placement flags or rules");
+            return fmt::format("it fits with `context` {}{}", context,
+                               as_asked ? "" : " and no placement flags or rules");
         }
     }
     return fmt::format("it would fit with {} more of RAM or VRAM, or from a file that much smaller",

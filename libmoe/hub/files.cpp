@@ -46,6 +46,12 @@ void refuse_stand_in(const File& file) {
     }
 }
 
+Field read_json(const std::filesystem::path& path, uint64_t max_bytes) {
+    const File file(path);
+    refuse_stand_in(file);
+    return Field::parse(file.read_all(max_bytes), path.filename(), max_bytes);
+}
+
 bool has_size(const std::filesystem::path& path, uint64_t size_bytes) {
     std::error_code error;
     return std::filesystem::file_size(path, error) == size_bytes && !error;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/file.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 
@@ -26,6 +27,8 @@ std::vector<std::string> names_in(const std::filesystem::path& folder);
 
 /// Throws for what a failed download leaves in place of a file: a Git LFS pointer or a web page.
 void refuse_stand_in(const File& file);
+
+Field read_json(const std::filesystem::path& path, uint64_t max_bytes = Field::small_bytes);
 
 bool has_size(const std::filesystem::path& path, uint64_t size_bytes);
 

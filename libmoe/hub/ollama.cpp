@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "libmoe/hub/files.h"
-#include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
@@ -49,10 +49,10 @@ std::vector<Manifest> list_manifests(const std::vector<fs::path>& stores) {
 }
 
 std::string read_text(const fs::path& path) {
-    return File(path, File::Mode::read).read_all(Json::small_bytes);
+    return File(path, File::Mode::read).read_all(Field::small_bytes);
 }
 
-fs::path blob_of(const Json& layer, const Manifest& manifest) {
+fs::path blob_of(const Field& layer, const Manifest& manifest) {
     constexpr std::string_view prefix = "sha256:";
     const std::string digest = layer["digest"].string();
     if (!digest.starts_with(prefix) || !is_alphanumeric(digest.substr(prefix.size()), "")) {
@@ -67,7 +67,7 @@ fs::path blob_of(const Json& layer, const Manifest& manifest) {
 }
 
 /// Those that place the model, such as num_gpu and num_thread, are left to the planner.
-void read_parameters(const Json& parameters, Metadata& advice) {
+void read_parameters(const Field& parameters, Metadata& advice) {
     constexpr std::pair<const char*, const char*> reals[] = {
         {"temperature", "general.sampling.temp"},
         {"top_p", "general.sampling.top_p"},
@@ -93,16 +93,16 @@ void read_parameters(const Json& parameters, Metadata& advice) {
     }
     if (!parameters["stop"].is_null()) {
         Metadata::Strings stops;
-        for (const Json& stop : parameters["stop"].items()) {
+        for (const Field& stop : parameters["stop"].items()) {
             stops.push_back(stop.string());
         }
         advice.set("moe.stops", std::move(stops));
     }
 }
 
-void read_messages(const Json& messages, Metadata& advice) {
+void read_messages(const Field& messages, Metadata& advice) {
     Metadata::Strings roles_and_texts;
-    for (const Json& message : messages.items()) {
+    for (const Field& message : messages.items()) {
         roles_and_texts.push_back(message["role"].string());
         roles_and_texts.push_back(message["content"].string());
     }
@@ -112,18 +112,18 @@ void read_messages(const Json& messages, Metadata& advice) {
 OllamaModel read_model(const Manifest& manifest) {
     constexpr std::string_view prefix = "application/vnd.ollama.image.";
     OllamaModel model;
-    const Json layers = Json::parse(read_text(manifest.path), manifest.path)["layers"];
-    for (const Json& layer : layers.is_null() ? std::vector<Json>() : layers.items()) {
+    const Field layers = Field::parse(read_text(manifest.path), manifest.path)["layers"];
+    for (const Field& layer : layers.is_null() ? std::vector<Field>() : layers.items()) {
         const std::string type = layer["mediaType"].string();
         const std::string kind = type.starts_with(prefix) ? type.substr(prefix.size()) : "";
         if (kind == "model" && model.file.empty()) {
             model.file = blob_of(layer, manifest);
         } else if (kind == "params") {
-            read_parameters(Json::read(blob_of(layer, manifest)), model.advice);
+            read_parameters(read_json(blob_of(layer, manifest)), model.advice);
         } else if (kind == "system") {
             model.advice.set("moe.system_prompt", read_text(blob_of(layer, manifest)));
         } else if (kind == "messages") {
-            read_messages(Json::read(blob_of(layer, manifest)), model.advice);
+            read_messages(read_json(blob_of(layer, manifest)), model.advice);
         } else if (kind == "adapter") {
             throw bad_input("Ollama's {} has a LoRA adapter, which is not supported; merge it into the model",
                             manifest.name);

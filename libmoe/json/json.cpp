@@ -11,6 +11,8 @@ namespace {
 /// A first pass that builds nothing, so that a refusal is cheap.
 class Inspector final : public Json::json_sax_t {
 public:
+    explicit Inspector(JsonLimits limits) : limits_(limits) {}
+
     std::string fault;
 
     bool null() override { return count_value(); }
@@ -26,8 +28,8 @@ public:
     bool end_array() override { return ascend(); }
 
     bool key(std::string& /*name*/) override {
-        return ++members_.back() <= max_json_members ||
-               refuse(fmt::format("an object has more than {} members", max_json_members));
+        return ++members_.back() <= limits_.members ||
+               refuse(fmt::format("an object has more than {} members", limits_.members));
     }
 
     bool parse_error(size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
@@ -37,7 +39,7 @@ public:
 
 private:
     bool count_value() {
-        return ++values_ <= max_json_values || refuse(fmt::format("it has more than {} values", max_json_values));
+        return ++values_ <= limits_.values || refuse(fmt::format("it has more than {} values", limits_.values));
     }
 
     bool descend() {
@@ -56,6 +58,7 @@ private:
         return false;
     }
 
+    JsonLimits limits_;
     std::vector<size_t> members_;  ///< at each level
     size_t values_ = 0;
 };
@@ -87,24 +90,29 @@ std::optional<std::string> without_lone_surrogates(std::string_view text) {
     return mended;
 }
 
-std::string fault_of(std::string_view text) {
+std::string fault_of(std::string_view text, JsonLimits limits = {}) {
     if (text.find('\0') != std::string_view::npos) {
         return "it holds a zero byte";  // The library would take that for the end.
     }
-    Inspector inspector;
+    Inspector inspector(limits);
     Json::sax_parse(text, &inspector);
     return inspector.fault;
 }
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view name) {
-    const std::optional<std::string> mended = without_lone_surrogates(text);
-    text = mended ? *mended : text;
-    if (const std::string fault = fault_of(text); !fault.empty()) {
+void check_json(std::string_view text, std::string_view name, JsonLimits limits) {
+    if (const std::string fault = fault_of(text, limits); !fault.empty()) {
         throw bad_input("{} cannot be read as JSON: {}", name, fault);
     }
-    return Json::parse(text);
+}
+
+Json parse_json(std::string_view text, std::string_view name, JsonLimits limits) {
+    const std::optional<std::string> mended = without_lone_surrogates(text);
+    text = mended ? *mended : text;
+    check_json(text, name, limits);
+    // Keeping the order of an object's members takes quadratic time, so those that may be large come sorted.
+    return limits.members > JsonLimits().members ? Json(nlohmann::json::parse(text)) : Json::parse(text);
 }
 
 std::optional<Json> try_json(std::string_view text) {

@@ -1,4 +1,4 @@
-// JSON that comes from a client or from a model.
+// The one parser of JSON, which may come from a client, a model or a download.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -12,11 +12,17 @@ namespace moe {
 using Json = nlohmann::ordered_json;
 
 inline constexpr size_t max_json_depth = 64;
-inline constexpr size_t max_json_members = 1024;  ///< of one object, in which finding a key takes linear time
-inline constexpr size_t max_json_values = size_t{1} << 21;
 
-/// Throws bad input, which begins with `name`, for text that is malformed or beyond the limits above.
-Json parse_json(std::string_view text, std::string_view name);
+/// Parsed, two bytes of text can take a hundred of memory. The defaults are for requests.
+struct JsonLimits {
+    size_t values = size_t{1} << 21;
+    size_t members = 1024;  ///< of one object, in which finding a key takes linear time
+};
+
+// These two throw bad input, which begins with `name`, for text that is malformed or beyond the limits.
+void check_json(std::string_view text, std::string_view name, JsonLimits limits = {});
+Json parse_json(std::string_view text, std::string_view name, JsonLimits limits = {});
+
 std::optional<Json> try_json(std::string_view text);
 
 /// Compact. A byte that is not UTF-8 becomes U+FFFD.

@@ -62,7 +62,8 @@ void check_prompt(std::span<const Token> prompt, int context, int vocabulary) {
         throw bad_input("the prompt is empty");
     }
     if (std::ssize(prompt) > context) {
-        throw bad_input("the prompt has {} tokens and the context holds {}; raise it with -c", prompt.size(), context);
+        throw bad_input("the prompt has {} tokens and the context holds {}; raise it with `context`", prompt.size(),
+                        context);
     }
     for (const Token token : prompt) {
         if (token < 0 || token >= vocabulary) {

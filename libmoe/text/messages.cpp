@@ -1,6 +1,6 @@
 #include "libmoe/text/messages.h"
 
-#include "core/error.h"
+#include "libmoe/json/field.h"
 #include "libmoe/text/dialect.h"
 
 namespace moe {
@@ -8,50 +8,17 @@ namespace {
 
 constexpr size_t max_calls_of_a_message = 1024;
 
-/// A value of the request, with its path for errors.
-struct Field {
-    const Json& value;
-    std::string path;
-
-    Field operator[](std::string_view key) const {
-        expect(value.is_object(), "an object");
-        return {member_of(value, key), fmt::format("{}.{}", path, key)};
-    }
-
-    void expect(bool holds, std::string_view expected) const {
-        if (!holds) {
-            throw bad_input("{} is {}; expected {}", path, describe_json(value), expected);
-        }
-    }
-
-    const std::string& text() const {
-        expect(value.is_string(), "a string");
-        return value.get_ref<const std::string&>();
-    }
-
-    std::string text_or_empty() const { return value.is_null() ? "" : text(); }
-
-    /// Null counts as an empty array.
-    template <class Visitor>
-    void for_each(const Visitor& visit) const {
-        expect(value.is_array() || value.is_null(), "an array");
-        for (size_t index = 0; index < value.size(); ++index) {
-            visit(Field{value[index], fmt::format("{}[{}]", path, index)});
-        }
-    }
-};
-
 std::string text_of_content(const Field& content) {
-    if (!content.value.is_array()) {
-        content.expect(content.value.is_string(), "a string or an array of parts");
-        return content.text();
+    if (!content.is_array()) {
+        content.expect(content.is_string(), "a string or an array of parts");
+        return content.string();
     }
     std::string text;
     content.for_each([&](const Field& part) {
-        const std::string& type = part["type"].text();
+        const std::string type = part["type"].string();
         part["type"].expect(type == "text" || type == "input_text" || type == "output_text" || type == "refusal",
                             "\"text\", since images, audio and files are not read");
-        const std::string& more = part[type == "refusal" ? type : "text"].text();
+        const std::string more = part[type == "refusal" ? type : "text"].string();
         text.append(text.empty() || more.empty() ? "" : "\n").append(more);
     });
     return text;
@@ -59,43 +26,43 @@ std::string text_of_content(const Field& content) {
 
 /// A call that was cut short comes back with arguments that are not JSON, which must not end the conversation.
 Json arguments_of(const Field& arguments) {
-    if (arguments.value.is_object()) {
-        return arguments.value;
+    if (arguments.json().is_object()) {
+        return arguments.json();
     }
-    const std::string text = arguments.text_or_empty();
+    const std::string text = arguments.string("");
     const Json parsed = try_json(text).value_or(nullptr);
     return parsed.is_object() ? parsed : text.empty() ? Json::object() : Json({{"arguments", text}});
 }
 
 void add_assistants_fields(const Field& source, Json& message) {
     const auto add_call = [&](const std::string& id, const Field& function) {
-        const Json call = {{"name", function["name"].text()}, {"arguments", arguments_of(function["arguments"])}};
+        const Json call = {{"name", function["name"].string()}, {"arguments", arguments_of(function["arguments"])}};
         message["tool_calls"].push_back({{"id", id}, {"type", "function"}, {"function", call}});
     };
-    source["tool_calls"].expect(source["tool_calls"].value.size() <= max_calls_of_a_message,
+    source["tool_calls"].expect(source["tool_calls"].json().size() <= max_calls_of_a_message,
                                 fmt::format("at most {} calls", max_calls_of_a_message));
-    source["tool_calls"].for_each([&](const Field& call) { add_call(call["id"].text_or_empty(), call["function"]); });
-    if (!source["function_call"].value.is_null() && !message.contains("tool_calls")) {
+    source["tool_calls"].for_each([&](const Field& call) { add_call(call["id"].string(""), call["function"]); });
+    if (!source["function_call"].is_null() && !message.contains("tool_calls")) {
         add_call("", source["function_call"]);
     }
-    const bool has_other_name = source["reasoning_content"].value.is_null() && source["reasoning"].value.is_string();
-    const std::string reasoning = source[has_other_name ? "reasoning" : "reasoning_content"].text_or_empty();
+    const bool has_other_name = source["reasoning_content"].is_null() && source["reasoning"].is_string();
+    const std::string reasoning = source[has_other_name ? "reasoning" : "reasoning_content"].string("");
     if (!reasoning.empty()) {
         message["reasoning_content"] = reasoning;
     }
 }
 
 Json normalised_message(const Field& source) {
-    const std::string& given = source["role"].text();
+    const std::string given = source["role"].string();
     const std::string role = given == "developer" ? "system" : given == "function" ? "tool" : given;
     source["role"].expect(role == "system" || role == "user" || role == "assistant" || role == "tool",
                           "system, developer, user, assistant or tool");
-    const bool is_silent = (role == "assistant" || role == "tool") && source["content"].value.is_null();
+    const bool is_silent = (role == "assistant" || role == "tool") && source["content"].is_null();
     Json message = {{"role", role}};
     message["content"] = is_silent ? "" : text_of_content(source["content"]);
     for (const char* key : {"name", "tool_call_id"}) {
-        if (!source[key].value.is_null()) {
-            message[key] = source[key].text();
+        if (!source[key].is_null()) {
+            message[key] = source[key].string();
         }
     }
     if (role == "assistant") {
@@ -142,7 +109,7 @@ void add_paragraph(Json& message, std::string_view text) {
 }
 
 Json normalised_messages(const Json& messages) {
-    const Field list = {messages, "messages"};
+    const Field list(messages, "messages");
     list.expect(messages.is_array() && !messages.empty(), "an array of at least one message");
     Json result = Json::array();
     list.for_each([&](const Field& source) {
@@ -159,18 +126,18 @@ Json normalised_messages(const Json& messages) {
 Json normalised_tools(const Json& tools) {
     constexpr size_t longest_name = 256;
     Json result;
-    Field{tools, "tools"}.for_each([&](const Field& tool) {
-        tool["type"].expect(tool["type"].value == "function", "\"function\"");
+    Field(tools, "tools").for_each([&](const Field& tool) {
+        tool["type"].expect(tool["type"].json() == "function", "\"function\"");
         const Field function = tool["function"];
-        const std::string& name = function["name"].text();
+        const std::string name = function["name"].string();
         function["name"].expect(
             !name.empty() && name.size() <= longest_name && name.find_first_of(name_ends) == std::string::npos,
             "a name without spaces, quotes or brackets");
         const Field parameters = function["parameters"];
-        parameters.expect(parameters.value.is_object() || parameters.value.is_null(), "a JSON Schema object");
+        parameters.expect(parameters.json().is_object() || parameters.is_null(), "a JSON Schema object");
         const Field description = function["description"];
-        description.expect(description.value.is_string() || description.value.is_null(), "a string");
-        result.push_back(tool.value);
+        description.expect(description.is_string() || description.is_null(), "a string");
+        result.push_back(tool.json());
     });
     return result;
 }

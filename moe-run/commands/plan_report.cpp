@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/units.h"
+#include "moe-run/terminal/terminal.h"
 #include "placement/bottlenecks.h"
 #include "placement/cost_model.h"
 #include "placement/notation.h"
@@ -272,7 +273,7 @@ std::string report(const Plan& plan, const PlanInputs& inputs, const PlanBasis& 
     return text + fmt::format("RAM\n{}\n{}\n{}{}Bottleneck   {}\nBest change  {}\n\n{}",
                               holdings(plan, on_cpu, plan.ram.contents), reasons(plan, inputs),
                               predictions(plan, machine), hit_rates(plan, machine), bottleneck(plan, machine),
-                              best_change(plan, inputs.model, machine, inputs.options), grounds(basis));
+                              with_flags(best_change(plan, inputs.model, machine, inputs.options)), grounds(basis));
 }
 
 std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const PlanBasis& basis) {
@@ -309,7 +310,7 @@ std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const Pla
                            {"decode_tokens_per_second", predict_decode_speed(plan, machine)},
                            {"decode_tokens_per_second_at_full_context", speed_at_full_context(plan, machine)},
                            {"bottleneck", bottleneck(plan, machine)},
-                           {"best_change", best_change(plan, inputs.model, machine, inputs.options)}};
+                           {"best_change", with_flags(best_change(plan, inputs.model, machine, inputs.options))}};
     result["rates"] = rates_as_json(basis);
     result["assumed"] = assumptions(basis);
     return result.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "core/error.h"
+#include "libmoe/json/field.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program::server {
@@ -82,10 +82,15 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) try {
 
 void Routes::handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) try {
     const bool is_chat = short_path(request) == "/chat/completions";
-    CompletionRequest wanted = read_request(request.body, is_chat, model_, access_.client_of(request));
+    GenerationOptions options = model_.assistant.generation_options();
+    options.cache_owner = std::to_string(access_.client_of(request));
+    CompletionRequest wanted =
+        read_request(parse_json(request.body, "the request's body"), is_chat, model_, std::move(options));
     queue_.submit(std::make_shared<Completion>(std::move(wanted), model_, exchange, queue_.metrics()));
 } catch (const Refusal& refusal) {
     exchange->finish(refuse(refusal));
+} catch (const BadField& error) {
+    exchange->finish(refuse(Refusal(400, with_flags(error.what()), error.code(), error.path())));
 } catch (const Error& error) {
     exchange->finish(refusal(error.kind() == Error::Kind::bad_input ? 400 : 500, error.what()));
 } catch (const std::exception& error) {

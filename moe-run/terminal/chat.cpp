@@ -138,7 +138,7 @@ void chat(Answering& answering, const Assistant& assistant, const std::optional<
             if (!editor.is_interactive() || error.kind() != Error::Kind::bad_input) {
                 throw;
             }
-            report_error(error.what());  // The conversation so far is kept.
+            report_error(with_flags(error.what()).c_str());  // The conversation so far is kept.
         }
     }
 }

@@ -71,9 +71,29 @@ std::string printable(std::string_view text) {
     return result;
 }
 
+std::string with_flags(std::string_view text) {
+    constexpr std::pair<std::string_view, std::string_view> flags[] = {{"`context`", "-c"},
+                                                                       {"`batch_tokens`", "-ub"},
+                                                                       {"`split`", "-ts"},
+                                                                       {"`main_device`", "-mg"},
+                                                                       {"`path`", "-m"},
+                                                                       {"`hub_name`", "-hf"},
+                                                                       {"`vram`", "--vram"},
+                                                                       {"`cpu_only`", "-ngl 0"},
+                                                                       {"`template`", "--chat-template-file"},
+                                                                       {"`variables`", "--chat-template-kwargs"}};
+    std::string result(text);
+    for (const auto& [setting, flag] : flags) {
+        for (size_t place = 0; (place = result.find(setting, place)) != std::string::npos;) {
+            result.replace(place, setting.size(), flag);
+        }
+    }
+    return result;
+}
+
 void note(std::string_view line) {
     erase_bar();
-    std::fprintf(stderr, "%s\n", printable(line).c_str());
+    std::fprintf(stderr, "%s\n", printable(with_flags(line)).c_str());
 }
 
 /// It allocates nothing, since it also reports that memory has run out.

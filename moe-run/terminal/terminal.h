@@ -19,6 +19,9 @@ void print(std::string_view text);
 /// With ? for each control character, override of the direction of text, or byte that is not UTF-8.
 std::string printable(std::string_view text);
 
+/// The library names a setting in backticks, as in "raise `context`". This puts its flag in its place.
+std::string with_flags(std::string_view text);
+
 /// A line for the user, made `printable` since logs end up on terminals too. Any thread may write one.
 void note(std::string_view line);
 void report_error(const char* message) noexcept;

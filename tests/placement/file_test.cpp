@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "core/units.h"
-#include "placement/flag_rules.h"
+#include "moe-run/flags/flag_rules.h"
 #include "placement/notation.h"
 #include "placement/placement_file.h"
 #include "tests/placement/examples.h"

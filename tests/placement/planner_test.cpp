@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "placement/flag_rules.h"
+#include "moe-run/flags/flag_rules.h"
 #include "tests/placement/examples.h"
 
 namespace moe::test {

@@ -116,7 +116,7 @@ class Requests(ServerTest):
             with self.subTest(name):
                 self.assertEqual(text_of(server.answer(CHAT, **ASK, **{name: neutral})), "a")
                 status, result = server.ask(CHAT, {**ASK, name: other})
-                self.assertEqual((status, result["error"]["param"]), (400, name))
+                self.assertEqual((status, result["error"]["param"].split(".")[0]), (400, name))
 
     def test_a_models_opening_messages_follow_the_requests_system_message(self):
         model = scripted_model(["a"])

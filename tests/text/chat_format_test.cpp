@@ -89,7 +89,7 @@ TEST_CASE("JSON has limits") {
     CHECK(try_json(nested(max_json_depth)));
     check_bad_input("nested more than 64", [&] { parse_json(nested(max_json_depth + 1), "it"); });
     std::string members = "{";
-    for (size_t index = 0; index < max_json_members; ++index) {
+    for (size_t index = 0; index < JsonLimits().members; ++index) {
         members += fmt::format("\"{}\":0,", index);
     }
     check_bad_input("more than 1024 members", [&] { parse_json(members + "\"a\":0}", "it"); });

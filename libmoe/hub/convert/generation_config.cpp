@@ -1,23 +1,24 @@
 #include "libmoe/hub/convert/generation_config.h"
 
-#include "libmoe/hub/json.h"
+#include "libmoe/hub/files.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
 
 /// These settings hold nothing, one value or a list.
-std::vector<Json> values_of(const Json& setting) {
+std::vector<Field> values_of(const Field& setting) {
     if (setting.is_null()) {
         return {};
     }
     return setting.is_array() ? setting.items() : std::vector{setting};
 }
 
-void add_ends(const Json& generation, const Json& config, int64_t vocabulary, GgufHeaderBuilder& outline) {
-    const Json given =
+void add_ends(const Field& generation, const Field& config, int64_t vocabulary, GgufHeaderBuilder& outline) {
+    const Field given =
         generation["eos_token_id"].or_else(config["eos_token_id"]).or_else(config["text_config"]["eos_token_id"]);
     std::vector<int32_t> ids;
-    for (const Json& id : values_of(given)) {
+    for (const Field& id : values_of(given)) {
         // A model never writes an id outside its vocabulary, so such a one ends nothing.
         if (const int64_t number = id.integer(INT32_MIN, INT32_MAX); number >= 0 && number < vocabulary) {
             ids.push_back(static_cast<int32_t>(number));
@@ -27,7 +28,7 @@ void add_ends(const Json& generation, const Json& config, int64_t vocabulary, Gg
         outline.add_key("tokenizer.ggml.eos_token_ids", ids);
     }
     std::vector<std::string> stops;
-    for (const Json& stop : values_of(generation["stop_strings"])) {
+    for (const Field& stop : values_of(generation["stop_strings"])) {
         stops.push_back(stop.string());
     }
     if (!stops.empty()) {
@@ -35,7 +36,7 @@ void add_ends(const Json& generation, const Json& config, int64_t vocabulary, Gg
     }
 }
 
-void add_sampling(const Json& generation, GgufHeaderBuilder& outline) {
+void add_sampling(const Field& generation, GgufHeaderBuilder& outline) {
     const auto add_real = [&](const char* name, const char* key) {
         if (!generation[name].is_null()) {
             outline.add_key(key, static_cast<float>(generation[name].real()));
@@ -60,7 +61,7 @@ void add_sampling(const Json& generation, GgufHeaderBuilder& outline) {
 }
 
 /// These are no advice on style: they keep a model from writing tokens that it must not.
-void refuse_bans(const Json& generation) {
+void refuse_bans(const Field& generation) {
     for (const char* key : {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"}) {
         if (!values_of(generation[key]).empty()) {
             generation[key].reject("none: a converted model cannot ban tokens");
@@ -72,9 +73,9 @@ void refuse_bans(const Json& generation) {
 
 void add_generation_settings(const std::filesystem::path& folder, int64_t vocabulary, GgufHeaderBuilder& outline) {
     const std::filesystem::path path = folder / generation_config_file;
-    const Json generation = std::filesystem::exists(path) ? Json::read(path) : Json::parse("{}", "");
+    const Field generation = std::filesystem::exists(path) ? read_json(path) : Field::parse("{}", "");
     refuse_bans(generation);
-    add_ends(generation, Json::read(folder / "config.json"), vocabulary, outline);
+    add_ends(generation, read_json(folder / "config.json"), vocabulary, outline);
     add_sampling(generation, outline);
 }
 

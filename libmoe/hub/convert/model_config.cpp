@@ -5,8 +5,9 @@
 #include <numbers>
 
 #include "core/error.h"
-#include "libmoe/hub/json.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/text.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
@@ -17,8 +18,8 @@ constexpr int64_t max_count = 1 << 11;  ///< Of layers, heads and experts.
 constexpr int64_t max_taps = 16;
 constexpr size_t rope_section_count = 4;  ///< Time, height, width, and one that is left empty.
 
-const Architecture& find_architecture(const Json& config) {
-    const std::vector<Json> classes = config["architectures"].items();
+const Architecture& find_architecture(const Field& config) {
+    const std::vector<Field> classes = config["architectures"].items();
     if (classes.empty()) {
         config["architectures"].reject("the name of a model class");
     }
@@ -35,7 +36,7 @@ const Architecture& find_architecture(const Json& config) {
         classes.front().string(), comma_separated(known));
 }
 
-ScaleBlock read_scale_block(const Json& quantisation) {
+ScaleBlock read_scale_block(const Field& quantisation) {
     if (quantisation.is_null()) {
         return {};
     }
@@ -44,7 +45,7 @@ ScaleBlock read_scale_block(const Json& quantisation) {
             "a checkpoint quantised with {:.100} cannot be converted: use the BF16 or FP8 original, or a GGUF file",
             upper_case(method));
     }
-    const Json block = quantisation["weight_block_size"];
+    const Field block = quantisation["weight_block_size"];
     if (!block.is_array() || block.items().size() != 2) {
         block.reject("the rows and columns of a block: other FP8 checkpoints cannot be converted");
     }
@@ -52,7 +53,7 @@ ScaleBlock read_scale_block(const Json& quantisation) {
 }
 
 /// These would convert without complaint, and then give wrong answers.
-void refuse_unsupported_settings(const Json& config, const Architecture& architecture) {
+void refuse_unsupported_settings(const Field& config, const Architecture& architecture) {
     for (const char* key : {"hidden_act", "output_gate_type"}) {
         if (const std::string function = config[key].string("silu"); function != "silu" && function != "swish") {
             config[key].reject("\"silu\"");
@@ -86,7 +87,7 @@ void refuse_unsupported_settings(const Json& config, const Architecture& archite
     }
 }
 
-void read_delta_sizes(const Json& config, Sizes& sizes) {
+void read_delta_sizes(const Field& config, Sizes& sizes) {
     sizes.value_heads = config["linear_num_value_heads"].integer(1, max_count);
     sizes.key_heads = config["linear_num_key_heads"].integer(1, sizes.value_heads);
     if (sizes.value_heads % sizes.key_heads != 0) {
@@ -103,7 +104,7 @@ void read_delta_sizes(const Json& config, Sizes& sizes) {
     sizes.taps = config["linear_conv_kernel_dim"].integer(2, max_taps);
 }
 
-Sizes read_sizes(const Json& config, const Architecture& architecture) {
+Sizes read_sizes(const Field& config, const Architecture& architecture) {
     Sizes sizes;
     sizes.vocabulary = config["vocab_size"].integer(1, max_vocabulary);
     sizes.hidden = config["hidden_size"].integer(1, max_width);
@@ -134,15 +135,15 @@ Sizes read_sizes(const Json& config, const Architecture& architecture) {
 }
 
 /// A list of the layers' types overrides the interval. Not every reader of GGUF knows a key for an irregular one.
-int64_t read_attention_interval(const Json& config, int64_t layers) {
+int64_t read_attention_interval(const Field& config, int64_t layers) {
     if (config["layer_types"].is_null()) {
         return config["full_attention_interval"].integer(1, max_count, 4);
     }
-    const std::vector<Json> types = config["layer_types"].items();
+    const std::vector<Field> types = config["layer_types"].items();
     if (std::ssize(types) != layers) {
         config["layer_types"].reject(fmt::format("one for each of the {} layers", layers));
     }
-    const auto first = std::ranges::find_if(types, [](const Json& type) { return type.string() == "full_attention"; });
+    const auto first = std::ranges::find_if(types, [](const Field& type) { return type.string() == "full_attention"; });
     const int64_t interval = first - types.begin() + 1;
     for (int64_t layer = 0; layer < layers; ++layer) {
         const char* expected = (layer + 1) % interval == 0 ? "full_attention" : "linear_attention";
@@ -155,7 +156,7 @@ int64_t read_attention_interval(const Json& config, int64_t layers) {
 
 /// Llama 3.1 slows by `factor` the pairs that turn few times within the original context, keeps those that turn many
 /// times, and blends the two in between.
-std::vector<float> llama3_rope_divisors(const Json& rope, double base, int64_t head_size) {
+std::vector<float> llama3_rope_divisors(const Field& rope, double base, int64_t head_size) {
     const double factor = rope["factor"].positive_real();
     const double few_turns = rope["low_freq_factor"].positive_real();
     const double many_turns = rope["high_freq_factor"].positive_real();
@@ -172,12 +173,12 @@ std::vector<float> llama3_rope_divisors(const Json& rope, double base, int64_t h
     return divisors;
 }
 
-std::vector<int32_t> read_rope_sections(const Json& given) {
+std::vector<int32_t> read_rope_sections(const Field& given) {
     if (given.is_null()) {
         return {11, 11, 10, 0};
     }
     std::vector<int32_t> sections;
-    for (const Json& section : given.items()) {
+    for (const Field& section : given.items()) {
         sections.push_back(static_cast<int32_t>(section.integer(0, max_width)));
     }
     if (sections.size() != rope_section_count - 1) {
@@ -187,12 +188,12 @@ std::vector<int32_t> read_rope_sections(const Json& given) {
     return sections;
 }
 
-void read_rope(const Json& config, ModelConfig& model) {
+void read_rope(const Field& config, ModelConfig& model) {
     // transformers 5 gathers in `rope_parameters` what version 4 keeps in `rope_scaling` and at the top level.
-    const Json rope = config["rope_scaling"].or_else(config["rope_parameters"]);
+    const Field rope = config["rope_scaling"].or_else(config["rope_parameters"]);
     const auto setting = [&](const char* key) { return rope[key].or_else(config[key]); };
     model.rope_base = setting("rope_theta").positive_real(model.architecture->default_rope_base);
-    const Json factor = setting("partial_rotary_factor");
+    const Field factor = setting("partial_rotary_factor");
     const double share = factor.positive_real(model.architecture->default_rotary_factor);
     if (model.architecture->default_rotary_factor == 1 && share != 1) {
         factor.reject("1");
@@ -204,7 +205,7 @@ void read_rope(const Json& config, ModelConfig& model) {
     if (model.architecture->has_rope_sections) {
         model.rope_sections = read_rope_sections(rope["mrope_section"]);
     }
-    const Json scaling = rope["rope_type"].or_else(rope["type"]);
+    const Field scaling = rope["rope_type"].or_else(rope["type"]);
     if (scaling.string("default") == "llama3" && model.architecture->gguf_name == "llama") {
         model.rope_divisors = llama3_rope_divisors(rope, model.rope_base, model.sizes.head);
     } else if (scaling.string("default") != "default") {
@@ -215,8 +216,8 @@ void read_rope(const Json& config, ModelConfig& model) {
 }  // namespace
 
 ModelConfig ModelConfig::read(const std::filesystem::path& folder) {
-    const Json whole = Json::read(folder / "config.json");
-    const Json config = whole["text_config"].or_else(whole);
+    const Field whole = read_json(folder / "config.json");
+    const Field config = whole["text_config"].or_else(whole);
     const Architecture& architecture = find_architecture(whole);
     refuse_unsupported_settings(config, architecture);
 

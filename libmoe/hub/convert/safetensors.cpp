@@ -14,7 +14,8 @@
 #include "core/error.h"
 #include "core/host_device.h"
 #include "core/units.h"
-#include "libmoe/hub/json.h"
+#include "libmoe/hub/files.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
@@ -45,7 +46,7 @@ void read_codes(const StoredTensor& tensor, int64_t first, std::span<float> valu
     std::ranges::transform(codes, values.begin(), decode);
 }
 
-StoredType parse_type(const Json& dtype) {
+StoredType parse_type(const Field& dtype) {
     const auto found = std::ranges::find(types, dtype.string(), &TypeInfo::name);
     if (found == types.end()) {
         dtype.reject("BF16, F16, F32 or F8_E4M3");
@@ -54,18 +55,18 @@ StoredType parse_type(const Json& dtype) {
 }
 
 /// The offset of the result counts from the start of the values.
-StoredTensor parse_tensor(const Json& entry) {
+StoredTensor parse_tensor(const Field& entry) {
     StoredTensor tensor;
     tensor.type = parse_type(entry["dtype"]);
     int64_t size_bytes = value_bytes(tensor.type);
-    for (const Json& axis : entry["shape"].items()) {
+    for (const Field& axis : entry["shape"].items()) {
         tensor.shape.push_back(axis.integer(1, max_data_bytes / size_bytes));
         size_bytes *= tensor.shape.back();
     }
     if (tensor.shape.size() > max_axes) {
         entry["shape"].reject(fmt::format("at most {} axes", max_axes));
     }
-    const std::vector<Json> offsets = entry["data_offsets"].items();
+    const std::vector<Field> offsets = entry["data_offsets"].items();
     if (offsets.size() != 2) {
         entry["data_offsets"].reject("a beginning and an end");
     }
@@ -106,7 +107,7 @@ void add_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
 
     std::vector<std::pair<uint64_t, uint64_t>> extents;
     bool has_metadata = false;
-    Json::for_each_member(header, file_name, max_header_bytes, [&](const std::string& name, const Json& entry) {
+    Field::for_each_member(header, file_name, max_header_bytes, [&](const std::string& name, const Field& entry) {
         if (name == "__metadata__" && !std::exchange(has_metadata, true)) {
             return;
         }
@@ -151,7 +152,7 @@ std::vector<std::string> weight_files(const std::filesystem::path& folder) {
     if (!std::filesystem::exists(folder / weights_index_file)) {
         return {single_weights_file};
     }
-    const Json index = Json::read(folder / weights_index_file, max_index_bytes);
+    const Field index = read_json(folder / weights_index_file, max_index_bytes);
     std::set<std::string> paths;
     for (const auto& [tensor, path] : index["weight_map"].members()) {
         if (!is_safe_relative_path(path.string())) {

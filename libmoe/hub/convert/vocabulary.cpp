@@ -4,8 +4,9 @@
 #include <unordered_map>
 
 #include "core/error.h"
-#include "libmoe/hub/json.h"
+#include "libmoe/hub/files.h"
 #include "libmoe/hub/text.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
@@ -45,7 +46,7 @@ std::vector<Scheme> known_schemes() {
 }
 
 /// A step's type, with every setting that changes what it does.
-std::string describe_step(const Json& step) {
+std::string describe_step(const Field& step) {
     std::string text = step["type"].string();
     const auto mention = [&](bool condition, std::string_view words) { text += condition ? words : ""; };
     if (text == "ByteLevel") {
@@ -68,14 +69,14 @@ std::string describe_step(const Json& step) {
 }
 
 /// A stage of the tokenizer is absent, one step, or a sequence that holds its steps under `key`.
-std::vector<Json> steps_of(const Json& stage, const std::string& key) {
+std::vector<Field> steps_of(const Field& stage, const std::string& key) {
     if (stage.is_null()) {
         return {};
     }
-    return stage["type"].string() == "Sequence" ? stage[key].items() : std::vector<Json>{stage};
+    return stage["type"].string() == "Sequence" ? stage[key].items() : std::vector<Field>{stage};
 }
 
-Scheme find_scheme(const Json& tokenizer) {
+Scheme find_scheme(const Field& tokenizer) {
     if (tokenizer["model"]["type"].string("BPE") != "BPE") {
         tokenizer["model"]["type"].reject("\"BPE\"");
     }
@@ -85,10 +86,10 @@ Scheme find_scheme(const Json& tokenizer) {
         }
     }
     Strings steps;
-    for (const Json& step : steps_of(tokenizer["normalizer"], "normalizers")) {
+    for (const Field& step : steps_of(tokenizer["normalizer"], "normalizers")) {
         steps.push_back(describe_step(step));
     }
-    for (const Json& step : steps_of(tokenizer["pre_tokenizer"], "pretokenizers")) {
+    for (const Field& step : steps_of(tokenizer["pre_tokenizer"], "pretokenizers")) {
         steps.push_back(describe_step(step));
     }
     for (const Scheme& scheme : known_schemes()) {
@@ -102,13 +103,13 @@ Scheme find_scheme(const Json& tokenizer) {
 
 /// Where SentencePiece text gets a space in front, as Metaspace's `prepend_scheme` words it. Empty for SentencePiece's
 /// own way. For its Llama class, transformers goes by the settings and sets the steps of tokenizer.json aside.
-std::string prepend_scheme(const Json& tokenizer, const Json& settings) {
+std::string prepend_scheme(const Field& tokenizer, const Field& settings) {
     if (settings["tokenizer_class"].string("").starts_with("LlamaTokenizer")) {
         return !settings["add_prefix_space"].boolean(true) ? "never"
                : settings["legacy"].boolean(false)         ? "always"
                                                            : "first";
     }
-    const std::vector<Json> steps = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
+    const std::vector<Field> steps = steps_of(tokenizer["pre_tokenizer"], "pretokenizers");
     if (steps.empty()) {
         return steps_of(tokenizer["normalizer"], "normalizers").front()["type"].string() == "Prepend" ? "" : "never";
     }
@@ -127,10 +128,10 @@ struct Tokens {
     std::vector<int32_t> right_strippers = {};  ///< and these that after them.
 };
 
-Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
-    const Json model = tokenizer["model"];
+Tokens read_tokens(const Field& tokenizer, const Field& settings, int64_t size) {
+    const Field model = tokenizer["model"];
     Tokens tokens{Strings(size), std::vector<int32_t>(size, unused)};
-    const auto place = [&](const std::string& text, const Json& given_id, TokenType type) {
+    const auto place = [&](const std::string& text, const Field& given_id, TokenType type) {
         const auto id = static_cast<uint32_t>(given_id.integer(0, size - 1));
         const bool id_taken = tokens.types[id] != unused && tokens.texts[id] != text;
         if (text.empty() || id_taken || tokens.ids.emplace(text, id).first->second != id) {
@@ -139,7 +140,7 @@ Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
         tokens.texts[id] = text;
         tokens.types[id] = type;
     };
-    const auto place_added = [&](const Json& added, const Json& id) {
+    const auto place_added = [&](const Field& added, const Field& id) {
         const std::string text = added["content"].string();
         const TokenType type = added["special"].boolean(false) ? control : user_defined;
         place(text, id, text == model["unk_token"].string("") ? unknown : type);
@@ -159,15 +160,15 @@ Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
         place(text, id, is_byte ? byte : normal);
     }
     if (!tokenizer["added_tokens"].is_null()) {
-        for (const Json& added : tokenizer["added_tokens"].items()) {
+        for (const Field& added : tokenizer["added_tokens"].items()) {
             place_added(added, added["id"]);
         }
     }
     // transformers also adds the tokens that the settings alone list.
-    if (const Json listed = settings["added_tokens_decoder"]; !listed.is_null()) {
+    if (const Field listed = settings["added_tokens_decoder"]; !listed.is_null()) {
         for (const auto& [digits, added] : listed.members()) {
             if (!tokens.ids.contains(added["content"].string())) {
-                place_added(added, Json::parse(digits, "tokenizer_config.json: an id in added_tokens_decoder"));
+                place_added(added, Field::parse(digits, "tokenizer_config.json: an id in added_tokens_decoder"));
             }
         }
     }
@@ -180,10 +181,10 @@ Tokens read_tokens(const Json& tokenizer, const Json& settings, int64_t size) {
 }
 
 /// Each as "left right". Older files hold them so, and newer ones as pairs.
-Strings read_merges(const Json& tokenizer) {
+Strings read_merges(const Field& tokenizer) {
     Strings merges;
-    for (const Json& merge : tokenizer["model"]["merges"].items()) {
-        const std::vector<Json> pair = merge.is_array() ? merge.items() : std::vector<Json>{};
+    for (const Field& merge : tokenizer["model"]["merges"].items()) {
+        const std::vector<Field> pair = merge.is_array() ? merge.items() : std::vector<Field>{};
         merges.push_back(pair.size() == 2 ? pair[0].string() + " " + pair[1].string() : merge.string());
         if (std::ranges::count(merges.back(), ' ') != 1) {
             merge.reject("two tokens without spaces");
@@ -206,35 +207,35 @@ std::vector<float> scores_from_merges(const Tokens& tokens, const Strings& merge
 }
 
 /// The tokenizer's settings name a special token by its text. Failing that, the model's give its id.
-std::optional<uint32_t> special_id(const std::string& role, const Tokens& tokens, const Json& settings,
-                                   const Json& config) {
-    const Json token = settings[role + "_token"];
+std::optional<uint32_t> special_id(const std::string& role, const Tokens& tokens, const Field& settings,
+                                   const Field& config) {
+    const Field token = settings[role + "_token"];
     const std::string text = token.is_string() ? token.string() : token["content"].string("");
     if (const auto found = tokens.ids.find(text); found != tokens.ids.end()) {
         return found->second;
     }
-    const Json given = config[role + "_token_id"].or_else(config["text_config"][role + "_token_id"]);
-    const std::vector<Json> ids = given.is_array() ? given.items() : std::vector<Json>{given};
+    const Field given = config[role + "_token_id"].or_else(config["text_config"][role + "_token_id"]);
+    const std::vector<Field> ids = given.is_array() ? given.items() : std::vector<Field>{given};
     const int64_t none = -1;
     const int64_t id = ids.empty() ? none : ids.front().integer(none, tokens.texts.size() - 1, none);
     return id == none ? std::nullopt : std::optional<uint32_t>(id);
 }
 
-bool template_starts_with_special_token(const Json& tokenizer) {
-    return std::ranges::any_of(steps_of(tokenizer["post_processor"], "processors"), [](const Json& step) {
-        const std::vector<Json> pieces = step["single"].is_null() ? std::vector<Json>{} : step["single"].items();
+bool template_starts_with_special_token(const Field& tokenizer) {
+    return std::ranges::any_of(steps_of(tokenizer["post_processor"], "processors"), [](const Field& step) {
+        const std::vector<Field> pieces = step["single"].is_null() ? std::vector<Field>{} : step["single"].items();
         return !pieces.empty() && !pieces.front()["SpecialToken"].is_null();
     });
 }
 
-std::string read_chat_template(const std::filesystem::path& folder, const Json& settings) {
+std::string read_chat_template(const std::filesystem::path& folder, const Field& settings) {
     if (std::filesystem::exists(folder / "chat_template.jinja")) {
-        return File(folder / "chat_template.jinja", File::Mode::read).read_all(Json::small_bytes);
+        return File(folder / "chat_template.jinja", File::Mode::read).read_all(Field::small_bytes);
     }
     if (!settings["chat_template"].is_array()) {
         return settings["chat_template"].string("");
     }
-    for (const Json& named : settings["chat_template"].items()) {
+    for (const Field& named : settings["chat_template"].items()) {
         if (named["name"].string() == "default") {
             return named["template"].string();
         }
@@ -246,9 +247,9 @@ std::string read_chat_template(const std::filesystem::path& folder, const Json& 
 
 void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufHeaderBuilder& outline) {
     const std::filesystem::path settings_path = folder / "tokenizer_config.json";
-    const Json settings = std::filesystem::exists(settings_path) ? Json::read(settings_path) : Json::parse("{}", "");
-    const Json config = Json::read(folder / "config.json");
-    const Json tokenizer = Json::read(folder / "tokenizer.json", max_tokenizer_bytes);
+    const Field settings = std::filesystem::exists(settings_path) ? read_json(settings_path) : Field::parse("{}", "");
+    const Field config = read_json(folder / "config.json");
+    const Field tokenizer = read_json(folder / "tokenizer.json", max_tokenizer_bytes);
     const Scheme scheme = find_scheme(tokenizer);
     const Tokens tokens = read_tokens(tokenizer, settings, size);
 

@@ -34,8 +34,8 @@ bool conversion_gives(std::string_view quant) {
 /// What the user can run when the hub is of no help.
 std::string alternatives(const fs::path& cache) {
     const std::string cached = comma_separated(cached_models(cache));
-    return fmt::format("To run a model that is on this machine, use -m MODEL.gguf{}{}",
-                       cached.empty() ? "" : ", or -hf with one of ", cached);
+    return fmt::format("To run a model that is on this machine, use `path` MODEL.gguf{}{}",
+                       cached.empty() ? "" : ", or `hub_name` with one of ", cached);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include "core/units.h"
 #include "libmoe/hub/download/backoff.h"
 #include "libmoe/hub/files.h"
-#include "libmoe/hub/json.h"
 #include "libmoe/hub/text.h"
+#include "libmoe/json/field.h"
 
 namespace moe::hub {
 namespace {
@@ -20,7 +20,7 @@ bool is_name(std::string_view text) {
     return !text.empty() && text.size() <= max_name_length && text.front() != '.' && is_alphanumeric(text, "-._");
 }
 
-RemoteFile parse_entry(const Json& entry) {
+RemoteFile parse_entry(const Field& entry) {
     RemoteFile file;
     file.path = entry["path"].string();
     file.size_bytes = entry["lfs"]["size"].or_else(entry["size"]).integer(0, max_file_bytes);
@@ -35,7 +35,7 @@ RemoteFile parse_entry(const Json& entry) {
 
 void parse_page(std::string_view body, const std::string& url, RemoteFiles& files) {
     try {
-        for (const Json& entry : Json::parse(body, url, max_page_bytes).items()) {
+        for (const Field& entry : Field::parse(body, url, max_page_bytes).items()) {
             if (entry["type"].string() == "file" && is_safe_relative_path(entry["path"].string())) {
                 files.push_back(parse_entry(entry));
             }
@@ -102,7 +102,7 @@ std::string Repository::find_commit() {
     std::string body;
     get_page(url, body);
     try {
-        const std::string commit = Json::parse(body, url, max_page_bytes)["sha"].string();
+        const std::string commit = Field::parse(body, url, max_page_bytes)["sha"].string();
         return is_name(commit) ? commit : "main";
     } catch (const Error&) {
         return "main";

@@ -27,8 +27,8 @@ struct CompletionRequest {
     Delivery delivery;
 };
 
-/// Throws a `Refusal` or bad input. Fields that it does not know are ignored, and null stands for the default.
-/// `client` tells apart those who must not share cached prompts.
-CompletionRequest read_request(std::string_view body, bool is_chat, const ServedModel& model, size_t client);
+/// The request's fields override `options`. Throws bad input. Fields that it does not know are ignored, and null stands
+/// for the default.
+CompletionRequest read_request(Json root, bool is_chat, const ServedModel& model, GenerationOptions options);
 
 }  // namespace moe::program::server

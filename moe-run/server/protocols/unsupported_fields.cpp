@@ -1,5 +1,7 @@
 // The fields are those of OpenAI's API, llama.cpp, vLLM, SGLang and OpenRouter.
-#include "moe-run/server/protocols/fields.h"
+#include "moe-run/server/protocols/unsupported_fields.h"
+
+#include "libmoe/json/json.h"
 
 namespace moe::program::server {
 namespace {
@@ -42,7 +44,7 @@ const std::vector<Unsupported>& unsupported_fields() {
         {{"t_max_predict_ms", "n_indent"}, "[-1, 0]", "use max_tokens or stop"},
         {{"stop_regex", "stop_sequences"}, "[]", "use stop"},
         {{"include_stop_str_in_output", "no_stop_trim"}, "[false]", "the answer ends before its stop string"},
-        {{"chat_template"}, "[]", "start the server with --chat-template-file"},
+        {{"chat_template"}, "[]", "set `template` when the model is loaded"},
         {{"documents"}, "[]", "pass them in chat_template_kwargs"},
         {{"verbosity"}, R"(["medium"])", "ask for it in the system message"},
         {{"modalities"}, R"([["text"]])", "the model reads and writes only text"},
@@ -53,8 +55,8 @@ const std::vector<Unsupported>& unsupported_fields() {
 }
 
 void refuse(const char* name, const Json& value, std::string_view way_out) {
-    throw Refusal(400, fmt::format("{} is not supported when it is {}; {}", name, describe_json(value), way_out),
-                  "unsupported_parameter", name);
+    throw BadField(name, fmt::format("{} is not supported when it is {}; {}", name, describe_json(value), way_out),
+                   "unsupported_parameter");
 }
 
 /// The other samplers that it may list are neutral, or have been refused.
@@ -70,10 +72,10 @@ void check_sampler_order(const Json& samplers) {
 
 }  // namespace
 
-void refuse_unsupported(const Fields& fields) {
+void refuse_unsupported(const Field& body) {
     for (const auto& [names, neutral, way_out] : unsupported_fields()) {
         for (const char* name : names) {
-            if (const Json& value = fields[name]; !value.empty() && value != "") {
+            if (const Json& value = member_of(body.json(), name); !value.empty() && value != "") {
                 const Json values = Json::parse(neutral);
                 if (std::count(values.begin(), values.end(), value) == 0) {
                     refuse(name, value, way_out);
@@ -81,7 +83,7 @@ void refuse_unsupported(const Fields& fields) {
             }
         }
     }
-    check_sampler_order(fields["samplers"]);
+    check_sampler_order(member_of(body.json(), "samplers"));
 }
 
 }  // namespace moe::program::server

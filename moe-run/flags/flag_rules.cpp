@@ -1,4 +1,4 @@
-#include "placement/flag_rules.h"
+#include "moe-run/flags/flag_rules.h"
 
 #include <fmt/format.h>
 
