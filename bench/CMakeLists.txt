@@ -18,7 +18,7 @@ moe_configure(bench-launches)
 target_compile_options(bench-launches PRIVATE -O1)
 
 add_library(moe_bench_hybrid OBJECT hybrid.cpp)
-target_link_libraries(moe_bench_hybrid PUBLIC moe_model)
+target_link_libraries(moe_bench_hybrid PUBLIC moe_model moe_hardware)
 moe_configure(moe_bench_hybrid)
 target_compile_options(moe_bench_hybrid PRIVATE -O1)
 add_executable(bench-hybrid)

@@ -6,15 +6,12 @@
 #include <variant>
 #include <vector>
 
+#include "libmoe/hub/model_source.h"
+#include "libmoe/serving/assistant_options.h"
 #include "moe-run/flags/flag_rules.h"
 #include "moe-run/flags/machine_flags.h"
 
 namespace moe::program {
-
-struct ModelChoice {
-    std::string path;
-    std::string hub_repository;
-};
 
 /// The flags override the file.
 struct PlacementOptions {
@@ -32,31 +29,15 @@ struct RunFlags {
     bool unpinned = false;
 };
 
-/// Each falls back to the model's own advice, and then to the sampler's default.
-struct SamplingOptions {
-    std::optional<float> temperature, top_p, min_p, presence_penalty, frequency_penalty, repeat_penalty;
-    std::optional<int> top_k, repeat_last_n;
-    std::optional<int64_t> seed;  ///< negative for a random one
-};
-
 /// For the commands that write answers.
-struct AnswerOptions {
-    SamplingOptions sampling;
-    std::optional<std::string> system_prompt, system_prompt_file;
+struct AnswerOptions : AssistantOptions {
+    std::optional<std::string> system_prompt_file;
     std::optional<std::string> template_file, template_text;  ///< the text is Jinja, or a built-in template's name
-    std::string template_variables;
-    std::optional<bool> reasons;
-    std::optional<std::string> effort;
-    std::vector<std::string> stops;
-    std::vector<std::pair<int, float>> biases;  ///< by token
-    std::optional<int> max_tokens;              ///< negative for no limit
     std::optional<size_t> cache_bytes;
-    bool ignore_end = false;
-    bool reuses_prefix = true;
 };
 
 struct GenerateCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     RunFlags run;
     AnswerOptions answers;
@@ -72,7 +53,7 @@ struct AccessOptions {
 };
 
 struct ServeCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     RunFlags run;
     AnswerOptions answers;
@@ -86,20 +67,20 @@ struct ServeCommand {
 };
 
 struct TokenizeCommand {
-    ModelChoice model;
+    ModelSource model;
     std::optional<std::string> text, text_file;
     bool plain = false;
 };
 
 struct LogitsCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     RunFlags run;
     std::string tokens_file, output_file;
 };
 
 struct PerplexityCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     RunFlags run;
     std::string text_file;
@@ -107,12 +88,12 @@ struct PerplexityCommand {
 };
 
 struct InspectCommand {
-    ModelChoice model;
+    ModelSource model;
     bool tensors = false;
 };
 
 struct PlanCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     MachineOptions machine;
     std::optional<std::string> output_file;
@@ -121,7 +102,7 @@ struct PlanCommand {
 };
 
 struct BenchCommand {
-    ModelChoice model;
+    ModelSource model;
     std::vector<PlacementOptions> placements;
     RunFlags run;
     std::vector<int> prompt_sizes = {512};
@@ -133,7 +114,7 @@ struct BenchCommand {
 };
 
 struct TuneCommand {
-    ModelChoice model;
+    ModelSource model;
     PlacementOptions placement;
     std::optional<std::string> output_file;
     int prompt_size = 2048;

@@ -150,6 +150,9 @@ public:
     explicit Model(const std::string& path, const moe_wishes& wishes = sized<moe_wishes>(),
                    const moe_listener& listener = {})
         : Owner(moe_model_load, path.c_str(), &wishes, &listener) {}
+    explicit Model(const moe_source& source, const moe_wishes& wishes = sized<moe_wishes>(),
+                   const moe_listener& listener = {})
+        : Owner(moe_model_open, &source, &wishes, &listener) {}
 
     moe_model_info info() const { return detail::fetch<moe_model_info>(moe_model_describe, get()); }
     PlanView plan() const { return PlanView(info().plan); }
@@ -193,6 +196,15 @@ public:
     void restore(std::string_view saved, int32_t sequence = 0) {
         check(moe_sequence_restore(get(), sequence, saved.data(), saved.size()));
     }
+};
+
+class AnswerStream : public detail::Owner<moe_answer, moe_answer_destroy> {
+public:
+    AnswerStream(Model& model, const moe_request& request) : Owner(moe_answer_create, model.get(), &request) {}
+    AnswerStream(Model& model, const std::string& json)
+        : AnswerStream(model, moe_request{sizeof(moe_request), json.c_str(), nullptr, 0, 0}) {}
+
+    moe_part next() { return detail::fetch<moe_part>(moe_answer_next, get()); }
 };
 
 class TokenSampler : public detail::Owner<moe_sampler, moe_sampler_destroy> {

@@ -12,11 +12,11 @@ endfunction()
 moe_api(moe_api_experts
     SOURCES boundary.cpp common.cpp expert_plan.cpp expert_service.cpp experts.cpp gpu_port.cpp held_layer.cpp
         placement.cpp planning.cpp
-    LINK moe_model)
-set(parts moe_api_experts moe_model moe_hardware moe_experts moe_gguf moe_placement moe_gpu moe_cpu moe_core)
+    LINK moe_planning)
+set(parts moe_api_experts moe_planning moe_model moe_hardware moe_experts moe_gguf moe_placement moe_gpu moe_cpu moe_core)
 moe_public_library(experts FILE moe-experts PARTS ${parts})
 
 if(MOE_MODELS)
-    moe_api(moe_api_model SOURCES model.cpp saved_sequence.cpp text.cpp LINK moe_api_experts moe_text)
-    moe_public_library(moe FILE moe PARTS moe_api_model moe_text moe_json ${parts})
+    moe_api(moe_api_model SOURCES answer.cpp model.cpp saved_sequence.cpp text.cpp LINK moe_api_experts moe_serving)
+    moe_public_library(moe FILE moe PARTS moe_api_model moe_serving moe_runtime moe_hub moe_text moe_json ${parts})
 endif()

@@ -101,21 +101,32 @@ void log(const moe_listener& listener, moe_log_level level, const std::string& l
     }
 }
 
-Progress progress_for(const moe_listener& listener) {
-    return [listener](std::string_view activity, uint64_t done_bytes, uint64_t total_bytes) {
-        if (activity == "loading" && listener.progress != nullptr &&
-            listener.progress(listener.context, done_bytes, total_bytes) != 0) {
+Progress all_progress_for(const moe_listener& listener) {
+    return [listener](std::string_view /*activity*/, uint64_t done_bytes, uint64_t total_bytes) {
+        if (listener.progress != nullptr && listener.progress(listener.context, done_bytes, total_bytes) != 0) {
             throw Refusal(MOE_CANCELLED, "the progress callback cancelled the loading");
+        }
+    };
+}
+
+Progress progress_for(const moe_listener& listener) {
+    return [all = all_progress_for(listener)](std::string_view activity, uint64_t done_bytes, uint64_t total_bytes) {
+        if (activity == "loading") {
+            all(activity, done_bytes, total_bytes);
         }
     };
 }
 
 Exclusive::Exclusive() : forks_(forks_so_far()) {}
 
-void Exclusive::enter() {
+void Exclusive::check_process() const {
     if (forks_ != forks_so_far()) {
         throw Refusal(MOE_FORKED, "this process was forked from the handle's, and lacks its threads; create a new one");
     }
+}
+
+void Exclusive::enter() {
+    check_process();
     if (is_busy_.exchange(true, std::memory_order_acquire)) {
         throw Refusal(MOE_OUT_OF_TURN, "another call is using this handle");
     }

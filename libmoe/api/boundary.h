@@ -83,13 +83,18 @@ void write_struct(const Struct& ours, Struct* given, std::string_view name) {
 }
 
 void log(const moe_listener& listener, moe_log_level level, const std::string& line);
+/// Of the loading of weights alone.
 Progress progress_for(const moe_listener& listener);
+/// Of any work, such as a download.
+Progress all_progress_for(const moe_listener& listener);
 
 /// The base of a handle that one thread uses at a time.
 class Exclusive {
 public:
     Exclusive();
 
+    /// Throws if it belongs to another process.
+    void check_process() const;
     /// Throws if it is in use, or belongs to another process.
     void enter();
     void leave() { is_busy_.store(false, std::memory_order_release); }

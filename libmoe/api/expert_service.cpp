@@ -15,7 +15,7 @@ namespace {
 static_assert(MOE_MAX_TOKENS == max_batch_tokens);
 
 PlanOptions wishes_of(const moe_experts_options& options) {
-    PlanOptions wishes = wishes_in_file(options.placement_file);
+    PlanOptions wishes = options_in_file(options.placement_file);
     if (in_range(options.threads, 0, INT_MAX, "threads") > 0) {
         wishes.threads = options.threads;
         wishes.threads_per_node.reset();
@@ -183,7 +183,7 @@ void ExpertService::start_gpu() {
         // The measurement keeps to the budget too, since the rest of the GPU is the host's.
         Machine measured = machine;
         measured.gpus.front().free_bytes = plan.gpus.front().budget_bytes;
-        measure_gpu_rates(measured);
+        Measurements().learn_gpu_rates(measured);
         machine.gpus.front().rates = measured.gpus.front().rates;
         machine.rates = measure_cpu_rates(machine);
         machine_ = machine;

@@ -2,28 +2,26 @@
 
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/planning.h"
-#include "libmoe/hardware/variants.h"
-#include "libmoe/model/decoder.h"
-#include "libmoe/text/tokenizer.h"
+#include "libmoe/serving/assistant.h"
+#include "libmoe/serving/shared_model.h"
 #include "moe/model.h"
 
 /// Only the decoder changes after loading.
 struct moe_model : moe::api::Exclusive {  // NOLINT(readability-identifier-naming): the C API's name
-    moe_model(const moe::GgufFile& file, const moe::Description& description, const moe_wishes& wishes,
+    moe_model(const moe::GgufFile& file, const moe_source& source, const moe_wishes& wishes,
               const moe_listener& listener);
-    moe_model(const moe_model&) = delete;
-    moe_model& operator=(const moe_model&) = delete;
-    ~moe_model();
 
     moe::Metadata metadata;
-    moe::Tokenizer tokenizer;
-    std::string architecture;
-    int trained_context;
+    moe::Assistant assistant;
     uint64_t fingerprint;
-    std::map<int, moe::selftest::ChosenVariants> checked_gpus;  ///< by device
+    std::string architecture;
+    int trained_context = 0;
     moe_plan placement;
-
-    moe::cpu::Processor processor;
-    std::vector<std::unique_ptr<moe::Backend>> gpus;
-    std::unique_ptr<moe::Decoder> decoder;
+    std::shared_ptr<moe::SharedModel> shared;  ///< Answers see it only while they run.
 };
+
+namespace moe::api {
+
+SamplerOptions sampler_options(const moe_sampling* sampling);
+
+}  // namespace moe::api

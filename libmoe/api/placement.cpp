@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "gpu/gpu.h"
+#include "gpu/interop.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/planning.h"
 #include "libmoe/model/footprint.h"
@@ -53,9 +54,28 @@ ModelSizes sizes_of_shape(const moe_shape& shape, const Limits& limits, std::spa
     return sizes;
 }
 
+/// Its predictions are what the caller wants, so it measures whatever part of the machine is this one.
 std::unique_ptr<moe_plan> new_plan(const ModelSizer& model, const moe_machine* machine, const moe_wishes* wishes) {
-    return std::make_unique<moe_plan>(plan_for(model, read_options(machine, "the machine"),
-                                               read_options(wishes, "the wishes"), Rates::always_measured));
+    const moe_machine described = read_options(machine, "the machine");
+    const moe_wishes given = read_options(wishes, "the wishes");
+    const bool has_real_gpus = given.cpu_only == 0 && described.topology == nullptr && described.gpus == nullptr;
+    const gpu::KeptDevice kept(has_real_gpus);
+    PlanInputs inputs = {model, machine_for(described, given), {}};
+    inputs.options = options_for(given, inputs.machine);
+    inputs.examine_gpus();
+    Plan plan = make_plan(model, inputs.machine, inputs.options);
+    if (described.topology == nullptr) {
+        Measurements measurements;
+        measurements.learn_cpu_rates(inputs.machine);
+        if (has_real_gpus) {
+            measurements.learn_gpu_rates(inputs.machine);
+        }
+        if (!inputs.options.reproducible) {
+            inputs.examine_gpus();
+            plan = make_plan(model, inputs.machine, inputs.options);
+        }
+    }
+    return std::make_unique<moe_plan>(described_plan(std::move(plan), inputs.machine));
 }
 
 int device_at(const moe_plan& plan, int place) {

@@ -1,8 +1,8 @@
-// From the C API's descriptions to a plan.
+// Translates the C API's descriptions of machines and of wishes.
 #pragma once
 
+#include "libmoe/runtime/plan_inputs.h"
 #include "moe/placement.h"
-#include "placement/planner.h"
 
 /// It does not change once it is made.
 struct moe_plan {  // NOLINT(readability-identifier-naming): the C API's name
@@ -14,17 +14,12 @@ struct moe_plan {  // NOLINT(readability-identifier-naming): the C API's name
 namespace moe::api {
 
 /// With no path, there are none.
-PlanOptions wishes_in_file(const char* path);
+PlanOptions options_in_file(const char* path);
 
-/// In about half a second a GPU.
-void measure_gpu_rates(Machine& machine);
+/// This machine, but for what `described` and `wishes` replace.
+Machine machine_for(const moe_machine& described, const moe_wishes& wishes);
+PlanOptions options_for(const moe_wishes& wishes, const Machine& machine);
 
-enum class Rates { always_measured, measured_if_they_decide };
-
-/// Sees the first plan, and may tell the machine more before the plan is made again.
-using PlanReview = std::function<void(const Plan&, Machine&)>;
-
-moe_plan plan_for(const ModelSizer& model, const moe_machine& described, const moe_wishes& given, Rates rates,
-                  const PlanReview& review = {});
+moe_plan described_plan(Plan plan, const Machine& machine);
 
 }  // namespace moe::api

@@ -1,6 +1,5 @@
 // The part of `moe/model.h` that deals in text and tokens.
 #include "libmoe/api/model_handle.h"
-#include "libmoe/text/builtin_templates.h"
 #include "libmoe/text/model_defaults.h"
 #include "libmoe/text/reply.h"
 #include "libmoe/text/shielding.h"
@@ -47,10 +46,24 @@ void point_to(const char** text, size_t* length, const Get& get) {
 }
 
 const Tokenizer& tokenizer_of(const moe_model* model) {
-    return not_null(model, "the model")->tokenizer;
+    return not_null(model, "the model")->assistant.tokenizer();
 }
 
 }  // namespace
+
+SamplerOptions moe::api::sampler_options(const moe_sampling* sampling) {
+    const moe_sampling given = read_options(sampling, "the sampling");
+    const auto or_one = [](float value) { return value == 0 ? 1 : value; };
+    return {given.temperature,
+            given.top_k,
+            or_one(given.top_p),
+            given.min_p,
+            given.presence_penalty,
+            given.frequency_penalty,
+            or_one(given.repeat_penalty),
+            given.repeat_last_n,
+            given.seed};
+}
 
 moe_status moe_model_tokenize(const moe_model* model, const char* text, size_t length, uint32_t flags, int32_t* tokens,
                               size_t capacity, size_t* count) {
@@ -75,9 +88,7 @@ moe_status moe_model_chat(const moe_model* model, const char* messages, const ch
                           size_t capacity, size_t* length) {
     return guarded([&] {
         const Tokenizer& tokenizer = tokenizer_of(model);
-        const std::string_view own = own_template(model->metadata);
-        const ChatTemplate chat =
-            template_with_tokens(own.empty() ? builtin_template(model->metadata, tokenizer).source : own, tokenizer);
+        const ChatTemplate& chat = model->assistant.format().chat_template();
         const Json list = json_of_kind(messages, Json::value_t::array, "messages");
         const Json settings = json_of_kind(variables != nullptr ? variables : "{}", Json::value_t::object, "variables");
         hand_over(chat.render_json(shielded_messages(list, tokenizer), true, shielded(settings, tokenizer)), prompt,
@@ -95,13 +106,7 @@ moe_status moe_model_sampling(const moe_model* model, moe_sampling* sampling) {
 }
 
 moe_status moe_sampler_create(const moe_sampling* sampling, moe_sampler** sampler) {
-    return create(sampler, [&] {
-        const moe_sampling given = read_options(sampling, "the sampling");
-        const auto or_one = [](float value) { return value == 0 ? 1 : value; };
-        return std::make_unique<moe_sampler>(
-            SamplerOptions{given.temperature, given.top_k, or_one(given.top_p), given.min_p, given.presence_penalty,
-                           given.frequency_penalty, or_one(given.repeat_penalty), given.repeat_last_n, given.seed});
-    });
+    return create(sampler, [&] { return std::make_unique<moe_sampler>(sampler_options(sampling)); });
 }
 
 moe_status moe_sampler_destroy(moe_sampler* sampler) {

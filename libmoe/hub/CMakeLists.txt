@@ -1,16 +1,22 @@
-if(NOT MOE_PROGRAM)
-    return()
-endif()
-
-find_package(CURL 7.62 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 moe_library(moe_hub
     SOURCES
-        cache.cpp choice.cpp files.cpp header_only_files.cpp hub.cpp local_checkpoint.cpp ollama.cpp other_caches.cpp
+        cache.cpp choice.cpp files.cpp header_only_files.cpp hub.cpp local_checkpoint.cpp model_source.cpp ollama.cpp
+        other_caches.cpp
         convert/architectures.cpp convert/conversion.cpp convert/gatherer.cpp convert/generation_config.cpp
         convert/model_config.cpp convert/orders.cpp convert/safetensors.cpp convert/scaled_tensor.cpp
         convert/vocabulary.cpp
         download/download.cpp download/fetch.cpp download/remote_header.cpp download/repository.cpp download/sha256.cpp
     PUBLIC moe_gguf moe_json
-    PRIVATE CURL::libcurl OpenSSL::Crypto)
+    PRIVATE OpenSSL::Crypto)
+moe_needs(moe_hub OpenSSL::Crypto)
+
+if(MOE_DOWNLOADS)
+    find_package(CURL 7.62 REQUIRED)
+    target_sources(moe_hub PRIVATE download/http.cpp)
+    target_link_libraries(moe_hub PRIVATE CURL::libcurl)
+    moe_needs(moe_hub CURL::libcurl)
+else()
+    target_sources(moe_hub PRIVATE download/no_http.cpp)
+endif()

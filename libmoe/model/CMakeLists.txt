@@ -6,4 +6,4 @@ moe_library(moe_model
         architectures/llama.cpp architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp
         architectures/reader.cpp
         blocks/attention_mixer.cpp blocks/delta_mixer.cpp
-    PUBLIC moe_gguf moe_hardware moe_placement)
+    PUBLIC moe_gguf moe_experts moe_placement)

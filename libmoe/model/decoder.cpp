@@ -34,6 +34,7 @@ void scatter(const std::vector<std::byte>& state, const std::vector<Network::Reg
 Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
                  const RunOptions& options)
     : network_(std::make_unique<Network>(model, plan, processor, gpus, options)),
+      after_work_(options.after_work),
       vocabulary_(model.vocabulary),
       limits_(plan.limits),
       lengths_(limits_.sequences),
@@ -41,6 +42,7 @@ Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& pro
       next_lengths_(limits_.sequences) {
     network_->load();
     network_->start();
+    after_work_();
 }
 
 Decoder::~Decoder() = default;
@@ -95,6 +97,7 @@ void Decoder::decode(std::span<const BatchToken> batch, std::span<float> logits)
         throw;
     }
     lengths_ = next_lengths_;
+    after_work_();
 }
 
 int Decoder::length(int sequence) const {

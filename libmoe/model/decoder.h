@@ -46,6 +46,8 @@ struct RunOptions {
     Timeline::Sink trace = {};
     /// Gets whole rows of a route file, after each batch.
     std::function<void(std::string_view)> record_routes = {};
+    /// Called once the model is loaded, and after each call of `decode`.
+    std::function<void()> after_work = [] {};
     /// Its pools come from the plan.
     EngineOptions engine = {};
 };
@@ -91,6 +93,7 @@ private:
     void check_valid(int sequence) const;
 
     std::unique_ptr<Network> network_;
+    std::function<void()> after_work_;
     int vocabulary_;
     Limits limits_;
     std::vector<int> lengths_;

@@ -51,6 +51,11 @@ Generation::Generation(Tokenizer tokenizer, Prompt prompt, GenerationOptions opt
     usage_.prompt_tokens = static_cast<int>(prompt_.tokens.size());
 }
 
+const char* Generation::name_of(Reason reason) {
+    constexpr const char* names[] = {"stop", "tool_calls", "length", "length", "cancelled", "failed"};
+    return names[static_cast<int>(reason)];
+}
+
 void Generation::check_tokens() const {
     const auto check = [&](Token token, std::string_view role) {
         if (token < 0 || token >= tokenizer_.size()) {

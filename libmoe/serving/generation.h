@@ -60,6 +60,9 @@ public:
     std::optional<Token> next(std::span<float> logits) final;
     void finish(Ending ending, std::string_view error) final;
 
+    /// As OpenAI's API names it, where it has such a reason.
+    static const char* name_of(Reason reason);
+
     const Usage& usage() const { return usage_; }
 
 protected:

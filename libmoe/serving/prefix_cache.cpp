@@ -20,7 +20,7 @@ PrefixCache::PrefixCache(Decoder& decoder, size_t budget_bytes)
       slots_(decoder.limits().sequences) {}
 
 bool PrefixCache::has_free_sequence() const {
-    return !std::ranges::all_of(slots_, &Entry::is_lent);
+    return !std::ranges::all_of(slots_, &Entry::is_taken);
 }
 
 int PrefixCache::Request::boundary_within(int length) const {
@@ -59,13 +59,13 @@ PrefixCache::Entry& PrefixCache::choose_slot(const Source& source) {
     if (source.is_replaced && !source.entry->saved) {
         return *source.entry;
     }
-    return *std::ranges::min_element(slots_, {},
-                                     [](const Entry& slot) { return std::pair(slot.is_lent, slot.history.last_use); });
+    return *std::ranges::min_element(
+        slots_, {}, [](const Entry& slot) { return std::pair(slot.is_taken(), slot.history.last_use); });
 }
 
 PrefixCache::Lease PrefixCache::lend(const Request& request) {
     const Source source = best_source(request);
-    Entry& slot = choose_slot(source);
+    Entry& slot = request.sequence ? slots_[*request.sequence] : choose_slot(source);
     try {
         load(slot, source);
     } catch (...) {
@@ -78,6 +78,7 @@ PrefixCache::Lease PrefixCache::lend(const Request& request) {
     }
     make_room(0);
     slot.is_lent = true;
+    slot.is_reserved = false;
     slot.is_private = !request.owner;
     slot.history.owner = request.owner.value_or("");
     slot.history.kept_length = request.kept_length;

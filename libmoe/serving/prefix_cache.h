@@ -25,6 +25,7 @@ public:
         std::vector<int> message_ends;     ///< ascending lengths
         int kept_length;                   ///< The next turn will begin with this many tokens of the prompt.
         std::optional<std::string> owner;  ///< none to reuse nothing
+        std::optional<int> sequence;       ///< none for any
 
         /// The last end of a message or of a block that is no further than `length`.
         int boundary_within(int length) const;
@@ -38,11 +39,14 @@ public:
 
     PrefixCache(Decoder& decoder, size_t budget_bytes);
 
+    /// Whether one is neither lent nor reserved.
     bool has_free_sequence() const;
     Lease lend(const Request& request);
     void give_back(int sequence);
     /// For a sequence whose state is invalid.
     void forget(int sequence);
+    /// Forgets a sequence, and lends it from now on only to a request that names it.
+    void reserve(int sequence) { slots_[sequence] = {.is_reserved = true}; }
 
     /// Tells that the decoder has read one more token.
     void append(int sequence, Token token) { slots_[sequence].history.tokens.push_back(token); }
@@ -61,6 +65,9 @@ private:
         std::optional<SavedSequence> saved = {};
         bool is_lent = false;
         bool is_private = false;  ///< to its job, and forgotten after it
+        bool is_reserved = false;
+
+        bool is_taken() const { return is_lent || is_reserved; }
     };
 
     struct Source {

@@ -88,9 +88,7 @@ void Scheduler::add(std::shared_ptr<Job> job) {
 
 void Scheduler::step() {
     drop_cancelled();
-    for (; !waiting_.empty() && cache_.has_free_sequence(); waiting_.pop_front()) {
-        start(waiting_.front());
-    }
+    start_waiting();
     if (running_.empty()) {
         return;
     }
@@ -128,6 +126,34 @@ void Scheduler::drop_cancelled() {
         }
     }
     std::erase_if(running_, [](const Running& running) { return running.job == nullptr; });
+}
+
+void Scheduler::cancel_job_in(int sequence) {
+    if (const auto found = std::ranges::find(running_, sequence, &Running::sequence); found != running_.end()) {
+        end(*found, Job::Ending::cancelled);
+        running_.erase(found);
+    }
+}
+
+void Scheduler::surrender(int sequence) {
+    cancel_job_in(sequence);
+    decoder_.length(sequence) > 0 ? cache_.reserve(sequence) : cache_.forget(sequence);
+}
+
+void Scheduler::start_waiting() {
+    for (; !waiting_.empty(); waiting_.pop_front()) {
+        const std::shared_ptr<Job>& job = waiting_.front();
+        if (const std::optional<int> sequence = job->sequence()) {
+            cancel_job_in(*sequence);
+            start(job);
+        } else if (cache_.has_free_sequence()) {
+            start(job);
+        } else if (running_.empty()) {
+            job->finish(Job::Ending::failed, "every sequence holds tokens that the caller has put there; clear one");
+        } else {
+            return;
+        }
+    }
 }
 
 void Scheduler::cancel_waiting() {
@@ -176,7 +202,7 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
         const std::vector<int> turns = turn_starts(job->prompt());
         const int kept_length = kept_length_of(turns, static_cast<int>(job->prompt().size()));
         const PrefixCache::Lease lease =
-            cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner()});
+            cache_.lend({job->prompt(), message_ends(job->prompt()), kept_length, job->cache_owner(), job->sequence()});
         const bool takes_checkpoints = cache_.takes_checkpoints() && job->cache_owner();
         running_.push_back({job, lease.sequence, lease.cached, lease.cached,
                             takes_checkpoints ? choose_stops(turns, kept_length, lease) : std::vector<int>()});

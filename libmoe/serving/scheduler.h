@@ -18,6 +18,8 @@ public:
     virtual bool is_cancelled() const = 0;
     /// Jobs with the same owner share the prefix cache. One with none neither takes from it nor leaves anything in it.
     virtual std::optional<std::string> cache_owner() const = 0;
+    /// If it names one, any job that runs there is cancelled when this one starts.
+    virtual std::optional<int> sequence() const { return std::nullopt; }
 
     /// When it gets a sequence, and after each batch of its prompt. `read` includes `cached`.
     virtual void on_progress(int cached, int read) = 0;
@@ -54,6 +56,9 @@ public:
     void step();
     void cancel_waiting();
     void cancel_all();
+    /// Tells that the caller has changed a sequence itself. Its job is cancelled, and unless it is empty, only jobs
+    /// that name it get it.
+    void surrender(int sequence);
 
     size_t waiting() const { return waiting_.size(); }
     size_t running() const { return running_.size(); }
@@ -76,6 +81,8 @@ private:
     };
 
     void drop_cancelled();
+    void cancel_job_in(int sequence);
+    void start_waiting();
     void start(const std::shared_ptr<Job>& job);
     std::vector<int> message_ends(std::span<const Token> prompt) const;
     std::vector<int> turn_starts(std::span<const Token> prompt) const;

@@ -7,7 +7,8 @@ moe_library(moe_text
         messages.cpp model_defaults.cpp reply.cpp sampler.cpp shielding.cpp stop_strings.cpp template_traits.cpp
         tokenizer.cpp tool_results.cpp utf8.cpp
         answer/channel_reader.cpp answer/held_text.cpp answer/json_calls.cpp answer/lenient_json.cpp answer/quoting.cpp
-        answer/tag_reader.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/writer.cpp
+        answer/tag_reader.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/verbatim_reader.cpp
+        answer/writer.cpp
         jinja/builtins.cpp jinja/evaluator.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/functions.cpp
         jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp jinja/predicates.cpp jinja/printing.cpp
         jinja/strings.cpp jinja/value.cpp

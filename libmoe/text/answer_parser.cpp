@@ -1,5 +1,6 @@
 #include "libmoe/text/answer_parser.h"
 
+#include "libmoe/json/json.h"
 #include "libmoe/text/answer/reader.h"
 
 namespace moe {
@@ -20,9 +21,30 @@ AnswerParser::AnswerParser(Dialect dialect, const nlohmann::ordered_json& tools,
     : reader_(dialect.has_channels() ? answer::make_channel_reader(tools, start, dialect.has_marker_tokens)
                                      : answer::make_tag_reader(tools, start)) {}
 
+AnswerParser AnswerParser::as_text(Dialect dialect, Start start) {
+    AnswerParser parser(dialect, Json(), start);
+    parser.writes_tags_ = dialect.has_channels();
+    if (!parser.writes_tags_) {
+        parser.reader_ = answer::make_verbatim_reader(start);
+    }
+    return parser;
+}
+
 AnswerParser::AnswerParser(AnswerParser&&) noexcept = default;
 AnswerParser& AnswerParser::operator=(AnswerParser&&) noexcept = default;
 AnswerParser::~AnswerParser() = default;
+
+AnswerParts AnswerParser::take_parts() {
+    AnswerParts parts = reader_->writer.take_parts();
+    for (AnswerPart& part : parts) {
+        const bool is_reasoning = part.kind == AnswerPart::Kind::reasoning;
+        if (writes_tags_ && std::exchange(is_in_tags_, is_reasoning) != is_reasoning) {
+            part.text.insert(0, is_reasoning ? "<think>\n" : "\n</think>\n\n");
+        }
+        part.kind = writes_tags_ ? AnswerPart::Kind::content : part.kind;
+    }
+    return parts;
+}
 
 void AnswerParser::skip(std::string_view text) {
     while (!text.empty()) {  // Each tag goes alone, as it would in a token.
@@ -44,7 +66,7 @@ bool AnswerParser::has_stopped() const {
 
 AnswerParts AnswerParser::push(std::string_view bytes) {
     reader_->push(characters_.push(bytes));
-    return reader_->writer.take_parts();
+    return take_parts();
 }
 
 AnswerParts AnswerParser::push_control(std::string_view token) {
@@ -52,14 +74,14 @@ AnswerParts AnswerParser::push_control(std::string_view token) {
         reader_->push(characters_.flush());
         reader_->push(token);
     }
-    return reader_->writer.take_parts();
+    return take_parts();
 }
 
 AnswerParts AnswerParser::finish(bool was_cut_short) {
     reader_->push(characters_.flush());
     reader_->finish(!was_cut_short);
     reader_->writer.finish();
-    return reader_->writer.take_parts();
+    return take_parts();
 }
 
 }  // namespace moe

@@ -51,6 +51,9 @@ public:
     AnswerParser();
     /// `tools` are those that may be called. Their schemas give the arguments their types.
     AnswerParser(Dialect dialect, const nlohmann::ordered_json& tools, Start start);
+    /// For a turn that is wanted as one text, which is all content. The model's own tags stay, and gpt-oss's analysis
+    /// shows between <think> and </think> too.
+    static AnswerParser as_text(Dialect dialect, Start start);
     AnswerParser(AnswerParser&&) noexcept;
     AnswerParser& operator=(AnswerParser&&) noexcept;
     ~AnswerParser();
@@ -71,6 +74,10 @@ public:
     AnswerParts finish(bool was_cut_short);
 
 private:
+    AnswerParts take_parts();
+
+    bool writes_tags_ = false;
+    bool is_in_tags_ = false;
     Utf8Stream characters_;
     std::unique_ptr<answer::Reader> reader_;
 };

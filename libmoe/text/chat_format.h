@@ -37,6 +37,7 @@ class ChatFormat {
 public:
     ChatFormat(std::string_view template_source, Tokenizer tokenizer);
 
+    const ChatTemplate& chat_template() const { return template_; }
     Dialect dialect() const { return dialect_; }
 
     /// Only the template and the assistant's own markup can give a special token: all else stays text.

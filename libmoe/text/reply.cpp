@@ -1,43 +1,53 @@
 #include "libmoe/text/reply.h"
 
-#include <utility>
+#include <algorithm>
+
+#include "libmoe/text/answer/unread.h"
 
 namespace moe {
+namespace {
 
-Reply::Reply(Tokenizer tokenizer, std::vector<std::string> stops, bool in_header)
+std::string content_of(const AnswerParts& parts) {
+    Answer answer;
+    answer.add(parts);
+    return answer.content;
+}
+
+}  // namespace
+
+AnswerParser parser_of_turn(const Tokenizer& tokenizer, std::span<const Token> prompt) {
+    constexpr size_t longest_tag_tokens = 16;
+    std::string ending;
+    for (const Token token : prompt.last(std::min(prompt.size(), longest_tag_tokens))) {
+        ending += tokenizer.piece(token);
+    }
+    const bool has_channels = tokenizer.special("<|channel|>").has_value();
+    return AnswerParser::as_text(
+        {has_channels ? CallSyntax::harmony : CallSyntax::qwen_json, has_channels},
+        answer::trimmed(ending).ends_with(think_open) ? AnswerParser::Start::reasoning : AnswerParser::Start::turn);
+}
+
+Reply::Reply(Tokenizer tokenizer, std::vector<std::string> stops, bool is_turn)
     : tokenizer_(std::move(tokenizer)),
       stops_(std::move(stops)),
-      has_channels_(tokenizer_.special("<|channel|>").has_value()),
-      in_header_(has_channels_ && in_header) {}
+      parser_(is_turn ? parser_of_turn(tokenizer_, {}) : AnswerParser()) {
+    parser_.stop_at(stops_);
+}
 
 std::string Reply::push(Token token) {
-    if (tokenizer_.ends_generation(token) || stops_.contains(tokenizer_.piece(token))) {
+    const std::string_view piece = tokenizer_.piece(token);
+    const bool is_control = tokenizer_.is_control(token);
+    if (tokenizer_.ends_generation(token) || (is_control && std::ranges::count(stops_, piece) > 0)) {
         has_ended_ = true;
         return {};
     }
-    std::string text = stops_.push(bytes_of(token));
-    has_ended_ = stops_.has_stopped();
+    std::string text = content_of(is_control ? parser_.push_control(piece) : parser_.push(piece));
+    has_ended_ = parser_.has_stopped();
     return text;
 }
 
-/// A gpt-oss message is <|start|>ROLE<|channel|>CHANNEL<|message|>TEXT<|end|>.
-std::string Reply::bytes_of(Token token) {
-    const std::string_view piece = tokenizer_.piece(token);
-    if (has_channels_ && (piece == "<|start|>" || piece == "<|channel|>")) {
-        in_header_ = true;
-        header_.clear();
-    } else if (in_header_ && piece == "<|message|>") {
-        in_header_ = false;
-        in_analysis_ = header_.starts_with("analysis");
-        return in_analysis_ ? "<think>\n" : "";
-    } else if (in_header_) {
-        header_ += piece;
-    } else if (has_channels_ && piece == "<|end|>") {
-        return std::exchange(in_analysis_, false) ? "\n</think>\n\n" : "";
-    } else if (!tokenizer_.is_control(token)) {
-        return std::string(piece);
-    }
-    return {};
+std::string Reply::flush() {
+    return content_of(parser_.finish(!has_ended_));
 }
 
 }  // namespace moe

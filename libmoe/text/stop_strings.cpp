@@ -9,10 +9,6 @@ StopStrings::StopStrings(std::vector<std::string> stops) : stops_(std::move(stop
     std::erase(stops_, "");
 }
 
-bool StopStrings::contains(std::string_view text) const {
-    return std::ranges::count(stops_, text) > 0;
-}
-
 std::string StopStrings::push(std::string_view bytes) {
     std::string text = std::exchange(held_, {}) + stream_.push(bytes);
 

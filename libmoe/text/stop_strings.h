@@ -14,7 +14,6 @@ public:
     explicit StopStrings(std::vector<std::string> stops);
 
     const std::vector<std::string>& strings() const { return stops_; }
-    bool contains(std::string_view text) const;
 
     /// What is now sure to be no part of a stop string.
     std::string push(std::string_view bytes);

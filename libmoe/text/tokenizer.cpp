@@ -144,7 +144,6 @@ struct Tokenizer::Parts {
           composes(metadata.integer("tokenizer.ggml.normalizer.nfc", encoding->habits().composes) != 0) {
         for (Token token = 0; token < vocabulary.size(); ++token) {
             pieces.push_back(piece_of(token, vocabulary, *encoding));
-            longest_piece = std::max(longest_piece, pieces[token].size());
             for (const uint8_t byte : pieces[token]) {
                 longest_piece_with[byte] = std::max(longest_piece_with[byte], pieces[token].size());
             }
@@ -215,7 +214,6 @@ struct Tokenizer::Parts {
     SpecialTokens markup_tokens{vocabulary, SpecialTokens::Kinds::markup};
     StringList pieces;
     std::array<size_t, 256> longest_piece_with{};  ///< By byte; 0 for one that may leave no token.
-    size_t longest_piece = 1;
     std::optional<Token> bos;
     std::optional<Token> eos;
     bool adds_bos;
@@ -265,12 +263,6 @@ std::optional<std::vector<Token>> Tokenizer::encode_shielded_within(std::string_
         parts_->vocabulary, text, max_tokens,
         [&](std::string_view rest) { return find_unmarked(parts_->all_special_tokens, rest); },
         [&](std::string_view marked, TokenList& tokens) { parts_->encode_plain(without_marks(marked), tokens); });
-}
-
-size_t Tokenizer::fewest_tokens(std::string_view text) const {
-    constexpr size_t max_growth = 1 + shield_mark.size();
-    const bool is_marked = text.find(shield_mark) != std::string_view::npos;
-    return text.size() / parts_->longest_piece / (is_marked ? max_growth : 1);
 }
 
 std::string_view Tokenizer::piece(Token token) const {

@@ -33,9 +33,6 @@ public:
     std::optional<std::vector<Token>> encode_within(std::string_view text, bool parse_special, size_t max_tokens) const;
     std::optional<std::vector<Token>> encode_shielded_within(std::string_view text, size_t max_tokens) const;
 
-    /// A bound that takes no time to find.
-    size_t fewest_tokens(std::string_view text) const;
-
     /// The token's bytes, which may end inside a character (see `Utf8Stream`). A control token gives its text.
     /// This and the next two throw bad input for a token outside the vocabulary.
     std::string_view piece(Token token) const;

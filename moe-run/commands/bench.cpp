@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "moe-run/commands/speed.h"
-#include "moe-run/rate_cache.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -133,7 +133,7 @@ std::vector<std::optional<Plan>> plan_all(std::vector<PlanInputs>& all_inputs, i
     std::vector<std::optional<Plan>> plans;
     for (PlanInputs& inputs : all_inputs) {
         try {
-            plans.emplace_back(inputs.solve());
+            plans.emplace_back(inputs.solve(measurements()));
         } catch (const NoFit& refusal) {
             if (all_inputs.size() == 1) {
                 throw;
@@ -159,7 +159,7 @@ void run(const BenchCommand& options) {
     if (options.format != "md" && options.format != "json" && options.format != "csv") {
         throw bad_input("-o is \"{}\"; expected md, json or csv", options.format);
     }
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
     int longest = 0;
     for (const SpeedTest& test : tests) {
@@ -170,6 +170,9 @@ void run(const BenchCommand& options) {
         PlanOptions& plan_options = all_inputs.emplace_back(gather_inputs(file, description, placement)).options;
         plan_options.context = plan_options.context.value_or(longest);
     }
+    if (options.remeasure) {
+        measurements().distrust_rates();
+    }
     RunLogs logs(options.run, file, options.placements.front());
     const std::vector<std::optional<Plan>> plans = plan_all(all_inputs, longest);
 
@@ -179,15 +182,15 @@ void run(const BenchCommand& options) {
             continue;
         }
         Machine& machine = all_inputs[index].machine;
-        learn_cpu_rates(machine, options.remeasure && results.empty());
-        learn_gpu_rates(machine, options.remeasure && results.empty());
-        announce(*plans[index], all_inputs[index]);
-        LoadedModel model(description, machine, *plans[index], &logs);
-        SpeedMeter meter(model);
+        measurements().learn_cpu_rates(machine);
+        measurements().learn_gpu_rates(machine);
+        announce(*plans[index], all_inputs[index], options.placements[index]);
+        const std::unique_ptr<LoadedModel> model = load(all_inputs[index], *plans[index], &logs);
+        SpeedMeter meter(model->decoder());
         for (const SpeedTest& test : tests) {
             Json result = {{"model_filename", file.parts().front().path().string()},
                            {"placement", options.placements[index].file.value_or("auto")}};
-            result.update(result_of(model.plan(), machine, test, meter.measure(test, options.repetitions)));
+            result.update(result_of(model->plan(), machine, test, meter.measure(test, options.repetitions)));
             if (options.format != "json") {
                 (options.format == "md" ? print_markdown : print_csv)(result, results.empty());
             }

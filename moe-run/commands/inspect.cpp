@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "libmoe/model/footprint.h"
-#include "moe-run/loaded_model.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -96,7 +96,7 @@ void print_model(const Description& model) {
 }  // namespace
 
 void run(const InspectCommand& options) {
-    const GgufFile file = open_header(options.model);
+    const GgufFile file = hub::open_header(options.model, hub_options());
     print_file(file, options.tensors);
     if (!file.tensors().empty()) {
         print_model(describe(file));

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "moe-run/files/input.h"
-#include "moe-run/loaded_model.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -33,7 +33,7 @@ std::vector<BatchToken> read_tokens(const std::string& path, int vocabulary) {
     std::vector<BatchToken> batch;
     std::istringstream words(read_text(path));
     for (std::string word; words >> word;) {
-        Token token = 0;
+        int32_t token = 0;
         const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), token);
         if (error != std::errc() || end != word.data() + word.size() || token < 0 || token >= vocabulary) {
             throw bad_input("word {} of {} is \"{:.40}\"; expected a token id from 0 to {}", batch.size() + 1, path,
@@ -52,35 +52,34 @@ std::vector<BatchToken> read_tokens(const std::string& path, int vocabulary) {
 void run(const LogitsCommand& options) {
     refuse_to_overwrite(options.tokens_file, options.output_file);
     refuse_to_overwrite(options.model.path, options.output_file);
-    if (!options.model.hub_repository.empty()) {
+    if (!options.model.hub_name.empty()) {
         check_output(options.output_file, logits_kind);  // before the download
     }
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
     const std::vector<BatchToken> tokens = read_tokens(options.tokens_file, description.vocabulary);
     OutputFile output(options.output_file, logits_kind);
     PlanInputs inputs = gather_inputs(file, description, options.placement);
     inputs.options.context = inputs.options.context.value_or(tokens.size());
-    const Plan plan = inputs.solve();
+    const Plan plan = inputs.solve(measurements());
     if (std::ssize(tokens) > plan.limits.context) {
         throw bad_input("{} has {} tokens and the context holds {}; raise it with -c", options.tokens_file,
                         tokens.size(), plan.limits.context);
     }
     RunLogs logs(options.run, file, options.placement, {options.tokens_file, options.output_file});
 
-    announce(plan, inputs);
-    LoadedModel model(description, inputs.machine, plan, &logs);
-    const size_t batch_tokens = model.plan().limits.batch_tokens;
+    announce(plan, inputs, options.placement);
+    const std::unique_ptr<LoadedModel> model = load(inputs, plan, &logs);
+    const size_t batch_tokens = model->plan().limits.batch_tokens;
     std::vector<float> logits;
     for (size_t first = 0; first < tokens.size(); first += batch_tokens) {
         stop_if_interrupted();
         const auto batch = std::span(tokens).subspan(first, std::min(batch_tokens, tokens.size() - first));
         logits.resize(batch.size() * description.vocabulary);
-        model.decoder().decode(batch, logits);
+        model->decoder().decode(batch, logits);
         output.write(std::as_bytes(std::span(logits)));
     }
     output.finish();
-    logs.flush();
 }
 
 }  // namespace moe::program

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe-run/files/input.h"
-#include "moe-run/loaded_model.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -90,7 +90,7 @@ void run(const PerplexityCommand& options) {
     if (options.chunks == 0) {
         throw bad_input("--chunks is 0; expected at least 1, or -1 for all");
     }
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
     const Tokenizer tokenizer(file.metadata());
     std::vector<Token> tokens = read_tokens(options.text_file, tokenizer);
@@ -101,17 +101,16 @@ void run(const PerplexityCommand& options) {
     }
     PlanInputs inputs = gather_inputs(file, description, options.placement);
     inputs.options.context = chunk_tokens;
-    const Plan plan = inputs.solve();
+    const Plan plan = inputs.solve(measurements());
     RunLogs logs(options.run, file, options.placement, {options.text_file});
 
-    announce(plan, inputs);
-    LoadedModel model(description, inputs.machine, plan, &logs);
+    announce(plan, inputs, options.placement);
+    const std::unique_ptr<LoadedModel> model = load(inputs, plan, &logs);
     Surprise surprise;
     for (size_t index = 0; index < chunks; ++index) {
         const std::span<Token> chunk = std::span(tokens).subspan(index * chunk_tokens, chunk_tokens);
         chunk.front() = tokenizer.adds_bos() ? tokenizer.bos().value() : chunk.front();
-        score_chunk(model.decoder(), chunk, surprise);
-        logs.flush();
+        score_chunk(model->decoder(), chunk, surprise);
         note(fmt::format("[{} of {}] {:.4f}", index + 1, chunks, surprise.perplexity()));
     }
     print(fmt::format("Final estimate: PPL = {:.4f} +/- {:.5f}\n", surprise.perplexity(), surprise.standard_error()));

@@ -1,7 +1,7 @@
 #include "libmoe/hardware/gpus.h"
-#include "moe-run/card_check.h"
 #include "moe-run/commands/plan_report.h"
 #include "moe-run/files/output_file.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 #include "placement/placement_file.h"
 
@@ -13,19 +13,20 @@ void run(const PlanCommand& options) {
         refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
         check_output(*options.output_file, placement_kind);
     }
-    const GgufFile file = open_header(options.model);
+    const GgufFile file = hub::open_header(options.model, hub_options());
     const Description description = describe(file);
     PlanInputs inputs = gather_inputs(file, description, options.placement, options.machine);
     examine_all_gpus(inputs.machine);
     inputs.examine_gpus();
     Plan plan = make_plan(inputs.model, inputs.machine, inputs.options);
     if (options.remeasure) {
-        forget_checked_gpus();
+        measurements().distrust_rates();
+        measurements().forget_checks();
     }
     if (!options.machine.has_own_gpus()) {
-        inputs.learn_decode_times(plan);
+        inputs.learn_decode_times(plan, measurements());
     }
-    const PlanBasis basis = find_rates(inputs.machine, options.machine, options.remeasure);
+    const PlanBasis basis = find_rates(inputs.machine, options.machine);
     if (!inputs.options.reproducible || options.machine.has_own_gpus()) {
         plan = make_plan(inputs.model, inputs.machine, inputs.options);
     }

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "libmoe/hardware/gpus.h"
-#include "moe-run/rate_cache.h"
+#include "moe-run/setup.h"
 #include "placement/notation.h"
 
 namespace moe::program {
@@ -86,7 +86,7 @@ Machine described_machine(const MachineOptions& described, const Machine& here) 
     return machine;
 }
 
-PlanBasis find_rates(Machine& machine, const MachineOptions& described, bool remeasure) {
+PlanBasis find_rates(Machine& machine, const MachineOptions& described) {
     PlanBasis basis = {{}, list_assumptions(machine, described)};
     std::string device = "cpu";
     bool is_measured = !described.has_own_cpu();
@@ -101,7 +101,7 @@ PlanBasis find_rates(Machine& machine, const MachineOptions& described, bool rem
                                              : Rate::Source::assumed});
     };
     if (is_measured) {
-        learn_cpu_rates(machine, remeasure);
+        measurements().learn_cpu_rates(machine);
     }
     settle(machine.rates.node_read, described.ram_rate, "ram-rate", "GB/s of RAM a node");
     settle(machine.rates.core_read, {}, "core-read-rate", "GB/s a core");
@@ -115,7 +115,7 @@ PlanBasis find_rates(Machine& machine, const MachineOptions& described, bool rem
         device = fmt::format("gpu.{}", gpu.device);
         is_measured = !described.has_own_gpus() && bytes_to_measure(gpu) > 0;
         if (is_measured) {
-            learn_gpu_rates(machine, place, remeasure);
+            measurements().learn_gpu_rates(machine, place);
         }
         settle(gpu.rates.read, described.vram_rate, "vram-rate", "GB/s of VRAM");
         settle(gpu.rates.multiplies, described.gpu_rate, "gpu-rate", "G multiplies/s");

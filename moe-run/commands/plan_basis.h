@@ -25,6 +25,6 @@ struct PlanBasis {
 Machine described_machine(const MachineOptions& described, const Machine& here);
 
 /// Sets the machine's rates. Those of this machine are measured and those of another assumed, unless a flag gives them.
-PlanBasis find_rates(Machine& machine, const MachineOptions& described, bool remeasure);
+PlanBasis find_rates(Machine& machine, const MachineOptions& described);
 
 }  // namespace moe::program

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "moe-run/commands/plan_basis.h"
-#include "moe-run/problem.h"
+#include "moe-run/setup.h"
 
 namespace moe::program {
 

@@ -5,9 +5,7 @@
 #include "cpu/kernels/kernels.h"
 #include "libmoe/hardware/gpus.h"
 #include "libmoe/hardware/step_trials.h"
-#include "moe-run/card_check.h"
-#include "moe-run/problem.h"
-#include "moe-run/rate_cache.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -34,7 +32,7 @@ public:
 
     void finish() const {
         print(fmt::format("```\n{}{} checks, {} failed\n```\n", text_, checks_, failures_));
-        forget_checked_gpus();
+        measurements().forget_checks();
         if (failures_ > 0) {
             throw failure("the self-test failed; please paste the report into a bug");
         }
@@ -56,7 +54,7 @@ void describe_host(Report& report, Machine& machine, bool quick) {
                                format_bytes(node.free_bytes)));
     }
     if (!quick) {
-        learn_cpu_rates(machine, true);
+        measurements().learn_cpu_rates(machine);
         report.add(fmt::format("  measured: a node reads {:.3g} GB/s; a core {:.3g} GB/s and {:.3g} G multiplies/s",
                                machine.rates.node_read / 1e9, machine.rates.core_read / 1e9,
                                machine.rates.core_multiplies / 1e9));
@@ -103,7 +101,7 @@ void check_gpu(Report& report, Machine& machine, size_t place, bool quick) {
         selftest::check_engine(opener_of(gpu.device), add);
         compare_variants(report, gpu, quick);
         if (!quick) {
-            learn_gpu_rates(machine, place, true);
+            measurements().learn_gpu_rates(machine, place);
             report.add(fmt::format(
                 "  measured: reads {:.3g} GB/s, {:.5g} G multiplies/s; link {:.3g} GB/s{}", gpu.rates.read / 1e9,
                 gpu.rates.multiplies / 1e9, gpu.rates.link / 1e9,
@@ -119,6 +117,7 @@ void check_gpu(Report& report, Machine& machine, size_t place, bool quick) {
 void run(const SelftestCommand& options) {
     Machine machine = this_machine_with_gpus();
     const gpu::Survey survey = gpu::find_devices();
+    measurements().distrust_rates();
     Report report;
     describe_host(report, machine, options.quick);
     report.add(machine.gpus.empty() ? "No GPU to check: " + machine.why_no_gpu : "NVIDIA " + survey.driver);

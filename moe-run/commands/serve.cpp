@@ -15,7 +15,7 @@ std::string model_name(const ServeCommand& options) {
     }
     const std::filesystem::path path = options.model.path;
     if (path.empty()) {
-        return options.model.hub_repository;
+        return options.model.hub_name;
     }
     return path.extension() == ".gguf" ? path.stem()
            : path.has_filename()       ? path.filename()
@@ -25,12 +25,12 @@ std::string model_name(const ServeCommand& options) {
 void serve(const ServeCommand& options) {
     using namespace server;
     const Access access(options.access);
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
-    const Assistant assistant(file.metadata(), options.answers, true);
+    const Assistant assistant(file.metadata(), assistant_options(options.answers, file.metadata(), true));
     prompt_after(assistant.new_chat(), "Hi", assistant);  // A template that cannot work fails now.
     PlanInputs inputs = gather_inputs(file, description, options.placement);
-    const Plan plan = inputs.solve();
+    const Plan plan = inputs.solve(measurements());
     std::vector<std::string> files = options.access.key_files;
     files.push_back(options.answers.template_file.value_or(""));
     files.push_back(options.answers.system_prompt_file.value_or(""));
@@ -50,11 +50,11 @@ void serve(const ServeCommand& options) {
     } else if (!http.is_on_loopback()) {
         note("warning: other machines can reach this server, and it asks for no key; see --api-key");
     }
-    announce(plan, inputs);
-    LoadedModel model(description, inputs.machine, plan, &logs);
-    const size_t cache_bytes = cache_budget(options.answers, plan);
-    Scheduler scheduler(model.decoder(), assistant.tokenizer(), cache_bytes);
-    queue.serve(scheduler, model, [&] {
+    announce(plan, inputs, options.placement);
+    const std::unique_ptr<LoadedModel> model = load(inputs, plan, &logs);
+    const size_t cache_bytes = options.answers.cache_bytes.value_or(usual_cache_bytes(plan));
+    Scheduler scheduler(model->decoder(), assistant.tokenizer(), cache_bytes);
+    queue.serve(scheduler, model->decoder(), [&] {
         note(fmt::format("Listening on {}, for {} at a time with {} tokens each, and {} of RAM for prefixes",
                          http.url(), plan.limits.sequences, plan.limits.context,
                          cache_bytes == SIZE_MAX ? "any amount" : format_bytes(cache_bytes)));

@@ -18,36 +18,40 @@ double Speed::deviation() const {
     return samples.size() > 1 ? std::sqrt(squares / static_cast<double>(samples.size() - 1)) : 0;
 }
 
+/// Adds random tokens to the one sequence, and computes the logits of the last.
 void SpeedMeter::feed(int count) {
-    tokens_.resize(count);
-    std::ranges::generate(tokens_, [&] { return random_() % model_.decoder().vocabulary(); });
-    model_.feed(tokens_);
-    stop_if_interrupted();
+    while (count > 0) {
+        batch_.clear();
+        for (int position = decoder_.length(0); count > 0 && std::ssize(batch_) < decoder_.limits().batch_tokens;
+             ++position) {
+            batch_.push_back({0, position, static_cast<int32_t>(random_() % decoder_.vocabulary()), --count == 0});
+        }
+        decoder_.decode(batch_, logits_);
+        stop_if_interrupted();
+    }
 }
 
 void SpeedMeter::prepare(const SpeedTest& test) {
-    Decoder& decoder = model_.decoder();
     if (start_depth_ == test.depth) {
-        decoder.restore(0, start_);
+        decoder_.restore(0, start_);
     } else {
-        decoder.clear(0);
+        decoder_.clear(0);
         feed(test.depth);
-        start_ = decoder.save(0);
+        start_ = decoder_.save(0);
         start_depth_ = test.depth;
     }
-    const int batch = std::min(test.prompt, model_.plan().limits.batch_tokens);
+    const int batch = std::min(test.prompt, decoder_.limits().batch_tokens);
     feed(batch > largest_batch_ ? batch : 1);
     largest_batch_ = std::max(largest_batch_, batch);
 }
 
 Speed SpeedMeter::measure(const SpeedTest& test, int repetitions) {
     prepare(test);
-    Decoder& decoder = model_.decoder();
     Speed speed;
-    const PhaseTimes before = decoder.times();
-    const ExpertCounts counts_before = decoder.expert_counts();
+    const PhaseTimes before = decoder_.times();
+    const ExpertCounts counts_before = decoder_.expert_counts();
     while (std::ssize(speed.samples) < repetitions) {
-        decoder.restore(0, start_);
+        decoder_.restore(0, start_);
         const Stopwatch stopwatch;
         feed(test.prompt);
         for (int step = 0; step < test.generated; ++step) {
@@ -56,9 +60,9 @@ Speed SpeedMeter::measure(const SpeedTest& test, int repetitions) {
         speed.samples.push_back(test.tokens() / stopwatch.seconds());
     }
     for (const auto phase : {&PhaseTimes::cpu_dense, &PhaseTimes::cpu_experts, &PhaseTimes::gpu}) {
-        speed.token_times.*phase = (decoder.times().*phase - before.*phase) / repetitions / test.tokens();
+        speed.token_times.*phase = (decoder_.times().*phase - before.*phase) / repetitions / test.tokens();
     }
-    speed.hit_rate = decoder.expert_counts().hit_rate_since(counts_before).value_or(0);
+    speed.hit_rate = decoder_.expert_counts().hit_rate_since(counts_before).value_or(0);
     return speed;
 }
 

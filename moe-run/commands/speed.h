@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "moe-run/loaded_model.h"
+#include "moe-run/setup.h"
 
 namespace moe::program {
 
@@ -28,7 +28,7 @@ struct Speed {
 /// Its tests share their preparation: a depth is filled, and a size of batch warmed up, only when it is new.
 class SpeedMeter {
 public:
-    explicit SpeedMeter(LoadedModel& model) : model_(model) {}
+    explicit SpeedMeter(Decoder& decoder) : decoder_(decoder) {}
 
     Speed measure(const SpeedTest& test, int repetitions);
 
@@ -36,9 +36,10 @@ private:
     void prepare(const SpeedTest& test);
     void feed(int count);
 
-    LoadedModel& model_;
+    Decoder& decoder_;
     std::mt19937 random_;
-    std::vector<Token> tokens_;
+    std::vector<BatchToken> batch_;
+    std::vector<float> logits_ = std::vector<float>(decoder_.vocabulary());
     SavedSequence start_;
     std::optional<int> start_depth_;
     int largest_batch_ = 0;

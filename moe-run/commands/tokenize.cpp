@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "libmoe/text/tokenizer.h"
 #include "moe-run/files/input.h"
-#include "moe-run/loaded_model.h"
+#include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -13,7 +13,7 @@ void run(const TokenizeCommand& options) {
     if (!text) {
         throw bad_input("give the text with -f FILE or -p TEXT");
     }
-    const Tokenizer tokenizer(open_header(options.model).metadata());
+    const Tokenizer tokenizer(hub::open_header(options.model, hub_options()).metadata());
     print(fmt::format("{}\n", fmt::join(tokenizer.encode(*text, !options.plain), " ")));
 }
 

@@ -66,8 +66,8 @@ std::string unused_name() {
 
 class Search {
 public:
-    Search(const Description& model, const TuneCommand& options, std::string output_file, PlanInputs inputs)
-        : model_(model), options_(options), output_file_(std::move(output_file)), best_(std::move(inputs)) {}
+    Search(const TuneCommand& options, std::string output_file, PlanInputs inputs)
+        : options_(options), output_file_(std::move(output_file)), best_(std::move(inputs)) {}
 
     void run(const Plan& first) {
         print(fmt::format("| {:<28} | prompt/s | decode/s | seconds |\n| {:-<28} | -------: | -------: | ------: |\n",
@@ -99,8 +99,8 @@ private:
         }
         tried_.push_back(text);
         const Stopwatch trial;
-        LoadedModel model(model_, inputs.machine, plan);
-        SpeedMeter meter(model);
+        const std::unique_ptr<LoadedModel> model = load(inputs, plan);
+        SpeedMeter meter(model->decoder());
         const double prompt = meter.measure({.prompt = options_.prompt_size}, 1).mean();
         const double decode =
             meter.measure({.generated = std::min(measured_steps, options_.generation_size)}, 2).mean();
@@ -117,7 +117,6 @@ private:
         }
     }
 
-    const Description& model_;
     const TuneCommand& options_;
     std::string output_file_;
     PlanInputs best_;
@@ -133,18 +132,18 @@ void run(const TuneCommand& options) {
     const std::string output_file = options.output_file.value_or(unused_name());
     refuse_to_overwrite(options.model.path, output_file);
     check_output(output_file, placement_kind);
-    const GgufFile file = open_model(options.model);
+    const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
     PlanInputs inputs = gather_inputs(file, description, options.placement);
     inputs.options.least_context = std::max(options.prompt_size, measured_steps);
-    const Plan plan = inputs.solve();
+    const Plan plan = inputs.solve(measurements());
     if (plan.limits.context < inputs.options.least_context) {
         throw bad_input("a trial has {} tokens and the context holds {}; lower -p or raise -c",
                         inputs.options.least_context, plan.limits.context);
     }
     inputs.options.context = plan.limits.context;
     note(fmt::format("The best placement so far is kept in {}", output_file));
-    Search(description, options, output_file, inputs).run(plan);
+    Search(options, output_file, inputs).run(plan);
     note(fmt::format("Use the best with --placement {}", output_file));
 }
 

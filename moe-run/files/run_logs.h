@@ -37,9 +37,9 @@ public:
 
     /// For each decoder in turn. It holds the other run-time flags too.
     RunOptions run_options();
-    void flush();
 
 private:
+    void flush();
     void write_span(const Timeline::Span& span, double origin_seconds);
 
     RunFlags flags_;

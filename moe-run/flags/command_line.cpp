@@ -22,11 +22,11 @@ std::string variant_of(const std::filesystem::path& file) {
     return name.substr(0, name.size() - (is_part ? part.size() : 0)) + ".gguf";
 }
 
-void add_model(Flags& flags, ModelChoice& model) {
+void add_model(Flags& flags, ModelSource& model) {
     flags.text("-m,--model", "MODEL", model.path,
                "a GGUF file or any part of one, a folder, or a name in Ollama's store");
-    flags.text("-hf,-hfr,--hf-repo", "REPO[:QUANT]", model.hub_repository, "a model on Hugging Face, downloaded once");
-    const auto set_file = [&repository = model.hub_repository](const std::string& file) {
+    flags.text("-hf,-hfr,--hf-repo", "REPO[:QUANT]", model.hub_name, "a model on Hugging Face, downloaded once");
+    const auto set_file = [&repository = model.hub_name](const std::string& file) {
         if (repository.empty()) {
             throw bad_input("-hff needs the repository too, from -hf");
         }

@@ -1,5 +1,7 @@
 #include "moe-run/server/job_queue.h"
 
+#include <fmt/format.h>
+
 #include "moe-run/server/protocols/refusal.h"
 #include "moe-run/terminal/terminal.h"
 
@@ -57,21 +59,20 @@ void JobQueue::hand_over(Scheduler& scheduler) {
     }
 }
 
-void JobQueue::step(Scheduler& scheduler, LoadedModel& model) {
+void JobQueue::step(Scheduler& scheduler, const Decoder& decoder) {
     scheduler.step();
-    metrics_.observe(scheduler, model.decoder());
-    model.flush_logs();
+    metrics_.observe(scheduler, decoder);
 }
 
-void JobQueue::serve(Scheduler& scheduler, LoadedModel& model, const std::function<void()>& on_open) {
-    metrics_.observe(scheduler, model.decoder());
+void JobQueue::serve(Scheduler& scheduler, const Decoder& decoder, const std::function<void()>& on_open) {
+    metrics_.observe(scheduler, decoder);
     set_state(State::open);
     std::exception_ptr failure;
     try {
         on_open();
         while (!interrupted()) {
             hand_over(scheduler);
-            step(scheduler, model);
+            step(scheduler, decoder);
         }
     } catch (...) {
         failure = std::current_exception();
@@ -81,7 +82,7 @@ void JobQueue::serve(Scheduler& scheduler, LoadedModel& model, const std::functi
     hand_over(scheduler);
     scheduler.cancel_waiting();
     for (const Stopwatch grace; !failure && !scheduler.is_idle() && grace.seconds() < grace_seconds;) {
-        step(scheduler, model);
+        step(scheduler, decoder);
     }
     scheduler.cancel_all();
     if (failure) {

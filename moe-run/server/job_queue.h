@@ -2,7 +2,6 @@
 
 #include <condition_variable>
 
-#include "moe-run/loaded_model.h"
 #include "moe-run/server/protocols/completion.h"
 
 namespace moe::program::server {
@@ -25,7 +24,7 @@ public:
     Metrics& metrics() { return metrics_; }
 
     /// Runs jobs until there is a signal to stop. No job is left when it returns or throws.
-    void serve(Scheduler& scheduler, LoadedModel& model, const std::function<void()>& on_open);
+    void serve(Scheduler& scheduler, const Decoder& decoder, const std::function<void()>& on_open);
 
 private:
     enum class State { loading, open, stopping };
@@ -33,7 +32,7 @@ private:
     void check(bool needs_room) const;
     void set_state(State state);
     void hand_over(Scheduler& scheduler);
-    void step(Scheduler& scheduler, LoadedModel& model);
+    void step(Scheduler& scheduler, const Decoder& decoder);
 
     size_t capacity_;
     Metrics metrics_;

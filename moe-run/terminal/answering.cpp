@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "libmoe/text/reply.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
@@ -116,7 +117,8 @@ Prompt prompt_after(ChatRequest chat, const std::string& question, const Assista
     chat.messages.push_back({{"role", "user"}, {"content", question}});
     Prompt prompt = assistant.format().prompt_for(chat).value();
     if (!output_is_terminal() && !assistant.format().dialect().has_channels()) {
-        prompt.parser = {};  // A pipe gets the model's own text, and templates find the reasoning in it.
+        // A pipe gets the model's own text, and templates find the reasoning in it.
+        prompt.parser = parser_of_turn(assistant.tokenizer(), prompt.tokens);
     }
     return prompt;
 }
@@ -132,7 +134,6 @@ std::optional<Answer> Answering::answer(Prompt prompt) {
     while (!scheduler_.is_idle()) {
         before = job->usage().generated_tokens <= 1 ? model_.decoder().expert_counts() : before;
         scheduler_.step();
-        model_.flush_logs();
     }
     if (job->reason == Generation::Reason::failed) {
         throw failure("{}", job->error);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "moe-run/assistant.h"
-#include "moe-run/loaded_model.h"
+#include "libmoe/serving/assistant.h"
+#include "moe-run/setup.h"
 
 namespace moe::program {
 

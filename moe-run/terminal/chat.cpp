@@ -100,8 +100,8 @@ private:
         const std::string file =
             fmt::format("<file name=\"{}\">\n{}{}</file>\n\n", path, text, text.ends_with('\n') ? "" : "\n");
         const size_t context = answering_.context();
-        const size_t fewest = assistant_.tokenizer().fewest_tokens(text);
-        const size_t tokens = fewest > context ? fewest : prompt_after(chat_, files_ + file, assistant_).tokens.size();
+        const bool may_fit = assistant_.tokenizer().encode_within(text, false, context).has_value();
+        const size_t tokens = may_fit ? prompt_after(chat_, files_ + file, assistant_).tokens.size() : context;
         if (tokens >= context) {
             throw bad_input(
                 "{} is left out: with it the conversation would have at least {} tokens, and the context "

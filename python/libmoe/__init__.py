@@ -1,6 +1,7 @@
 """Mixture-of-Experts inference beyond VRAM: whole models, the expert engine alone, and the planner."""
 
 from . import _native
+from .answer import Answer, Call, Reply, Text
 from .benchmark import Speeds, bench
 from .errors import BadInput, Cancelled, Error, Forked, NoFit, OutOfTurn
 from .experts import Experts, LayerShape, Quantised, Statistics
@@ -11,7 +12,9 @@ from .values import ALL_VRAM
 __version__ = _native.version()
 __all__ = [
     "ALL_VRAM",
+    "Answer",
     "BadInput",
+    "Call",
     "Cancelled",
     "Error",
     "Experts",
@@ -24,10 +27,12 @@ __all__ = [
     "OutOfTurn",
     "Plan",
     "Quantised",
+    "Reply",
     "Sampling",
     "Shape",
     "Speeds",
     "Statistics",
+    "Text",
     "Wishes",
     "bench",
     "plan",

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from .errors import BadInput, OutOfTurn
+from .answer import Answer, Text
+from .errors import BadInput
 from .placement import Plan, Wishes, plan_of
 from .values import PathLike, path_text, whole
 
@@ -30,14 +31,17 @@ class Sampling:
     repeat_penalty: float | None = None
     repeat_last_n: int | None = None
 
-    def _sampler(self, advice: Mapping[str, Any]) -> _native.Sampler:
+    def _for_native(self, advice: Mapping[str, Any]) -> tuple[Any, ...]:
         values = {name: advice[name] if value is None else value for name, value in vars(self).items()}
         values["seed"] = whole(values["seed"], "seed", most=2**64 - 1)
-        return _native.Sampler(*values.values())
+        return tuple(values.values())
 
 
 class Model:
-    """A GGUF model, placed on this machine as the planner and `wishes` say. Other threads run while it works.
+    """A model, placed on this machine as the planner and `wishes` say. Other threads run while it works.
+
+    `path` is a GGUF file, a folder or a name in Ollama's store. `hf` is instead OWNER/NAME or OWNER/NAME:QUANT on Hugging
+    Face, which is downloaded once into moe-run's cache, or into `cache`.
 
     Ctrl-C ends a call within one batch of tokens. A sequence then holds what `length` says.
     """
@@ -46,11 +50,23 @@ class Model:
     vocabulary: int
     plan: Plan
 
-    def __init__(self, path: PathLike, wishes: Wishes | None = None) -> None:
-        self._native = _native.Model(path_text(path), (wishes or Wishes())._for_native())
+    def __init__(
+        self, path: PathLike | None = None, wishes: Wishes | None = None, *, hf: str | None = None, cache: PathLike | None = None
+    ) -> None:
+        path_name, hub_name, folder = (None if name is None else path_text(name) for name in (path, hf, cache))
+        self._native = _native.Model(path_name, hub_name, folder, (wishes or Wishes())._for_native())
         self.architecture, self.vocabulary, fields = self._native.info()
         self.plan = plan_of(fields)
-        self._read: dict[int, list[int]] = {}  # by sequence, while `generate` was the last to change it
+
+    def answer(
+        self, messages: Sequence[Mapping[str, Any]], *, sampling: Sampling | None = None, **fields: Any
+    ) -> Answer:
+        """Starts the assistant's next turn. The fields are those of moe-run serve, such as `tools` and `max_tokens`.
+
+        Answers that are open at once share their batches, in one thread or in many, up to `Wishes.sequences`. Each reads
+        only what is new of its prompt.
+        """
+        return self._start({"messages": messages, **fields}, sampling)
 
     def tokenize(self, text: str | bytes, *, special: bool = True, bos: bool = True) -> list[int]:
         """With `special`, the text of a control token gives that token. BOS is added only if the model expects it."""
@@ -65,9 +81,16 @@ class Model:
 
     def decode(self, tokens: Iterable[int], *, sequence: int = 0, all_logits: bool = False) -> NDArray[np.float32]:
         """Adds tokens to a sequence, and returns a row of logits for the last of them, or for each."""
-        ids = self._checked(tokens, self.length(sequence))
-        self._read.pop(sequence, None)
-        return self._feed(ids, sequence, all_logits)
+        # All is checked before the first batch, so that bad input changes nothing.
+        ids = [whole(token, "a token", most=self.vocabulary - 1) for token in tokens]
+        if (length := self.length(sequence) + len(ids)) > self.plan.context:
+            raise BadInput(f"the sequence would have {length} tokens; the context holds {self.plan.context}")
+        logits = np.empty((len(ids) if all_logits else min(len(ids), 1), self.vocabulary), np.float32)
+        unwanted = len(ids) - len(logits)
+        for first in range(0, len(ids), self.plan.batch_tokens):
+            end = first + self.plan.batch_tokens
+            self._native.decode(sequence, ids[first:end], logits[max(first - unwanted, 0) : max(end - unwanted, 0)])
+        return logits
 
     def generate(
         self,
@@ -80,10 +103,10 @@ class Model:
     ) -> Iterator[str]:
         """Streams what follows a prompt, up to an end token, a stop string, `max_tokens` or the end of the context.
 
-        If the prompt continues what the last call read and wrote, only the rest is read.
+        It reads only what is new of the prompt.
         """
         tokens = self.tokenize(prompt) if isinstance(prompt, str) else prompt
-        return self._answer(tokens, max_tokens, sampling, stop, sequence, is_chat=False)
+        return self._text(tokens, max_tokens, sampling, stop, sequence, is_turn=False)
 
     def chat(
         self,
@@ -95,16 +118,15 @@ class Model:
         sequence: int = 0,
         **variables: Any,
     ) -> Iterator[str]:
-        """Streams the assistant's next turn. Messages are such as {"role": "user", "content": "Hi"}."""
+        """Streams the assistant's next turn as one text. Messages are such as {"role": "user", "content": "Hi"}."""
         tokens = self.tokenize(self.render(messages, **variables))
-        return self._answer(tokens, max_tokens, sampling, stop, sequence, is_chat=True)
+        return self._text(tokens, max_tokens, sampling, stop, sequence, is_turn=True)
 
     def length(self, sequence: int = 0) -> int:
         return self._native.length(whole(sequence, "sequence"))
 
     def clear(self, sequence: int = 0) -> None:
         self._native.clear(whole(sequence, "sequence"))
-        self._read.pop(sequence, None)
 
     def save(self, sequence: int = 0) -> bytes:
         """All that the model knows of a sequence, for `restore` here or in another process."""
@@ -112,7 +134,6 @@ class Model:
 
     def restore(self, saved: bytes, sequence: int = 0) -> None:
         self._native.restore(saved, whole(sequence, "sequence"))
-        self._read.pop(sequence, None)
 
     def close(self) -> None:
         self._native.close()
@@ -123,61 +144,26 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _checked(self, tokens: Iterable[int], length: int) -> list[int]:
-        """Before the first batch, so that bad input changes nothing."""
-        ids = [whole(token, "a token", most=self.vocabulary - 1) for token in tokens]
-        if length + len(ids) > self.plan.context:
-            raise BadInput(f"the sequence would have {length + len(ids)} tokens; the context holds {self.plan.context}")
-        return ids
+    def _start(
+        self, request: Mapping[str, Any], sampling: Sampling | None, sequence: int | None = None, is_turn: bool = False
+    ) -> Answer:
+        values = (sampling or Sampling())._for_native(self._native.sampling())
+        return Answer(_native.Answer(self._native, json.dumps(request), values, sequence, is_turn))
 
-    def _feed(self, ids: list[int], sequence: int, all_logits: bool = False) -> NDArray[np.float32]:
-        logits = np.empty((len(ids) if all_logits else min(len(ids), 1), self.vocabulary), np.float32)
-        unwanted = len(ids) - len(logits)
-        for first in range(0, len(ids), self.plan.batch_tokens):
-            end = first + self.plan.batch_tokens
-            self._native.decode(sequence, ids[first:end], logits[max(first - unwanted, 0) : max(end - unwanted, 0)])
-        return logits
-
-    def _answer(
+    def _text(
         self,
         tokens: Iterable[int],
         max_tokens: int | None,
         sampling: Sampling | None,
         stop: str | Iterable[str],
         sequence: int,
-        is_chat: bool,
+        is_turn: bool,
     ) -> Iterator[str]:
         """Checks the arguments now, though the work waits for the first `next`."""
-        prompt = self._checked(tokens, 0)
-        if not prompt:
-            raise BadInput("the prompt is empty")
-        whole(sequence, "sequence", most=self.plan.sequences - 1)
-        room = self.plan.context - len(prompt) + 1
-        count = room if max_tokens is None else min(room, whole(max_tokens, "max_tokens"))
-        sampler = (sampling or Sampling())._sampler(self._native.sampling())
-        reply = _native.Reply(self._native, [stop] if isinstance(stop, str) else list(stop), is_chat)
-        return self._stream(prompt, count, sampler, reply, sequence)
-
-    def _stream(
-        self, prompt: list[int], count: int, sampler: _native.Sampler, reply: _native.Reply, sequence: int
-    ) -> Iterator[str]:
-        read = list(self._read.get(sequence, ()))
-        if len(read) != self.length(sequence) or len(read) >= len(prompt) or read != prompt[: len(read)]:
-            self.clear(sequence)
-            read = []
-        self._read[sequence] = read
-        sampler.accept(prompt)
-        fresh = prompt[len(read) :]
-        for _ in range(count):
-            if self._read.get(sequence) is not read:
-                raise OutOfTurn(f"sequence {sequence} was changed while its answer was being streamed")
-            logits = self._feed(fresh, sequence)
-            read += fresh
-            fresh = [sampler.sample(logits)]
-            sampler.accept(fresh)
-            if text := reply.push(fresh[0]):
-                yield text
-            if reply.has_ended():
-                break
-        if text := reply.flush():
-            yield text
+        request = {
+            "prompt": [whole(token, "a token", most=self.vocabulary - 1) for token in tokens],
+            "max_tokens": None if max_tokens is None else whole(max_tokens, "max_tokens"),
+            "stop": stop if isinstance(stop, str) else list(stop),
+        }
+        answer = self._start(request, sampling, whole(sequence, "sequence"), is_turn)
+        return (part.text for part in answer if isinstance(part, Text))

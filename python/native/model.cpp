@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <nanobind/stl/tuple.h>
 
 #include "python/native/module.h"
 
@@ -8,10 +8,11 @@ namespace {
 using Logits = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 
 /// Each call shares the model, so that closing it on another thread takes effect when the call is over.
-class SharedModel {
+class ModelHandle {
 public:
-    SharedModel(const std::string& path, const Wishes& wishes) {
-        without_gil([&] { model_ = std::make_shared<Model>(path, wishes.for_c(), listener()); });
+    ModelHandle(const Text& path, const Text& hub_name, const Text& cache_folder, const Wishes& wishes) {
+        const moe_source source = {sizeof source, c_text(path), c_text(hub_name), c_text(cache_folder), 0};
+        without_gil([&] { model_ = std::make_shared<Model>(source, wishes.for_c(), listener()); });
     }
 
     std::shared_ptr<Model> share() const {
@@ -43,7 +44,7 @@ nb::bytes bytes_of(std::string_view view) {
 }
 
 /// The logits are those of the last tokens, as many as there are rows.
-void decode(const SharedModel& self, int32_t sequence, const std::vector<int32_t>& ids, const Logits& logits) {
+void decode(const ModelHandle& self, int32_t sequence, const std::vector<int32_t>& ids, const Logits& logits) {
     const std::shared_ptr<Model> model = self.share();
     const size_t rows = logits.size() / model->info().vocabulary;
     std::vector<moe_token> tokens;
@@ -55,7 +56,7 @@ void decode(const SharedModel& self, int32_t sequence, const std::vector<int32_t
         [&] { check(moe_model_decode(model->get(), tokens.data(), tokens.size(), logits.data(), logits.size())); });
 }
 
-nb::dict advised_sampling(const SharedModel& self) {
+nb::dict advised_sampling(const ModelHandle& self) {
     const moe_sampling advice = self.share()->sampling();
     nb::dict fields;
     fields["seed"] = advice.seed;
@@ -70,38 +71,38 @@ nb::dict advised_sampling(const SharedModel& self) {
     return fields;
 }
 
-void bind_text(nb::module_& module) {
-    nb::class_<TokenSampler>(module, "Sampler")
+using SamplingFields = std::tuple<uint64_t, float, int32_t, float, float, float, float, float, int32_t>;
+
+void bind_answer(nb::module_& module) {
+    nb::class_<AnswerStream>(module, "Answer")
         .def("__init__",
-             [](TokenSampler* self, uint64_t seed, float temperature, int32_t top_k, float top_p, float min_p,
-                float presence, float frequency, float repeat, int32_t last_n) {
-                 new (self) TokenSampler({sizeof(moe_sampling), seed, temperature, top_k, top_p, min_p, presence,
-                                          frequency, repeat, last_n});
+             [](AnswerStream* self, const ModelHandle& model, const std::string& json, const SamplingFields& fields,
+                std::optional<int32_t> sequence, bool is_turn) {
+                 const auto sampling = std::apply(
+                     [](auto... values) {
+                         return moe_sampling{sizeof(moe_sampling), values...};
+                     },
+                     fields);
+                 const moe_request request = {sizeof request, json.c_str(), &sampling,
+                                              (sequence ? MOE_REQUEST_SEQUENCE : 0) | (is_turn ? MOE_REQUEST_TURN : 0),
+                                              sequence.value_or(0)};
+                 without_gil([&, shared = model.share()] { new (self) AnswerStream(*shared, request); });
              })
-        .def(
-            "sample",
-            [](TokenSampler& self, const Logits& logits) { return self.sample(logits.data(), logits.size()); },
-            nb::call_guard<nb::gil_scoped_release>())
-        .def("accept", &TokenSampler::accept);
-    nb::class_<ReplyText>(module, "Reply")
-        .def("__init__",
-             [](ReplyText* self, const SharedModel& model, const std::vector<std::string>& stops, bool is_chat) {
-                 std::vector<const char*> texts(stops.size());
-                 std::ranges::transform(stops, texts.begin(), [](const std::string& stop) { return stop.c_str(); });
-                 new (self) ReplyText(*model.share(), texts, is_chat);
-             })
-        .def("push", &ReplyText::push)
-        .def("flush", &ReplyText::flush)
-        .def("has_ended", &ReplyText::has_ended);
+        .def("next", [](AnswerStream& self) {
+            moe_part part{};
+            without_gil([&] { part = self.next(); });
+            return nb::make_tuple(part.kind, nb::str(part.text, part.length), part.arguments, part.prompt_tokens,
+                                  part.cached_tokens, part.generated_tokens);
+        });
 }
 
 }  // namespace
 
 void bind_model(nb::module_& module) {
-    using Self = const SharedModel&;
-    nb::class_<SharedModel>(module, "Model")
-        .def(nb::init<const std::string&, const Wishes&>())
-        .def("close", &SharedModel::close)
+    using Self = const ModelHandle&;
+    nb::class_<ModelHandle>(module, "Model")
+        .def(nb::init<const Text&, const Text&, const Text&, const Wishes&>())
+        .def("close", &ModelHandle::close)
         .def("info",
              [](Self self) {
                  const moe_model_info info = self.share()->info();
@@ -128,7 +129,7 @@ void bind_model(nb::module_& module) {
         .def("restore", [](Self self, const nb::bytes& saved, int32_t sequence) {
             without_gil([&, model = self.share(), view = view_of(saved)] { model->restore(view, sequence); });
         });
-    bind_text(module);
+    bind_answer(module);
 }
 
 }  // namespace moe::python

@@ -2,10 +2,10 @@ add_compile_definitions(MOE_TINY_MODEL="${PROJECT_BINARY_DIR}/tests/model/tiny.g
 
 if(TARGET moe_gpu_emulated)
     moe_test(api SOURCES experts_test.cpp gpu_test.cpp refusals_test.cpp
-        LINK moe_api_experts moe_model moe_gpu_emulated LABELS kernels threads)
+        LINK moe_api_experts moe_planning moe_gpu_emulated LABELS kernels threads)
 
     add_executable(example-cuda-host-emulated ${PROJECT_SOURCE_DIR}/examples/cuda_host.cu)
-    target_link_libraries(example-cuda-host-emulated PRIVATE moe_api_experts moe_model moe_gpu_emulated)
+    target_link_libraries(example-cuda-host-emulated PRIVATE moe_api_experts moe_planning moe_gpu_emulated)
     moe_configure(example-cuda-host-emulated)
     moe_emulate_kernels(example-cuda-host-emulated)
     add_test(NAME example.cuda_host COMMAND example-cuda-host-emulated)
@@ -24,7 +24,7 @@ moe_test(api_model SOURCES model_test.cpp LINK moe::moe)
 add_dependencies(test_api_model tiny_model)
 
 if(TARGET moe_gpu_emulated)
-    moe_test(api_card SOURCES card_check_test.cpp LINK moe_api_model moe_api_experts moe_gpu_emulated)
+    moe_test(api_card SOURCES card_check_test.cpp LINK moe_api_model moe_api_experts moe_serving moe_runtime moe_planning moe_gpu_emulated)
     add_dependencies(test_api_card tiny_model)
 endif()
 

@@ -39,6 +39,6 @@ moe_emulate_kernels(test_emulator)
 
 if(MOE_PROGRAM)
     add_executable(moe-run-emulated)
-    target_link_libraries(moe-run-emulated PRIVATE moe_program moe_gpu_emulated)
+    target_link_libraries(moe-run-emulated PRIVATE moe_program moe_serving moe_runtime moe_planning moe_gpu_emulated)
     set_target_properties(moe-run-emulated PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

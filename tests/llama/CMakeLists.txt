@@ -12,7 +12,7 @@ set_tests_properties(llama.backend PROPERTIES DEPENDS program.parity)
 
 if(TARGET moe_gpu_emulated)
     add_library(ggml-moe-emulated MODULE)
-    target_link_libraries(ggml-moe-emulated PRIVATE moe_llama moe_api_experts moe_model moe_gpu_emulated)
+    target_link_libraries(ggml-moe-emulated PRIVATE moe_llama moe_api_experts moe_planning moe_gpu_emulated)
     moe_exports(ggml-moe-emulated ${PROJECT_SOURCE_DIR}/llama-backend/exports.map)
     program_test(backend.emulated backend CASES WithAGpu)
     set_tests_properties(llama.backend.emulated PROPERTIES DEPENDS program.parity)

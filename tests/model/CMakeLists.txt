@@ -5,7 +5,7 @@ add_custom_target(tiny_model DEPENDS tiny.gguf)
 
 # Without the emulator, the cases run on the CPU alone, or on a real GPU as well if there is one.
 moe_test(decoder SOURCES decoder_test.cpp
-    LINK moe_model $<IF:$<TARGET_EXISTS:moe_gpu_emulated>,moe_gpu_emulated,moe_gpu> LABELS kernels)
+    LINK moe_model moe_hardware $<IF:$<TARGET_EXISTS:moe_gpu_emulated>,moe_gpu_emulated,moe_gpu> LABELS kernels)
 add_dependencies(test_decoder tiny_model)
 if(TARGET moe_gpu_emulated)
     target_sources(test_decoder PRIVATE placement_test.cpp rates_test.cpp)

@@ -56,6 +56,15 @@ TEST_CASE("a control token is hidden, and may be a stop string") {
     CHECK(read_all(reply, toy.load().encode("x<|one|>y<|two|>z", true)) == "xy");
 }
 
+TEST_CASE("in a turn that comes as one text, stop strings wait for the end of the reasoning") {
+    const Tokenizer tokenizer = byte_pair().load();
+    Reply reply(tokenizer, {"\n"}, true);
+    CHECK(read_all(reply, tokenizer.encode("<think>\nx\n</think>\n\ny\nz", true)) == "<think>\nx\n</think>\n\ny");
+    AnswerParser parser = parser_of_turn(tokenizer, tokenizer.encode("x<think>\n", true));
+    parser.stop_at({"y"});
+    CHECK(parser.push("y</think>xyz").front().text == "y</think>x");
+}
+
 TEST_CASE("gpt-oss's analysis shows as reasoning") {
     Toy toy = byte_pair();
     for (const char* spelling : {"<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|return|>"}) {

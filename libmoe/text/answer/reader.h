@@ -21,6 +21,9 @@ public:
     Writer writer;
 };
 
+/// All of a turn as content, in which stop strings count only after the reasoning.
+std::unique_ptr<Reader> make_verbatim_reader(AnswerParser::Start start);
+
 /// Reasoning between <think> and </think>, and then content, with calls in either.
 std::unique_ptr<Reader> make_tag_reader(const nlohmann::ordered_json& tools, AnswerParser::Start start);
 

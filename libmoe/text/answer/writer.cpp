@@ -49,7 +49,7 @@ void Writer::prose(Kind kind, std::string_view text) {
 }
 
 void Writer::verbatim(std::string_view text) {
-    add(Kind::content, stops_.push(text));
+    add(Kind::content, stops_.has_stopped() ? "" : stops_.push(text));
 }
 
 void Writer::call(const Answer::Call& call) {

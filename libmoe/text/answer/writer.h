@@ -20,6 +20,8 @@ public:
     void prose(AnswerPart::Kind kind, std::string_view text);
     /// Content with all its white space.
     void verbatim(std::string_view text);
+    /// Likewise, where no stop string counts.
+    void unstoppable(std::string_view text) { add(AnswerPart::Kind::content, text); }
     void call(const Answer::Call& call);
     /// Tells that markup has come, so line breaks before the content are only layout.
     void pass_markup();

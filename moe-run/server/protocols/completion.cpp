@@ -215,11 +215,7 @@ void Completion::fail(int status, std::string_view message) {
 }
 
 void Completion::on_end(Reason reason, std::string_view error) {
-    const char* name = reason == Reason::stop         ? "stop"
-                       : reason == Reason::tool_calls ? "tool_calls"
-                       : reason == Reason::cancelled  ? "cancelled"
-                       : reason == Reason::failed     ? "failed"
-                                                      : "length";
+    const char* name = name_of(reason);
     metrics_.count_request(name, usage(), first_output_seconds_);
     note(fmt::format("{:.8} {}{}{}. {}", id_, name, error.empty() ? "" : ": ", error, describe_speeds(usage())));
     if (reason == Reason::failed) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "libmoe/serving/request.h"
 #include "moe-run/server/http/http.h"
 #include "moe-run/server/metrics.h"
-#include "moe-run/server/protocols/request.h"
 
 namespace moe::program::server {
 

@@ -1,9 +1,9 @@
-// Reads the bodies of /v1/chat/completions and /v1/completions.
+// Reads a request in the shape of OpenAI's chat completions or completions, for the server and for the C API.
 #pragma once
 
-#include "moe-run/assistant.h"
+#include "libmoe/serving/assistant.h"
 
-namespace moe::program::server {
+namespace moe {
 
 struct ServedModel {
     const Assistant& assistant;
@@ -31,4 +31,4 @@ struct CompletionRequest {
 /// for the default.
 CompletionRequest read_request(Json root, bool is_chat, const ServedModel& model, GenerationOptions options);
 
-}  // namespace moe::program::server
+}  // namespace moe

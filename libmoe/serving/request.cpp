@@ -1,13 +1,13 @@
-#include "moe-run/server/protocols/request.h"
+#include "libmoe/serving/request.h"
 
 #include <fmt/format.h>
 
 #include <charconv>
 
+#include "libmoe/serving/unsupported_fields.h"
 #include "libmoe/text/model_defaults.h"
-#include "moe-run/server/protocols/unsupported_fields.h"
 
-namespace moe::program::server {
+namespace moe {
 namespace {
 
 constexpr size_t max_stops = 64;
@@ -250,4 +250,4 @@ CompletionRequest read_request(Json root, bool is_chat, const ServedModel& model
     return {std::move(*prompt), std::move(options), delivery};
 }
 
-}  // namespace moe::program::server
+}  // namespace moe

@@ -1,9 +1,9 @@
 // The fields are those of OpenAI's API, llama.cpp, vLLM, SGLang and OpenRouter.
-#include "moe-run/server/protocols/unsupported_fields.h"
+#include "libmoe/serving/unsupported_fields.h"
 
 #include "libmoe/json/json.h"
 
-namespace moe::program::server {
+namespace moe {
 namespace {
 
 struct Unsupported {
@@ -86,4 +86,4 @@ void refuse_unsupported(const Field& body) {
     check_sampler_order(member_of(body.json(), "samplers"));
 }
 
-}  // namespace moe::program::server
+}  // namespace moe

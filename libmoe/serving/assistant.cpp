@@ -1,62 +1,20 @@
-#include "moe-run/assistant.h"
+#include "libmoe/serving/assistant.h"
 
 #include "core/error.h"
 #include "libmoe/text/builtin_templates.h"
 #include "libmoe/text/model_defaults.h"
-#include "moe-run/files/input.h"
-#include "moe-run/terminal/terminal.h"
 
-namespace moe::program {
+namespace moe {
 namespace {
 
-/// By llama.cpp's name for it. A template of another family would spell tokens that the model lacks.
-std::string_view builtin_named(const std::string& name, const BuiltinTemplate& builtin) {
-    constexpr std::pair<std::string_view, std::string_view> families[] = {{"chatml", "ChatML"},
-                                                                          {"llama3", "Llama 3"},
-                                                                          {"granite", "Granite"},
-                                                                          {"gpt-oss", "Harmony"},
-                                                                          {"chatglm4", "GLM"}};
-    if (std::ranges::count(families, std::pair<std::string_view, std::string_view>(name, builtin.name)) == 0) {
-        throw bad_input(
-            "--chat-template {:.40} is not supported for this model; leave it out to use the model's own, "
-            "or use --chat-template-file",
-            name);
-    }
-    return builtin.source;
+std::string source_of_template(const Metadata& metadata, const Tokenizer& tokenizer) {
+    const std::string_view own = own_template(metadata);
+    return std::string(own.empty() ? builtin_template(metadata, tokenizer).source : own);
 }
 
-std::string template_source(const Metadata& metadata, const Tokenizer& tokenizer, const AnswerOptions& options) {
-    if (options.template_file) {
-        return read_text(*options.template_file);
-    }
-    if (const std::optional<std::string>& text = options.template_text) {
-        const bool is_jinja = text->find("{{") != std::string::npos || text->find("{%") != std::string::npos;
-        return is_jinja ? *text : std::string(builtin_named(*text, builtin_template(metadata, tokenizer)));
-    }
-    if (const std::string_view own = own_template(metadata); !own.empty()) {
-        return std::string(own);
-    }
-    const BuiltinTemplate builtin = builtin_template(metadata, tokenizer);
-    note(fmt::format(
-        "note: the model has no chat template, so a built-in one for {} stands in; --raw suits a base model",
-        builtin.name));
-    return std::string(builtin.source);
-}
-
-std::optional<std::string> system_prompt(const AnswerOptions& options) {
-    if (!options.system_prompt_file) {
-        return options.system_prompt;
-    }
-    std::string text = read_text(*options.system_prompt_file);
-    for (const char line_end : {'\n', '\r'}) {
-        text.resize(text.size() - (text.ends_with(line_end) ? 1 : 0));
-    }
-    return text;
-}
-
-Json opening_messages(const Metadata& metadata, const AnswerOptions& options) {
+Json opening_messages(const Metadata& metadata, const AssistantOptions& options) {
     Json messages = Json::array();
-    const std::optional<std::string> chosen = system_prompt(options);
+    const std::optional<std::string>& chosen = options.system_prompt;
     const std::string system = chosen.value_or(std::string(metadata.string("moe.system_prompt", "")));
     if (chosen || !system.empty()) {
         messages.push_back({{"role", "system"}, {"content", system}});
@@ -71,9 +29,9 @@ Json opening_messages(const Metadata& metadata, const AnswerOptions& options) {
 }
 
 Json template_variables(const std::string& text) {
-    Json variables = text.empty() ? Json::object() : parse_json(text, "--chat-template-kwargs");
+    Json variables = text.empty() ? Json::object() : parse_json(text, "`variables`");
     if (!variables.is_object()) {
-        throw bad_input("--chat-template-kwargs is {}; expected a JSON object", text);
+        throw bad_input("`variables` is {}; expected a JSON object", text);
     }
     return variables;
 }
@@ -96,24 +54,22 @@ SamplerOptions sampler_options(const SamplingOptions& flags, const Metadata& met
 
 }  // namespace
 
-Assistant::Assistant(const Metadata& metadata, const AnswerOptions& options, bool chats)
+Assistant::Assistant(const Metadata& metadata, const AssistantOptions& options)
     : tokenizer_(metadata),
+      template_source_(options.chat_template ? *options.chat_template : source_of_template(metadata, tokenizer_)),
       new_chat_{.messages = opening_messages(metadata, options),
                 .variables = template_variables(options.template_variables)},
       defaults_{.sampling = sampler_options(options.sampling, metadata),
                 .max_tokens = options.max_tokens.value_or(metadata.integer("moe.max_tokens", -1)),
                 .ignore_end = options.ignore_end},
       has_seed_(options.sampling.seed.value_or(metadata.integer("general.sampling.seed", -1)) >= 0) {
-    if (chats) {
-        format_.emplace(template_source(metadata, tokenizer_, options), tokenizer_);
-    }
     if (metadata.contains("moe.stops") && !options.ignore_end) {
         defaults_.stops = metadata.strings("moe.stops");
     }
     defaults_.stops.insert(defaults_.stops.end(), options.stops.begin(), options.stops.end());
     for (const auto& [token, bias] : options.biases) {
         if (token >= tokenizer_.size()) {
-            throw bad_input("-l names token {}; expected 0 to {}", token, tokenizer_.size() - 1);
+            throw bad_input("there is a bias for token {}; expected 0 to {}", token, tokenizer_.size() - 1);
         }
         defaults_.biases.emplace_back(token, bias);
     }
@@ -122,6 +78,11 @@ Assistant::Assistant(const Metadata& metadata, const AnswerOptions& options, boo
     if (options.reasons == true) {
         new_chat_.variables["enable_thinking"] = true;
     }
+}
+
+const ChatFormat& Assistant::format() const {
+    const std::lock_guard lock(mutex_);
+    return format_ ? *format_ : format_.emplace(template_source_, tokenizer_);
 }
 
 Prompt Assistant::plain_prompt(std::string_view text) const {
@@ -138,10 +99,10 @@ GenerationOptions Assistant::generation_options() const {
     return options;
 }
 
-size_t cache_budget(const AnswerOptions& options, const Plan& plan) {
+size_t usual_cache_bytes(const Plan& plan) {
     constexpr size_t usual_bytes = 8 * gibibyte;
     const size_t spare_bytes = plan.ram.budget_bytes - std::min(plan.ram.contents.total(), plan.ram.budget_bytes);
-    return options.cache_bytes.value_or(std::min(usual_bytes, spare_bytes / 2));
+    return std::min(usual_bytes, spare_bytes / 2);
 }
 
-}  // namespace moe::program
+}  // namespace moe

@@ -1,0 +1,46 @@
+#include "libmoe/text/answer/reader.h"
+#include "libmoe/text/answer/unread.h"
+
+namespace moe::answer {
+namespace {
+
+class VerbatimReader final : public Reader {
+public:
+    explicit VerbatimReader(AnswerParser::Start start)
+        : state_(start == AnswerParser::Start::reasoning ? State::in_reasoning : State::at_start) {}
+
+    bool keeps(std::string_view token) const override { return token == think_open || token == think_close; }
+
+    void push(std::string_view text) override {
+        if (state_ == State::at_start && !is_blank(text)) {
+            state_ = trimmed(text).starts_with(think_open) ? State::in_reasoning : State::in_content;
+        }
+        size_t unstoppable_bytes = 0;
+        for (const char byte : text) {
+            if (state_ == State::in_reasoning) {
+                tail_ = tail_.substr(tail_.size() < think_close.size() ? 0 : 1) + byte;
+                state_ = tail_ == think_close ? State::after_reasoning : state_;
+            } else if (state_ != State::after_reasoning || byte != '\n') {
+                state_ = state_ == State::after_reasoning ? State::in_content : state_;
+                break;
+            }
+            ++unstoppable_bytes;
+        }
+        writer.unstoppable(text.substr(0, unstoppable_bytes));
+        writer.verbatim(text.substr(unstoppable_bytes));
+    }
+
+private:
+    enum class State { at_start, in_reasoning, after_reasoning, in_content };
+
+    State state_;
+    std::string tail_;  ///< of the reasoning
+};
+
+}  // namespace
+
+std::unique_ptr<Reader> make_verbatim_reader(AnswerParser::Start start) {
+    return std::make_unique<VerbatimReader>(start);
+}
+
+}  // namespace moe::answer
