@@ -18,6 +18,10 @@ inline double cpu_effort_of(WeightType type) {
     }
 }
 
+inline Work float_work(double size_bytes, double multiplies) {
+    return {size_bytes, multiplies, multiplies * cpu_effort_of(WeightType::f32)};
+}
+
 inline Work work_of(WeightType type, int rows, int columns) {
     const double multiplies = static_cast<double>(rows) * columns;
     return {static_cast<double>(packed_bytes(type, rows, columns)), multiplies, multiplies * cpu_effort_of(type)};

@@ -5,5 +5,5 @@ moe_library(moe_model
         architectures/blocks.cpp architectures/glm4.cpp architectures/gpt_oss.cpp architectures/granite.cpp
         architectures/llama.cpp architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp
         architectures/reader.cpp
-        blocks/attention_mixer.cpp blocks/delta_mixer.cpp
+        blocks/attention_mixer.cpp blocks/delta_mixer.cpp blocks/feed_forward.cpp
     PUBLIC moe_gguf moe_experts moe_placement)

@@ -145,16 +145,18 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
     invalid_[sequence] = false;
 }
 
-// All that a sequence of no tokens has is its recurrent state.
+int Decoder::reach() const {
+    return network_->reach();
+}
 
 size_t Decoder::checkpoint_bytes() const {
-    return total_bytes(network_->state(0, 0));
+    return total_bytes(network_->state(0, limits_.context, Network::Part::checkpoint));
 }
 
 Checkpoint Decoder::checkpoint(int sequence) const {
     check_valid(sequence);
     Checkpoint result = {length(sequence)};
-    gather(network_->state(sequence, 0), result.state);
+    gather(network_->state(sequence, limits_.context, Network::Part::checkpoint), result.state);
     network_->synchronize();
     return result;
 }
@@ -165,7 +167,8 @@ void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
     if (checkpoint.length < 0 || checkpoint.length > length(source)) {
         throw bad_input("the checkpoint has {} tokens; sequence {} has {}", checkpoint.length, source, length(source));
     }
-    if (checkpoint.state.size() != checkpoint_bytes()) {
+    const bool is_within_reach = checkpoint.state.empty() && length(source) - checkpoint.length <= reach();
+    if (!is_within_reach && checkpoint.state.size() != checkpoint_bytes()) {
         throw bad_input("the checkpoint has {} bytes; expected {}", checkpoint.state.size(), checkpoint_bytes());
     }
     if (source != sequence) {
@@ -174,7 +177,9 @@ void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
             backend->copy(bytes.data(), sources[index++].bytes.data(), bytes.size());
         }
     }
-    scatter(checkpoint.state, network_->state(sequence, 0));
+    if (!is_within_reach) {
+        scatter(checkpoint.state, network_->state(sequence, limits_.context, Network::Part::checkpoint));
+    }
     network_->synchronize();
     lengths_[sequence] = checkpoint.length;
     invalid_[sequence] = false;

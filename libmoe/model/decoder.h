@@ -30,8 +30,7 @@ struct SavedSequence {
     CacheTypes cache_types = {};
 };
 
-/// What it takes to return to an earlier length of a sequence: its recurrent state, which cannot be cut back as a KV
-/// cache can. Without recurrent layers that is empty, and any length will do.
+/// What it takes to return to an earlier length of a sequence: the state that cannot be cut back as a KV cache can.
 struct Checkpoint {
     int length = 0;
     std::vector<std::byte> state = {};
@@ -76,6 +75,8 @@ public:
     /// Takes what any sequence of any decoder of the same model has saved.
     void restore(int sequence, const SavedSequence& saved);
 
+    /// How many tokens a sequence can be cut back by with a checkpoint that has no state.
+    int reach() const;
     size_t checkpoint_bytes() const;
     Checkpoint checkpoint(int sequence) const;
     /// Makes `sequence` the start of `source`, which may be itself, and must have read what the checkpoint had.

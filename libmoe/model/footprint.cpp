@@ -11,37 +11,13 @@ void widen(int& largest, int value) {
     largest = std::max(largest, value);
 }
 
-Work float_work(double size_bytes, double multiplies) {
-    return {size_bytes, multiplies, multiplies * cpu_effort_of(WeightType::f32)};
-}
-
 ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limits& limits) {
     DeviceMemory counter;
     const Layer layer(model, index, limits, counter);
     ModelSizes::Layer sizes = {counter.used_bytes(), counter.zeroed_bytes()};
     sizes.matrices = counter.work();
     sizes.token_bytes = sizeof(float) * (layer.scratch_floats() + 3 * model.hidden);
-    const LayerDescription& source = model.layers[index];
-    if (const auto* attention = std::get_if<AttentionDescription>(&source.mixer)) {
-        const KvCache cache = {.head_width = attention->head_width};
-        const size_t head_bytes =
-            cache.position_bytes(limits.cache_types.keys) + cache.position_bytes(limits.cache_types.values);
-        sizes.position = float_work(static_cast<double>(head_bytes) * attention->cache_heads,
-                                    2.0 * attention->head_width * attention->heads);
-        sizes.query_heads = attention->heads;
-        if (const int window = attention->window; window > 0) {  // Its work does not grow with the context.
-            sizes.recurrence = float_work(sizes.position.bytes * window, sizes.position.multiplies * window);
-            sizes.position = {};
-            sizes.query_heads = 0;
-        }
-    } else if (const auto* delta = std::get_if<DeltaDescription>(&source.mixer)) {
-        // The state is read and written, and meets the key, the query and the update.
-        const double values = static_cast<double>(delta->value_heads) * delta->head_width * delta->head_width;
-        sizes.recurrence = float_work(2 * values * sizeof(float), 4 * values);
-    }
-    if (source.routed) {
-        add_experts(sizes, source.routed->layout(), source.routed->experts, source.routed->experts_used);
-    }
+    layer.add_cost(sizes);
     return sizes;
 }
 
@@ -85,15 +61,6 @@ OutputHead::OutputHead(const Description& model, const Matrix* embedding, Device
     norm = {memory.vector(model.output_norm, fold_in_scale), model.hidden, model.epsilon};
     const bool shares = embedding != nullptr && model.output.tensor == model.embedding.tensor;
     weights = shares ? *embedding : memory.matrix(model.output);
-}
-
-void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used) {
-    sizes.experts = experts;
-    sizes.experts_used = experts_used;
-    sizes.expert_bytes = DeviceExperts::expert_bytes(layout);
-    sizes.expert += work_of(layout.gate_type, layout.width, layout.hidden);
-    sizes.expert += work_of(layout.up_type, layout.width, layout.hidden);
-    sizes.expert += work_of(layout.down_type, layout.hidden, layout.width);
 }
 
 void add_engine(ModelSizes& sizes, const Workload& workload, int nodes) {

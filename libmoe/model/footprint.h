@@ -42,7 +42,6 @@ size_t bytes_of(const Arguments&... arguments) {
     return counter.used_bytes();
 }
 
-void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used);
 /// Adds what the expert engine takes besides weights, once all the layers are there.
 void add_engine(ModelSizes& sizes, const Workload& workload, int nodes);
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "libmoe/experts/engine.h"
+#include "libmoe/model/blocks/feed_forward.h"
 #include "libmoe/model/blocks/mixers.h"
 
 namespace moe {
@@ -36,26 +36,18 @@ public:
 
     /// The floats of `Activations::scratch` that a token needs.
     int scratch_floats() const;
+    void add_cost(ModelSizes::Layer& sizes) const;
     const Mixer& mixer() const { return *mixer_; }
 
     void mix(Activations& activations) const;
     void feed_forward(Activations& activations, ExpertEngine& engine) const;
 
 private:
-    /// Routes the tokens, starts the CPU on its experts, and adds the others to the block.
-    void submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& block) const;
-
-    int index_;
-    int hidden_;
     float branch_scale_;
     Norm mixer_norm_;
     std::unique_ptr<Mixer> mixer_;
     Norm feed_forward_norm_;
-    Matrix router_;
-    const float* router_bias_ = nullptr;
-    Routing routing_;
-    int experts_used_ = 0;
-    Matrix gate_, up_, output_gate_, down_;
+    FeedForwardBlock feed_forward_;
 };
 
 }  // namespace moe

@@ -184,11 +184,15 @@ void Network::queue_logits(const Stage& stage, Activations& activations, float* 
     }
 }
 
-std::vector<Network::Region> Network::state(int sequence, int length) const {
+std::vector<Network::Region> Network::state(int sequence, int length, Part part) const {
     std::vector<Region> regions;
     for (const Stage& stage : stages_) {
         for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
-            for (const std::span<std::byte> bytes : layers_[index].mixer().state(sequence, length)) {
+            const Mixer& mixer = layers_[index].mixer();
+            if (part == Part::checkpoint && mixer.sequence_state().reach == INT_MAX) {
+                continue;
+            }
+            for (const std::span<std::byte> bytes : mixer.state(sequence, length)) {
                 regions.push_back({&stage.backend(), bytes});
             }
         }
@@ -196,9 +200,21 @@ std::vector<Network::Region> Network::state(int sequence, int length) const {
     return regions;
 }
 
+int Network::reach() const {
+    const auto reach_of = [](const Layer& layer) { return layer.mixer().sequence_state().reach; };
+    return reach_of(*std::ranges::min_element(layers_, {}, reach_of));
+}
+
 void Network::clear(int sequence) const {
-    for (const auto& [backend, bytes] : state(sequence, 0)) {
-        backend->zero(bytes.data(), bytes.size());
+    for (const Stage& stage : stages_) {
+        for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
+            if (const Mixer& mixer = layers_[index].mixer();
+                mixer.sequence_state().kind == SequenceState::Kind::recurrent) {
+                for (const std::span<std::byte> bytes : mixer.state(sequence, 0)) {
+                    stage.backend().zero(bytes.data(), bytes.size());
+                }
+            }
+        }
     }
 }
 

@@ -32,7 +32,11 @@ public:
     /// Advances `logits` past the rows that it writes.
     size_t run(std::span<const BatchToken> batch, float*& logits);
 
-    std::vector<Region> state(int sequence, int length) const;
+    /// Of all mixers, or of those that cannot be cut back to any length.
+    enum class Part { all, checkpoint };
+    std::vector<Region> state(int sequence, int length, Part part = Part::all) const;
+    /// The least of the mixers'.
+    int reach() const;
     void clear(int sequence) const;
     void synchronize() const;
 

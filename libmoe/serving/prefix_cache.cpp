@@ -16,6 +16,7 @@ constexpr size_t few_checkpoints = 4;
 PrefixCache::PrefixCache(Decoder& decoder, size_t budget_bytes)
     : decoder_(decoder),
       budget_bytes_(budget_bytes),
+      reach_(decoder.reach()),
       checkpoint_bytes_(decoder.checkpoint_bytes()),
       slots_(decoder.limits().sequences) {}
 
@@ -39,9 +40,8 @@ PrefixCache::Source PrefixCache::best_source(const Request& request) {
         int length = std::min(shared, static_cast<int>(request.prompt.size()) - 1);
         if (length < history.length() || entry.is_lent) {  // Otherwise it goes on from the end of an answer.
             const Checkpoint* checkpoint = history.checkpoint_within(length);
-            length = checkpoint_bytes_ == 0  ? request.boundary_within(length)
-                     : checkpoint == nullptr ? 0
-                                             : checkpoint->length;
+            const int boundary = request.boundary_within(length);
+            length = history.length() - boundary <= reach_ ? boundary : checkpoint == nullptr ? 0 : checkpoint->length;
         }
         const bool is_replaced = !entry.is_lent && shared > 0 && shared >= history.kept_length;
         best.known = std::max(best.known, request.boundary_within(shared));
@@ -103,12 +103,10 @@ void PrefixCache::load(Entry& slot, const Source& source) {
         decoder_.restore(sequence, *source.entry->saved);
     }
     const int holder = source.entry->saved ? sequence : sequence_of(*source.entry);
-    if (checkpoint_bytes_ == 0) {
+    if (history.length() - source.length <= reach_) {
         decoder_.resume(sequence, holder, {source.length});
-    } else if (source.length < history.length()) {
+    } else {
         decoder_.resume(sequence, holder, *history.checkpoint_within(source.length));
-    } else if (holder != sequence) {
-        decoder_.resume(sequence, holder, decoder_.checkpoint(holder));
     }
     slot.history = history.first(source.length);
 }

@@ -87,6 +87,7 @@ private:
 
     Decoder& decoder_;
     size_t budget_bytes_;
+    int reach_;                ///< how far a sequence can be cut back with no checkpoint
     size_t checkpoint_bytes_;  ///< 0 without recurrent state
     std::vector<Entry> slots_;
     std::list<Entry> parked_;

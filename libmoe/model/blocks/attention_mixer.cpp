@@ -1,3 +1,5 @@
+#include <climits>
+
 #include "libmoe/model/blocks/mixers.h"
 
 namespace moe {
@@ -55,6 +57,23 @@ public:
     int scratch_floats() const override {
         return Scratch::stride_for(query_.rows + key_.rows) + Scratch::stride_for(value_.rows) +
                Scratch::stride_for(gate_.rows) + Scratch::stride_for(query_.rows);
+    }
+
+    void add_cost(ModelSizes::Layer& sizes) const override {
+        const size_t head_bytes = cache_.position_bytes(cache_.types.keys) + cache_.position_bytes(cache_.types.values);
+        const double position_bytes = static_cast<double>(head_bytes) * cache_.heads;
+        const double multiplies = 2.0 * query_.rows;
+        if (window_ > 0) {  // Its work does not grow with the context.
+            sizes.recurrence = float_work(position_bytes * window_, multiplies * window_);
+        } else {
+            sizes.position = float_work(position_bytes, multiplies);
+            sizes.query_heads = query_.rows / cache_.head_width;
+        }
+    }
+
+    /// A window's cache holds every position too.
+    SequenceState sequence_state() const override {
+        return {window_ > 0 ? SequenceState::Kind::window : SequenceState::Kind::full, INT_MAX};
     }
 
     void run(Step step) const override {

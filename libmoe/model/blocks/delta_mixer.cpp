@@ -49,6 +49,14 @@ public:
                2 * Scratch::stride_for(alpha_.rows);
     }
 
+    /// The state is read and written, and meets the key, the query and the update.
+    void add_cost(ModelSizes::Layer& sizes) const override {
+        const auto values = static_cast<double>(state_floats_);
+        sizes.recurrence = float_work(2 * values * sizeof(float), 4 * values);
+    }
+
+    SequenceState sequence_state() const override { return {SequenceState::Kind::recurrent, 0}; }
+
     void run(Step step) const override {
         Backend& backend = step.backend;
         const Rows mixed = step.scratch.take(channels_);

@@ -1,20 +1,29 @@
 // The blocks that carry information between the tokens of a sequence.
 #pragma once
 
-#include "libmoe/model/blocks/step.h"
-#include "libmoe/model/device_memory.h"
-#include "placement/plan.h"
+#include "libmoe/model/blocks/block.h"
 
 namespace moe {
 
-class Mixer {
-public:
-    virtual ~Mixer() = default;
+/// What a mixer keeps of a sequence.
+struct SequenceState {
+    enum class Kind {
+        full,       ///< keys and values for every position
+        window,     ///< keys and values, of which it reads only the latest
+        recurrent,  ///< a summary of fixed size
+    };
 
+    Kind kind;
+    /// How many tokens a sequence can be cut back by. To go further back takes a checkpoint of this state.
+    int reach;
+};
+
+class Mixer : public Block {
+public:
     virtual void run(Step step) const = 0;
-    /// The floats of `Scratch` that a token needs.
-    virtual int scratch_floats() const = 0;
-    /// The device memory that holds all that is known of a sequence of this length. Zeroed, it is an empty one.
+    virtual SequenceState sequence_state() const = 0;
+    /// The device memory that holds all that is known of a sequence of this length.
+    /// For a recurrent state, zeros are an empty sequence.
     virtual std::vector<std::span<std::byte>> state(int sequence, int length) const = 0;
 };
 

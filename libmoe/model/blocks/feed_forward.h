@@ -1,0 +1,35 @@
+#pragma once
+
+#include "libmoe/experts/engine.h"
+#include "libmoe/model/blocks/block.h"
+
+namespace moe {
+
+/// A dense feed-forward network, routed experts, or both. The experts' weights are the engine's.
+class FeedForwardBlock final : public Block {
+public:
+    FeedForwardBlock(const LayerDescription& source, int layer, int hidden, DeviceMemory& memory);
+
+    int scratch_floats() const override;
+    void add_cost(ModelSizes::Layer& sizes) const override;
+
+    /// Gives what is to be added to the residual.
+    Branches run(Step step, ExpertEngine& engine) const;
+
+private:
+    /// Routes the tokens, starts the CPU on its experts, and adds the others to the operation.
+    void submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& operation) const;
+
+    int layer_;
+    int hidden_;
+    Matrix router_;
+    const float* router_bias_ = nullptr;
+    Routing routing_;
+    ExpertLayout expert_layout_ = {};
+    int experts_used_ = 0;
+    Matrix gate_, up_, output_gate_, down_;
+};
+
+void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used);
+
+}  // namespace moe
