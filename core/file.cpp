@@ -118,6 +118,10 @@ void File::write(uint64_t offset, std::string_view bytes) {
     }
 }
 
+void File::start_flushing(uint64_t offset, uint64_t size_bytes) {
+    sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size_bytes), SYNC_FILE_RANGE_WRITE);
+}
+
 void File::resize(uint64_t size_bytes) {
     if (ftruncate(descriptor_, static_cast<off_t>(size_bytes)) != 0) {
         fail("resize");

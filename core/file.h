@@ -37,6 +37,8 @@ public:
     /// The whole of a file that is meant to be small, such as a configuration.
     std::string read_all(uint64_t max_bytes) const;
     void write(uint64_t offset, std::string_view bytes);
+    /// Has the system begin to put a range on the disk, and does not wait for that.
+    void start_flushing(uint64_t offset, uint64_t size_bytes);
     /// What is added reads as zeros, and takes no room.
     void resize(uint64_t size_bytes);
 

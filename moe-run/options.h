@@ -129,12 +129,18 @@ struct ReplayCommand {
     bool json = false;
 };
 
+struct ConvertCommand {
+    std::string folder, output_file;
+    std::optional<std::string> type;
+};
+
 struct SelftestCommand {
     bool quick = false;
 };
 
-using Command = std::variant<GenerateCommand, ServeCommand, TokenizeCommand, LogitsCommand, PerplexityCommand,
-                             InspectCommand, PlanCommand, BenchCommand, TuneCommand, ReplayCommand, SelftestCommand>;
+using Command =
+    std::variant<GenerateCommand, ServeCommand, TokenizeCommand, LogitsCommand, PerplexityCommand, InspectCommand,
+                 PlanCommand, BenchCommand, TuneCommand, ReplayCommand, ConvertCommand, SelftestCommand>;
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
@@ -150,6 +156,7 @@ void run(const PlanCommand& options);
 void run(const BenchCommand& options);
 void run(const TuneCommand& options);
 void run(const ReplayCommand& options);
+void run(const ConvertCommand& options);
 void run(const SelftestCommand& options);
 
 }  // namespace moe::program

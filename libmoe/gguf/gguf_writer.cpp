@@ -5,6 +5,7 @@
 #include <cassert>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "core/eight_bits.h"
 #include "core/error.h"
@@ -85,6 +86,30 @@ std::string GgufHeaderBuilder::header() const {
     return out;
 }
 
+std::string encoded(std::span<const float> values, WeightType type) {
+    std::string bytes(row_bytes(type, values.size()), '\0');
+    auto narrow = [&, place = bytes.data()](auto to_half) mutable {
+        for (const float value : values) {
+            const uint16_t half = to_half(value);
+            std::memcpy(std::exchange(place, place + sizeof half), &half, sizeof half);
+        }
+    };
+    if (type == WeightType::f32) {
+        std::ranges::copy(std::as_bytes(values), reinterpret_cast<std::byte*>(bytes.data()));
+    } else if (type == WeightType::f16) {
+        narrow([](float value) { return float_to_half(value); });
+    } else if (type == WeightType::bf16) {
+        narrow([](float value) {  // to the nearest, and ties to even
+            const auto bits = std::bit_cast<uint32_t>(value);
+            return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+        });
+    } else {
+        assert(type == WeightType::q8_0);
+        quantise_q8_0(values, reinterpret_cast<std::byte*>(bytes.data()));
+    }
+    return bytes;
+}
+
 GgufWriter::GgufWriter(std::filesystem::path path, const GgufHeaderBuilder& outline)
     : path_(std::move(path)),
       header_(outline.header()),
@@ -94,6 +119,9 @@ GgufWriter::GgufWriter(std::filesystem::path path, const GgufHeaderBuilder& outl
         throw failure("another process is writing {}", path_.native());
     }
     partial_.resize(0);
+    if (std::error_code missing; is_regular_file(path_, missing)) {
+        permissions(partial_.path(), status(path_).permissions());
+    }
 }
 
 GgufWriter::~GgufWriter() {
@@ -103,37 +131,24 @@ GgufWriter::~GgufWriter() {
     }
 }
 
-void GgufWriter::append(std::span<const float> values, WeightType type) {
-    if (type == WeightType::f32) {
-        append_bytes({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-        return;
+void GgufWriter::append(std::string_view bytes) {
+    constexpr uint64_t flush_bytes = 16 << 20;
+    partial_.write(position_, bytes);
+    position_ += bytes.size();
+    if (position_ - unflushed_from_ >= flush_bytes) {  // The disk then works while the rest is computed.
+        partial_.start_flushing(unflushed_from_, position_ - unflushed_from_);
+        unflushed_from_ = position_;
     }
-    blocks_.resize(row_bytes(type, values.size()));
-    if (type == WeightType::f16) {
-        for (size_t i = 0; i < values.size(); ++i) {
-            const uint16_t half = float_to_half(values[i]);
-            std::memcpy(&blocks_[i * sizeof half], &half, sizeof half);
-        }
-    } else {
-        assert(type == WeightType::q8_0);
-        quantise_q8_0(values, reinterpret_cast<std::byte*>(blocks_.data()));
-    }
-    append_bytes(blocks_);
 }
 
 void GgufWriter::end_tensor() {
-    append_bytes(std::string(round_up(position_, alignment) - position_, '\0'));
+    append(std::string(round_up(position_, alignment) - position_, '\0'));
 }
 
 void GgufWriter::finish() {
     // The header goes in last, so that what a killed process leaves is no GGUF file even to a look inside.
     partial_.write(0, header_);
     partial_.publish_as(path_);
-}
-
-void GgufWriter::append_bytes(std::string_view bytes) {
-    partial_.write(position_, bytes);
-    position_ += bytes.size();
 }
 
 }  // namespace moe

@@ -43,7 +43,11 @@ private:
     uint64_t data_bytes_ = 0;
 };
 
-/// Writes the tensors of an outline, in its order. Nothing appears at `path` before `finish`.
+/// Whole blocks of values as a file holds them in F32, F16, BF16 or Q8_0. They must all be `is_storable`.
+std::string encoded(std::span<const float> values, WeightType type);
+
+/// Writes the tensors that a header lists, in its order. Nothing changes at `path` before `finish`, and a file that it
+/// replaces passes on its mode.
 class GgufWriter {
 public:
     GgufWriter(std::filesystem::path path, const GgufHeaderBuilder& outline);
@@ -51,21 +55,19 @@ public:
     GgufWriter& operator=(const GgufWriter&) = delete;
     ~GgufWriter();
 
-    /// Adds whole blocks of values to the present tensor, as F32, F16 or Q8_0. They must all be `is_storable`.
-    void append(std::span<const float> values, WeightType type);
+    /// Adds bytes to the present tensor.
+    void append(std::string_view bytes);
     void end_tensor();
     void finish();
 
     uint64_t written_bytes() const { return position_; }
 
 private:
-    void append_bytes(std::string_view bytes);
-
     std::filesystem::path path_;
     std::string header_;
     uint64_t position_;
     File partial_;
-    std::string blocks_;
+    uint64_t unflushed_from_ = 0;
 };
 
 }  // namespace moe

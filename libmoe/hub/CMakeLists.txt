@@ -1,16 +1,17 @@
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(TBB REQUIRED)
 
 moe_library(moe_hub
     SOURCES
         cache.cpp choice.cpp files.cpp header_only_files.cpp hub.cpp local_checkpoint.cpp model_source.cpp ollama.cpp
         other_caches.cpp
         convert/architectures.cpp convert/conversion.cpp convert/gatherer.cpp convert/generation_config.cpp
-        convert/model_config.cpp convert/orders.cpp convert/safetensors.cpp convert/scaled_tensor.cpp
-        convert/vocabulary.cpp
+        convert/model_config.cpp convert/orders.cpp convert/pipeline.cpp convert/safetensors.cpp
+        convert/scaled_tensor.cpp convert/vocabulary.cpp
         download/download.cpp download/fetch.cpp download/remote_header.cpp download/repository.cpp download/sha256.cpp
     PUBLIC moe_gguf moe_json
-    PRIVATE OpenSSL::Crypto)
-moe_needs(moe_hub OpenSSL::Crypto)
+    PRIVATE OpenSSL::Crypto TBB::tbb)
+moe_needs(moe_hub OpenSSL::Crypto TBB::tbb)
 
 if(MOE_DOWNLOADS)
     find_package(CURL 7.62 REQUIRED)

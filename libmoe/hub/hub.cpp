@@ -105,7 +105,17 @@ fs::path converted_model(const fs::path& folder, const Options& options) {
     return guarded([&] { return LocalCheckpoint(folder, completed(options)).model(); });
 }
 
-void convert_checkpoint(const fs::path& folder, const fs::path& output, WeightType type, const Progress& progress) {
+std::optional<WeightType> converted_type(std::string_view name) {
+    for (const WeightType type : {WeightType::f32, WeightType::f16, WeightType::bf16, WeightType::q8_0}) {
+        if (upper_case(name) == info_of(type).name) {
+            return type;
+        }
+    }
+    return std::nullopt;
+}
+
+void convert_checkpoint(const fs::path& folder, const fs::path& output, std::optional<WeightType> type,
+                        const Progress& progress) {
     guarded([&] { Conversion(folder, fs::weakly_canonical(folder).filename(), type).write(output, progress); });
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -50,10 +51,13 @@ bool is_checkpoint(const std::filesystem::path& folder);
 /// and replaced when one of the checkpoint's files has changed.
 std::filesystem::path converted_model(const std::filesystem::path& folder, const Options& options);
 
-/// Writes the safetensors checkpoint in `folder` as a GGUF file whose matrices have `type`, Q8_0, F16 or F32.
-/// After any exception, `output` is as it was.
-void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& output, WeightType type,
-                        const Progress& progress = {});
+/// F32, F16, BF16 or Q8_0, in any case of letters. Nothing for any other name.
+std::optional<WeightType> converted_type(std::string_view name);
+
+/// Writes the safetensors checkpoint in `folder` as a GGUF file whose matrices have one of those types, or else the
+/// usual one for the model. After any exception, `output` is as it was.
+void convert_checkpoint(const std::filesystem::path& folder, const std::filesystem::path& output,
+                        std::optional<WeightType> type, const Progress& progress = {});
 
 class HeaderOnlyFiles;
 

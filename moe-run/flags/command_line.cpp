@@ -161,6 +161,14 @@ void add_flags(Flags& flags, ReplayCommand& options) {
     flags.on("--json", options.json, "print JSON");
 }
 
+void add_flags(Flags& flags, ConvertCommand& options) {
+    flags.text("folder", "FOLDER", options.folder, "with config.json, tokenizer.json and the safetensors");
+    flags.text("-o,--output,--outfile", "FILE", options.output_file, "the GGUF file");
+    flags.text("--type,--outtype", "TYPE", options.type, "F32, F16, BF16 or Q8_0 [Q8_0, or F16 for a small MoE model]");
+    flags.require("folder");
+    flags.require("-o");
+}
+
 void add_flags(Flags& flags, SelftestCommand& options) {
     flags.on("--quick", options.quick, "use small operands, and measure no rates");
 }
@@ -244,6 +252,8 @@ constexpr Subcommand subcommands[] = {
      "moe-run tune -m model.gguf -c 32k -o mine.toml"},
     {"replay", declare<ReplayCommand>, "Runs the expert cache's policy over recorded routes.",
      "moe-run replay routes.csv --cache-fraction 0.3"},
+    {"convert", declare<ConvertCommand>, "Writes a safetensors checkpoint as a GGUF file.",
+     "moe-run convert Qwen3-30B-A3B -o qwen.gguf --type Q8_0"},
     {"selftest", declare<SelftestCommand>, "Checks every GPU against the CPU, and prints a report.",
      "moe-run selftest --quick"},
 };

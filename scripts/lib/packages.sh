@@ -22,6 +22,7 @@ python3     python3               python3
 -           libnuma-dev           numactl-devel
 -           libpcre2-dev          pcre2-devel
 -           libssl-dev            openssl-devel
+-           libtbb-dev            tbb-devel
 -           libtomlplusplus-dev   tomlplusplus-devel
 -           libutf8proc-dev       utf8proc-devel
 -           libxsimd-dev          xsimd-devel

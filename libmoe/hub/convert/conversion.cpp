@@ -1,36 +1,19 @@
 #include "libmoe/hub/convert/conversion.h"
 
-#include <algorithm>
-#include <cmath>
 #include <fstream>
 
-#include "core/eight_bits.h"
 #include "core/error.h"
 #include "core/units.h"
-#include "libmoe/hub/convert/gatherer.h"
+#include "libmoe/hub/convert/pipeline.h"
 #include "libmoe/hub/convert/vocabulary.h"
 #include "libmoe/hub/files.h"
 
 namespace moe::hub {
 namespace {
 
-constexpr int64_t chunk_values = 1 << 16;  ///< Whole blocks, and few enough to stay in the processor's cache.
 constexpr uint32_t quantization_version = 2;
 constexpr uint32_t conversion_version = 2;
 constexpr int64_t small_model_weights = 4'000'000'000;
-constexpr float max_half = 65504;
-
-void apply(Treatment treatment, std::span<float> values) {
-    if (treatment == Treatment::plus_one) {
-        std::ranges::transform(values, values.begin(), [](float value) { return value + 1; });
-    } else if (treatment == Treatment::decay) {
-        std::ranges::transform(values, values.begin(), [](float value) { return -std::exp(value); });
-    }
-}
-
-bool fits_f16(std::span<const float> values) {
-    return std::ranges::all_of(values, [](float value) { return std::abs(value) <= max_half; });
-}
 
 /// In a small model with experts, a rounding error makes a router pick another expert, and each later layer enlarges
 /// the difference. Q8_0 even in Granite 1B's late experts alone can move a chat by a KL of more than 0.01.
@@ -49,56 +32,12 @@ uint32_t file_type_of(WeightType type) {
             return 1;
         case WeightType::q8_0:
             return 7;
+        case WeightType::bf16:
+            return 32;
         default:
-            throw bad_input("cannot convert to {}, only to Q8_0, F16 or F32", info_of(type).name);
+            throw bad_input("cannot convert to {}, only to Q8_0, F16, BF16 or F32", info_of(type).name);
     }
 }
-
-/// Collects runs of any length into chunks, and writes those as the present tensor.
-class TensorStream {
-public:
-    TensorStream(GgufWriter& writer, WeightType type, Treatment treatment, std::function<void()> report)
-        : writer_(writer), type_(type), treatment_(treatment), report_(std::move(report)) {}
-
-    void add(const Piece& piece, const ModelConfig& config) {
-        const ScaledTensor source(*piece.tensor, piece.scales, config.scale_block);
-        piece.order(piece.tensor->shape, config.sizes, [&](int64_t first, int64_t count) {
-            for (const int64_t end = first + count; first < end;) {
-                const auto values = std::span(chunk_).subspan(filled_, std::min(end - first, chunk_values - filled_));
-                source.read(first, values);
-                apply(treatment_, values);
-                if (!is_storable(values) || (type_ == WeightType::f16 && !fits_f16(values))) {
-                    throw bad_input("the tensor {} is damaged: it holds a NaN, an infinity or an absurdly large value",
-                                    piece.name);
-                }
-                first += std::ssize(values);
-                filled_ += std::ssize(values);
-                if (filled_ == chunk_values) {
-                    flush();
-                }
-            }
-        });
-    }
-
-    void finish() {
-        flush();
-        writer_.end_tensor();
-    }
-
-private:
-    void flush() {
-        writer_.append(std::span(chunk_).first(filled_), type_);
-        filled_ = 0;
-        report_();
-    }
-
-    GgufWriter& writer_;
-    WeightType type_;
-    Treatment treatment_;
-    std::function<void()> report_;
-    std::vector<float> chunk_ = std::vector<float>(chunk_values);
-    int64_t filled_ = 0;
-};
 
 }  // namespace
 
@@ -162,21 +101,19 @@ void Conversion::write(const std::filesystem::path& output, const Progress& prog
     const uint64_t total_bytes = outline_.file_bytes();
     GgufWriter writer(output, outline_);
     require_free_space(std::filesystem::absolute(output).parent_path(), total_bytes);
-    const auto report = [&] {
+    const auto report = [&](uint64_t written_bytes) {
         if (progress) {
-            progress("converting", writer.written_bytes(), total_bytes);
+            progress("converting", written_bytes, total_bytes);
         }
     };
+    std::vector<TensorJob> jobs;
     for (const ModelTensor& tensor : config_.tensors()) {
-        TensorStream stream(writer, type_of(*tensor.rule), tensor.rule->treatment, report);
-        for (const Piece& piece : gatherer.pieces_of(tensor)) {
-            stream.add(piece, config_);
-        }
-        stream.finish();
+        jobs.push_back({gatherer.pieces_of(tensor), type_of(*tensor.rule), tensor.rule->treatment});
     }
-    writer.append(config_.rope_divisors, WeightType::f32);
+    convert_tensors(jobs, config_, writer, report);
+    writer.append(encoded(config_.rope_divisors, WeightType::f32));
     writer.end_tensor();
-    report();
+    report(writer.written_bytes());
     writer.finish();
 }
 

@@ -38,7 +38,7 @@ public:
     /// Throws unless the headers of the weights have the very tensors that the configuration implies.
     void check_weights() const;
 
-    /// Checks the weights, then streams their values through a small buffer.
+    /// Checks the weights, and then converts them.
     void write(const std::filesystem::path& output, const Progress& progress) const;
 
 private:

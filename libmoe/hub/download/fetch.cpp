@@ -17,16 +17,6 @@ namespace fs = std::filesystem;
 /// An outdated conversion up to this size is worth a new download that the user has not asked for.
 constexpr uint64_t max_renewed_bytes = 4 * gibibyte;
 
-/// Nothing for the default, and for a quantisation that conversion cannot give.
-std::optional<WeightType> converted_type(std::string_view quant) {
-    for (const WeightType type : {WeightType::q8_0, WeightType::f16}) {
-        if (quant == info_of(type).name) {
-            return type;
-        }
-    }
-    return std::nullopt;
-}
-
 bool conversion_gives(std::string_view quant) {
     return quant.empty() || converted_type(quant);
 }
@@ -237,8 +227,8 @@ void Fetch::download_description(const fs::path& folder) {
         throw bad_input("{} holds neither a GGUF model nor {}", name_.repository, single_weights_file);
     }
     if (!conversion_gives(name_.quant)) {
-        throw bad_input("{} has no {}; it has only safetensors, which convert to Q8_0 or F16", name_.repository,
-                        name_.quant);
+        throw bad_input("{} has no {}; it has only safetensors, which convert to Q8_0, F16, BF16 or F32",
+                        name_.repository, name_.quant);
     }
     download_quietly(required_files({"config.json"}), folder);
     ModelConfig::read(folder);  // An unknown architecture explains more than a missing tokenizer would.
