@@ -21,7 +21,7 @@ void fuzz(std::string_view input) {
     folder.memory.fill(prefix + std::string(input), 1 << 20);
     for (const auto& [name, tensor] : hub::open_checkpoint(folder.path())) {
         float last = 0;
-        tensor.read(hub::value_count(tensor.shape) - 1, {&last, 1});
+        tensor.read(value_count(tensor.shape) - 1, {&last, 1});
     }
 }
 

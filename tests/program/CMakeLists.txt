@@ -26,6 +26,7 @@ program_test(card card CASES Floats)
 program_test(check_gpu check_gpu CASES Quick)
 program_test(check_gpu.full check_gpu CASES Full LABELS full)
 
+program_test(outputs runtime CASES Outputs)
 program_test(routes runtime CASES Routes)
 program_test(routes.real runtime CASES RealRoutes)
 program_test(schedule runtime CASES Schedule)

@@ -7,13 +7,11 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import BUILD, F32_TOLERANCE, MOE_RUN, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
+from harness import BUILD, F32_TOLERANCE, KEPT, MOE_RUN, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
 from real_model_test import divergence
 
 HUB_TOOL = BUILD / "tests/hub/hub_tool"
 PACKAGES = ("torch==2.14.1", "transformers==5.27.1", "accelerate")
-# Several gigabytes, so all builds share them.
-KEPT = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe-tests").expanduser()
 PYTHON = KEPT / "transformers/bin/python"
 HUB_CACHE = str(KEPT / "huggingface")
 MOST_DIVERGENCE = 0.01

@@ -23,7 +23,7 @@ WEATHER = {
 
 
 def real_model():
-    return next((CACHE / REPOSITORY).rglob("*.gguf"))
+    return next((CACHE / REPOSITORY).rglob("*-F16.gguf"))
 
 
 class OpenAi(RealModel, ServerTest):
