@@ -133,7 +133,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("builds", type=Path, nargs="*", default=[ROOT / "build"], help="folders with tests [build]")
     builds = parser.parse_args().builds
-    os.environ["PATH"] += os.pathsep + str(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe-tests/cuda-12/bin").expanduser())
+    os.environ["PATH"] += os.pathsep + str(
+        Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "libmoe-tests/cuda-12/bin").expanduser()
+    )
     if not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
         parser.error("cuobjdump and nvdisasm are missing; scripts/check-cuda-12 installs them")
     tables = {}

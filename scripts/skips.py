@@ -15,7 +15,7 @@ def skips_in(results: Path) -> list[tuple[str, str]]:
     for case in ElementTree.parse(results).iter("testcase"):
         if case.get("status") not in ("run", "fail"):
             reasons = re.findall(r"^SKIPPED: (.*)", case.findtext("system-out", ""), re.MULTILINE)
-            skips += [(case.get("name", ""), reason) for reason in reasons or ["it gives no reason"]]
+            skips += [(case.get("name", ""), reason) for reason in dict.fromkeys(reasons or ["it gives no reason"])]
     return skips
 
 

@@ -51,7 +51,12 @@ class Model:
     plan: Plan
 
     def __init__(
-        self, path: PathLike | None = None, wishes: Wishes | None = None, *, hf: str | None = None, cache: PathLike | None = None
+        self,
+        path: PathLike | None = None,
+        wishes: Wishes | None = None,
+        *,
+        hf: str | None = None,
+        cache: PathLike | None = None,
     ) -> None:
         path_name, hub_name, folder = (None if name is None else path_text(name) for name in (path, hf, cache))
         self._native = _native.Model(path_name, hub_name, folder, (wishes or Wishes())._for_native())

@@ -277,15 +277,15 @@ TEST_CASE("a setting that is absurd, or that GGUF would lose, is refused") {
     check("architectures", R"(["MambaForCausalLM"])", "Conversion knows GraniteMoeForCausalLM, LlamaForCausalLM");
     check("architectures", "[]", "expected the name of a model class");
     check("hidden_size", "null", "config.json: hidden_size is missing");
-    check("hidden_size", R"("64")", R"(hidden_size is "64", expected a whole number)");
-    check("hidden_size", "{", "config.json is not valid JSON");
-    check("vocab_size", "1000000000000", "vocab_size is 1000000000000, expected a whole number from 1 to");
+    check("hidden_size", R"("64")", R"(hidden_size is "64"; expected a whole number)");
+    check("hidden_size", "{", "config.json cannot be read as JSON");
+    check("vocab_size", "1000000000000", "vocab_size is 1000000000000; expected a whole number from 1 to");
     check("num_attention_heads", "0", "num_attention_heads is 0");
     check("num_key_value_heads", "3", "expected a divisor of the 4 attention heads");
-    check("num_experts_per_tok", "4", "is 4, expected a whole number from 1 to 3");
+    check("num_experts_per_tok", "4", "is 4; expected a whole number from 1 to 3");
     check("head_dim", "15", "expected a positive even number");
     check("rms_norm_eps", "-1", "expected a positive number");
-    check("hidden_act", R"("gelu")", R"(hidden_act is "gelu", expected "silu")");
+    check("hidden_act", R"("gelu")", R"(hidden_act is "gelu"; expected "silu")");
     check("attention_bias", "true", "attention_bias is true");
     check("norm_topk_prob", "false", "norm_topk_prob is false");
     check("sliding_window", "128", "expected attention over the whole context");
@@ -293,7 +293,7 @@ TEST_CASE("a setting that is absurd, or that GGUF would lose, is refused") {
     check("rope_scaling", R"({"type": "yarn"})", R"(type is "yarn")");
     check("quantization_config", R"({"quant_method": "awq"})", "quantised with AWQ");
     check("quantization_config", R"({"quant_method": "fp8"})", "weight_block_size is missing");
-    check("quantization_config", R"({"quant_method": "fp8", "weight_block_size": [0, 8]})", "size: 0 is 0");
+    check("quantization_config", R"({"quant_method": "fp8", "weight_block_size": [0, 8]})", "size[0] is 0");
     check("mlp_only_layers", "[0]", "experts in every layer");
     check("decoder_sparse_step", "2", "experts in every layer");
 }

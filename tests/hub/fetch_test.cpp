@@ -49,14 +49,14 @@ TEST_CASE_FIXTURE(SplitModel, "a cached model needs no network, under any of its
     go_offline();
     CHECK(fetch() == path);
     CHECK(fetch("owner/model:q8_0") == path);
-    check_error(Error::Kind::failure, "-hf with one of owner/model, owner/model:Q8_0",
+    check_error(Error::Kind::failure, "`hub_name` with one of owner/model, owner/model:Q8_0",
                 [&] { fetch("owner/model:Q6_K"); });
 }
 
 TEST_CASE_FIXTURE(SplitModel, "with no network and no cache, the message says so at once and shows -m") {
     go_offline();
     check_error(Error::Kind::failure, "owner/model is not in the cache, and there is no network", [&] { fetch(); });
-    check_error(Error::Kind::failure, "-m MODEL.gguf", [&] { fetch(); });
+    check_error(Error::Kind::failure, "`path` MODEL.gguf", [&] { fetch(); });
     CHECK(notes.empty());
 }
 

@@ -110,10 +110,10 @@ TEST_CASE_FIXTURE(RemoteModel, "a remote header that lies is refused from its fi
     const auto overwrite = [&](size_t offset, std::string_view bytes) { first.replace(offset, bytes.size(), bytes); };
     const std::string vast(8, '\x7f');
     const size_t tokens = first.find("tokens") + 6;
-    std::string words = "its header goes on beyond";
+    std::string words = "it claims 9187201950435737471";
     SUBCASE("a web page") {
         overwrite(0, "<html>");
-        words = "does not begin with \"GGUF\"";
+        words = "is not a GGUF file";
     }
     SUBCASE("the number of tensors") {
         overwrite(8, vast);
@@ -126,7 +126,7 @@ TEST_CASE_FIXTURE(RemoteModel, "a remote header that lies is refused from its fi
     }
     SUBCASE("a list of lists") {
         overwrite(tokens + 4, "\x09");
-        words = "unknown type 9";
+        words = "unknown metadata type 9";
     }
     check_error(Error::Kind::bad_input, words, [&] { outline(); });
     CHECK(server.take_download_offsets().size() == 1);

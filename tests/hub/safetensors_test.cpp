@@ -102,10 +102,10 @@ TEST_CASE("a header that is no JSON object of modest parts is refused") {
     };
     check_unconvertible(with_weights("PK\x03\x04 is how a zip file begins"), "not a safetensors file");
     for (const char* header : {"", "{oops", "{oops}", "{} {}", R"({"__metadata__": {}])", R"({"a)"}) {
-        check(header, "model.safetensors is not valid JSON");
+        check(header, "model.safetensors cannot be read as JSON");
     }
     check("[]", "expected an object");
-    check(std::string(100'000, '[').append(100'000, ']'), "nested more than 32 deep");
+    check(std::string(100'000, '[').append(100'000, ']'), "nested more than 64 deep");
     check(fmt::format(R"({{"{:201}": {{}}}})", ""), "a name of 201 bytes");
     check(R"({"__metadata__": {"a": "\"},{", "b": "\\"}}   )", "lacks the tensor");  // This one is sound.
 }
@@ -117,13 +117,13 @@ TEST_CASE("a corrupt entry of a safetensors header is refused") {
                                                dtype, shape, offsets);
         check_unconvertible(with_weights(safetensors_file(header, std::string(16, '\0'))), words);
     };
-    check("F8_E5M2", "[8]", "[8, 16]", R"(b: dtype is "F8_E5M2", expected BF16, F16, F32 or F8_E4M3)");
-    check("F32", "[-2]", "[8, 16]", "shape: 0 is -2");
-    check("F32", "[2, 2147483647, 2147483647, 4]", "[8, 16]", "shape: 2 is 2147483647");
+    check("F8_E5M2", "[8]", "[8, 16]", R"(b.dtype is "F8_E5M2"; expected BF16, F16, F32 or F8_E4M3)");
+    check("F32", "[-2]", "[8, 16]", "b.shape[0] is -2");
+    check("F32", "[2, 2147483647, 2147483647, 4]", "[8, 16]", "b.shape[2] is 2147483647");
     check("F32", "[2, 1, 1, 1, 1, 1, 1, 1, 1]", "[8, 16]", "at most 8 axes");
     check("F32", "[2]", "[8]", "a beginning and an end");
     check("F32", "[2]", "[16, 8]", "8 bytes after the beginning");
-    check("F32", "[2]", "[-8, 0]", "data_offsets: 0 is -8");
+    check("F32", "[2]", "[-8, 0]", "b.data_offsets[0] is -8");
     check("F32", "[2]", "[12, 20]", "is truncated");
     check("F32", "[2]", "[4, 12]", "tensors that overlap");
 }
@@ -145,7 +145,7 @@ TEST_CASE("a corrupt set of shards is refused") {
 TEST_CASE("a pipe in place of a file is refused, not waited for") {
     const TemporaryFolder folder;
     REQUIRE(mkfifo((folder / "config.json").c_str(), 0600) == 0);
-    check_error(Error::Kind::bad_input, "config.json is a folder, a pipe or a device",
+    check_error(Error::Kind::bad_input, "config.json is a pipe or device",
                 [&] { hub::convert_checkpoint(folder.path(), folder / "out.gguf", WeightType::q8_0); });
 }
 

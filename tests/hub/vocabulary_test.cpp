@@ -132,13 +132,13 @@ TEST_CASE("a corrupt or foreign tokenizer is refused") {
         vocabulary.tokenizer_model[key] = value;
         check_unconvertible(vocabulary.files(), words);
     };
-    check("type", R"("Unigram")", R"(type is "Unigram", expected "BPE")");
-    check("vocab", R"({"a": 10})", "vocab: a is 10, expected a whole number from 0 to 9");
+    check("type", R"("Unigram")", R"(type is "Unigram"; expected "BPE")");
+    check("vocab", R"({"a": 10})", "vocab.a is 10; expected a whole number from 0 to 9");
     check("vocab", R"({"a": 1, "b": 1})", "one id for each token");
     check("vocab", R"({"": 1})", "not empty");
     check("merges", R"(["a b c"])", "two tokens without spaces");
     check("end_of_word_suffix", R"("</w>")", "end_of_word_suffix");
-    check("merges", "7", "merges is 7, expected an array");
+    check("merges", "7", "merges is 7; expected an array");
 }
 
 }  // namespace

@@ -24,7 +24,9 @@ class Answers(ServerTest):
         server = self.serve("-a", "tiny")
         messages = [{"role": "system", "content": "s"}, user([{"type": "text", "text": letter} for letter in "qr"])]
         whole = server.answer(CHAT, messages=messages, unknown_field={"a": 1}, stop=None, **GREEDY)
-        expected = self.succeed("-m", self.model, "-sys", "s", "-p", "q\nr", "--temp", 0, "-n", 12, "--ignore-eos").stdout
+        expected = self.succeed(
+            "-m", self.model, "-sys", "s", "-p", "q\nr", "--temp", 0, "-n", 12, "--ignore-eos"
+        ).stdout
         self.assertEqual(text_of(whole).splitlines(), expected.splitlines())
         self.assertEqual((whole["object"], whole["model"]), ("chat.completion", "tiny"))
         self.assertEqual(whole["choices"][0]["finish_reason"], "length")
