@@ -1,7 +1,6 @@
-// The hub's entry points as commands, for tests that need a second process and for checking a conversion:
+// The hub's entry points as a command, for tests that need a second process:
 //
 //   hub_tool fetch REPO[:QUANT]|FOLDER [KILL_BYTES]    prints notes and the path; dies once KILL_BYTES are done
-//   hub_tool convert FOLDER OUTPUT q8_0|f32
 #include <csignal>
 #include <iostream>
 #include <string>
@@ -30,11 +29,8 @@ int main(int argc, char** argv) try {
     const std::vector<std::string> words(argv + 1, argv + argc);
     if (words.size() >= 2 && words[0] == "fetch") {
         fetch(words[1], words.size() > 2 ? std::stoull(words[2]) : UINT64_MAX);
-    } else if (words.size() == 4 && words[0] == "convert" && (words[3] == "q8_0" || words[3] == "f32")) {
-        const auto type = words[3] == "f32" ? moe::WeightType::f32 : moe::WeightType::q8_0;
-        moe::hub::convert_checkpoint(words[1], words[2], type);
     } else {
-        std::cerr << "expected: fetch REPO[:QUANT]|FOLDER [KILL_BYTES], or convert FOLDER OUTPUT q8_0|f32\n";
+        std::cerr << "expected: fetch REPO[:QUANT]|FOLDER [KILL_BYTES]\n";
         return 2;
     }
     return 0;

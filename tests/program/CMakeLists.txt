@@ -1,4 +1,4 @@
-foreach(script bad_input commands layouts numa ollama scripts sources)
+foreach(script bad_input commands convert layouts numa ollama scripts sources)
     program_test(${script} ${script})
 endforeach()
 

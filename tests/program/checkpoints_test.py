@@ -86,7 +86,7 @@ class Checkpoints(ProgramTest):
 
     def convert(self, checkpoint, type_name):
         model = self.folder / f"{type_name}.gguf"
-        self.succeed("convert", checkpoint, model, type_name, program=HUB_TOOL)
+        self.succeed("convert", checkpoint, "-o", model, "--type", type_name)
         return model
 
     def check_tokens(self, model, sample):

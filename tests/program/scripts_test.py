@@ -1,4 +1,7 @@
-"""How scripts/build chooses a CUDA Toolkit and installs packages, on made-up machines."""
+"""How scripts/build chooses a CUDA Toolkit and installs packages, on made-up machines; and the checks of CI."""
+
+import runpy
+import sys
 
 from harness import ROOT, ProgramTest, main, run
 
@@ -83,6 +86,22 @@ class Scripts(ProgramTest):
         )
         self.assertEqual(self.install("dnf", 0, table), "Installing want-devel\ndnf install -y want-devel\n")
         self.assertEqual(self.install("apt", 1000, "- have-dev have-devel"), "")
+
+    def test_only_listed_skips_pass(self):
+        allowed, results = self.folder / "allowed", self.folder / "results.xml"
+        allowed.write_text("# A comment\n\nno GPU\n")
+        for output, status in ("SKIPPED: no GPU", 0), ("SKIPPED: no GPU\nSKIPPED: no pip", 1), ("", 1):
+            case = f'<testcase name="a" status="notrun"><system-out>{output}</system-out></testcase>'
+            results.write_text(f'<testsuite><testcase name="b" status="run"/>{case}</testsuite>')
+            result = run(ROOT / "scripts/skips.py", allowed, results, program=sys.executable)
+            self.assertEqual(result.returncode, status, result.stdout)
+
+    def test_a_folder_may_include_only_lower_layers(self):
+        may_include = runpy.run_path(ROOT / "scripts/layers.py")["may_include"]
+        self.assertTrue(may_include("libmoe/model", "libmoe/experts"))
+        self.assertTrue(may_include("python", "moe"))
+        for folder, other in ("core", "cpu"), ("cpu", "gpu"), ("python", "core"), ("moe-run", "tests"):
+            self.assertFalse(may_include(folder, other), (folder, other))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,10 @@ foreach(script experts model)
     set_tests_properties(python.${script} PROPERTIES DEPENDS program.parity)
 endforeach()
 
+program_test(answers answers PYTHON ${Python_EXECUTABLE} CASES Tiny)
+program_test(answers.granite answers PYTHON ${Python_EXECUTABLE} CASES Granite)
+set_tests_properties(python.answers.granite PROPERTIES DEPENDS program.real_model)
+
 # Both install torch, which they must not do at once.
 program_test(torch.full torch PYTHON ${Python_EXECUTABLE} LABELS full)
 set_tests_properties(python.torch.full PROPERTIES DEPENDS program.checkpoints.full)

@@ -5,7 +5,10 @@
 //   |    step    |  step + 1  |     ...       | a lead on  |
 //   +------------+------------+-----   -------+------------+
 //
-// More lines can be on their way to L2 than to L1, so the long wait for RAM belongs to the first hop.
+// More lines can be on their way to L2 than to L1, so the long wait for RAM belongs to the first hop. Measured on
+// Emerald Rapids with one token of Q4_K, as shares of a plain read: 86 % into L1 alone, 93 % into L2 alone (also from
+// several places in turn), 77 % with every other line, and 100 % in two hops. Zen 4 reaches 89 to 105 % for the K
+// types. One token of Q8_0 there reaches 78 %, and 95 % with no prefetch, but that slows four tokens by a third.
 #pragma once
 
 #include "cpu/kernels/isa.h"
