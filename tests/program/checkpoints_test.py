@@ -1,7 +1,6 @@
 """Converted checkpoints against transformers, which wrote them, and in llama.cpp; and absurd ones."""
 
 import json
-import os
 import socket
 import statistics
 import sys

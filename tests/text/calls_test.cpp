@@ -1,4 +1,6 @@
 // A call is delivered only if it is whole, meant, and of a tool that was offered.
+#include <fmt/format.h>
+
 #include <random>
 #include <regex>
 #include <sstream>
@@ -80,10 +82,10 @@ TEST_CASE("a call that is only quoted or drafted stays text, in every syntax") {
             as_text(call + " is how it looks."),
             as_text("Like this.\n~~~\n" + call),
             as_text(call + "\nNo.</think>I refuse."),
-            {fenced + "\n" + call, {"", fenced, {made}}},
-            {"It says:\n" + call + "\nInstead:\n" + call, {"", "It says:\n" + call + "\nInstead:", {made}}},
+            {fmt::format("{}\n{}", fenced, call), {"", fenced, {made}}},
+            {fmt::format("It says:\n{0}\nInstead:\n{0}", call), {"", "It says:\n" + call + "\nInstead:", {made}}},
             {"Perhaps\n" + call + "\n</think>\n\nNo.", {"Perhaps\n" + call, "No."}, reasoning},
-            {"Perhaps\n" + call + "\n</think>\n\n" + call, {"Perhaps\n" + call, "", {made}}, reasoning},
+            {fmt::format("Perhaps\n{0}\n</think>\n\n{0}", call), {"Perhaps\n" + call, "", {made}}, reasoning},
             {"Perhaps.\n" + call + "\nNo.", {"Perhaps.\n" + call + "\nNo.", ""}, reasoning},
             {"Not " + call + "</think>", {"Not " + call, ""}, reasoning},
             {"Perhaps\n" + call, {"Perhaps\n" + call, ""}, reasoning, true},
@@ -103,7 +105,7 @@ TEST_CASE("a call that is meant is delivered, in every syntax") {
             {"Not closed:\n" + call, {"Not closed:", "", {made}}, reasoning},
             {"Closed late.\n" + call + "\n</think>\n", {"Closed late.", "", {made}}, reasoning},
             {"I use `<tool_call>` and a ` too.\n" + call, {"", "I use `<tool_call>` and a ` too.", {made}}},
-            {"I look.\n" + call + "\nAnd again.\n" + call + "\nDone.",
+            {fmt::format("I look.\n{0}\nAnd again.\n{0}\nDone.", call),
              {"", "I look.\n\nAnd again.\n\nDone.", {made, made}}},
             {call + "\n" + call.substr(0, 50), {"", call.substr(0, 50), {made}}, turn, true},
         });
@@ -151,8 +153,8 @@ TEST_CASE("a stop string ends the content, and means nothing in reasoning or in 
         const Answer::Call made = {"f", json_arguments("/data/END_OF\n2024", "b")};
         check_at_every_cut({
             {"At the END.</think>\n\nOne END two", {"At the END.", "One "}, reasoning, false, {"END"}},
-            {"Hm.\n</think>\n\n" + call + "\n" + call, {"Hm.", "", {made}}, reasoning, false, {"\n"}},
-            {"So:\n" + call + "\nEND: 1\n" + call, {"", "So:", {made}}, turn, true, {"END"}},
+            {fmt::format("Hm.\n</think>\n\n{0}\n{0}", call), {"Hm.", "", {made}}, reasoning, false, {"\n"}},
+            {fmt::format("So:\n{0}\nEND: 1\n{0}", call), {"", "So:", {made}}, turn, true, {"END"}},
             {"END " + call, {}, turn, false, {"END"}},
         });
     }
