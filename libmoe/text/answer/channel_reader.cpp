@@ -20,7 +20,7 @@ std::string word_after(std::string_view header, std::string_view lead) {
 /// The model sometimes runs the next words of the header into the name.
 std::string offered_name(const std::string& written, const ToolSchemas& tools) {
     for (const std::string_view glued : {"", "json", "commentary", "commentaryjson"}) {
-        const std::string name = written.substr(0, written.size() - glued.size());
+        std::string name = written.substr(0, written.size() - glued.size());
         if (written.ends_with(glued) && tools.offers(name)) {
             return name;
         }
