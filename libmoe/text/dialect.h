@@ -20,9 +20,9 @@ inline constexpr std::string_view think_open = "<think>";
 inline constexpr std::string_view think_close = "</think>";
 
 /// The tags of calls that some vocabulary has as tokens.
-inline constexpr std::string_view call_tags[] = {
-    "<tool_call>", "</tool_call>", "<|tool_call|>", "<minimax:tool_call>", "</minimax:tool_call>",
-    "<arg_key>",   "</arg_key>",   "<arg_value>",   "</arg_value>"};
+inline constexpr std::string_view call_tags[] = {"<tool_call>",         "</tool_call>",         "<|tool_call|>",
+                                                 "<minimax:tool_call>", "</minimax:tool_call>", "<arg_key>",
+                                                 "</arg_key>",          "<arg_value>",          "</arg_value>"};
 inline constexpr std::string_view channel_markers[] = {"<|start|>", "<|channel|>", "<|message|>", "<|end|>"};
 
 /// What ends the name of a tool, in any syntax.

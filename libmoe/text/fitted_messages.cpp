@@ -95,7 +95,8 @@ void supply_user(Json& messages, const TemplateTraits& traits) {
     const auto is_users = [](const Json& message) { return message["role"] == "user"; };
     const auto first = messages.begin() + (!messages.empty() && messages[0]["role"] == "system" ? 1 : 0);
     const bool begins_with_user = first != messages.end() && is_users(*first);
-    if ((traits.alternates && !begins_with_user) || (traits.needs_user && std::none_of(first, messages.end(), is_users))) {
+    if ((traits.alternates && !begins_with_user) ||
+        (traits.needs_user && std::none_of(first, messages.end(), is_users))) {
         messages.insert(first, Json{{"role", "user"}, {"content", ""}});
     }
 }

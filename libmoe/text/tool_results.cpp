@@ -37,8 +37,8 @@ public:
                 continue;
             }
             if (message["role"] == "tool") {
-                ordered.push_back(
-                    {{"role", "user"}, {"content", "The result of an earlier tool call:\n" + text_of(message, "content")}});
+                ordered.push_back({{"role", "user"},
+                                   {"content", "The result of an earlier tool call:\n" + text_of(message, "content")}});
                 continue;
             }
             const Json results = take_results(index);

@@ -154,7 +154,9 @@ TEST_CASE("what cannot fit is refused, with what is needed, what there is, and w
           }).ends_with("8 B more of RAM or VRAM, or from a file that much smaller"));
     PlanOptions options;
     options.context = 65536;
-    CHECK(refusal([&] { make_plan(small_model(1), machine_with({{2, 600}}, {}), options); }).ends_with("`context` 32768"));
+    CHECK(refusal([&] {
+              make_plan(small_model(1), machine_with({{2, 600}}, {}), options);
+          }).ends_with("`context` 32768"));
 }
 
 TEST_CASE("the context is 32k where that fits, and longer only where it costs nothing") {

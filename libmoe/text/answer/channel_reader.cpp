@@ -107,8 +107,9 @@ private:
         if (!may_be_marker_ || !input_.is_at(std::max(end.verdict(), next.verdict()))) {
             return false;
         }
-        const bool is_in_value = !recipient_.empty() && !is_blank(arguments_) &&
-                                 read_json_arguments(recipient_, arguments_, tools_).state == CallMarkup::State::unfinished;
+        const bool is_in_value =
+            !recipient_.empty() && !is_blank(arguments_) &&
+            read_json_arguments(recipient_, arguments_, tools_).state == CallMarkup::State::unfinished;
         return !is_in_value && input_.take(end.verdict() == Match::Verdict::yes ? end : next);
     }
 

@@ -46,7 +46,13 @@ std::optional<Answer::Call> read_call(LenientJson& reader, const ToolSchemas& to
 }  // namespace
 
 Match::Verdict opens_json_call(std::string_view text, bool is_whole) {
-    return Match(text, is_whole).any_of({"<tool_call>", "<|tool_call|>"}).spaces().maybe("[").spaces().then("{").verdict();
+    return Match(text, is_whole)
+        .any_of({"<tool_call>", "<|tool_call|>"})
+        .spaces()
+        .maybe("[")
+        .spaces()
+        .then("{")
+        .verdict();
 }
 
 CallMarkup read_json_calls(std::string_view text, bool is_whole, const ToolSchemas& tools) {
