@@ -21,6 +21,7 @@ target_link_libraries(moe_program
     PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::libedit)
 target_compile_definitions(moe_program PRIVATE MOE_VERSION="${PROJECT_VERSION}")
 moe_configure(moe_program)
+moe_unity(moe_program)
 # Nothing here is hot, and the parsers are slow to optimise.
 target_compile_options(moe_program PRIVATE -O1)
 

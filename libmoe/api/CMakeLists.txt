@@ -7,6 +7,7 @@ function(moe_api name)
     target_compile_definitions(${name} PRIVATE MOE_VERSION="${PROJECT_VERSION}")
     target_link_libraries(${name} PUBLIC ${arg_LINK})
     moe_configure(${name})
+    moe_unity(${name})
 endfunction()
 
 moe_api(moe_api_experts

@@ -3,10 +3,7 @@
 #include "libmoe/serving/request.h"
 #include "libmoe/text/reply.h"
 
-using namespace moe;
-using namespace moe::api;
-
-namespace {
+namespace moe::api {
 
 /// Keeps the parts of an answer until its reader takes them. Any thread's batch may add to them.
 class QueuedAnswer final : public Generation {
@@ -72,6 +69,13 @@ private:
     std::mutex mutex_;
     std::deque<Entry> entries_;
 };
+
+}  // namespace moe::api
+
+using namespace moe;
+using namespace moe::api;
+
+namespace {
 
 CompletionRequest completion_of(const moe_request& request, const moe_model& model) {
     Json body = parse_json(not_null(request.json, "the request's json"), "the request");

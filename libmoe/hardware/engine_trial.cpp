@@ -8,12 +8,12 @@
 namespace moe::selftest {
 namespace {
 
-constexpr int hidden = EngineTrial::workload.expert_hidden;
-constexpr int used = EngineTrial::workload.experts_used;
+constexpr int trial_hidden = EngineTrial::workload.expert_hidden;
+constexpr int trial_used = EngineTrial::workload.experts_used;
 
 /// The first layer's experts are narrower, so that the cache has slots of two sizes.
 ExpertLayout layout_of(int layer) {
-    return {hidden, layer == 0 ? 48 : EngineTrial::workload.expert_width};
+    return {trial_hidden, layer == 0 ? 48 : EngineTrial::workload.expert_width};
 }
 
 }  // namespace
@@ -62,10 +62,10 @@ void EngineTrial::draw_batch(int tokens) {
     const int busiest = 5 * (++batches_ / 4);
     std::geometric_distribution<int> distance(tokens > 1 ? 0.15 : 0.3);
     for (int layer = 0; layer < layers; ++layer) {
-        std::ranges::copy(samples_.floats(tokens * hidden), on_host_->inputs[layer]);
-        for (Route* routes = on_host_->routes[layer]; routes < on_host_->routes[layer] + tokens * used;
-             routes += used) {
-            for (int rank = 0; rank < used;) {
+        std::ranges::copy(samples_.floats(tokens * trial_hidden), on_host_->inputs[layer]);
+        for (Route* routes = on_host_->routes[layer]; routes < on_host_->routes[layer] + tokens * trial_used;
+             routes += trial_used) {
+            for (int rank = 0; rank < trial_used;) {
                 routes[rank] = {(busiest + distance(samples_.random())) % experts, 1.0F / static_cast<float>(rank + 1)};
                 const bool is_new = std::ranges::count(routes, routes + rank, routes[rank].expert, &Route::expert) == 0;
                 rank += is_new ? 1 : 0;
@@ -77,9 +77,10 @@ void EngineTrial::draw_batch(int tokens) {
 void EngineTrial::queue_layers(ExpertEngine& engine, Backend& backend, Operands& operands, int tokens) {
     backend.zero(operands.sums, sizeof operands.sums);
     for (int layer = 0; layer < layers; ++layer) {
-        engine.submit(layer, dense_rows(operands.inputs[layer], tokens, hidden),
-                      dense_rows(operands.routes[layer], tokens, used), dense_rows(operands.spare, tokens, hidden));
-        backend.add_branches(dense_rows(operands.sums[layer], tokens, hidden), {.routed = engine.wait()});
+        engine.submit(layer, dense_rows(operands.inputs[layer], tokens, trial_hidden),
+                      dense_rows(operands.routes[layer], tokens, trial_used),
+                      dense_rows(operands.spare, tokens, trial_hidden));
+        backend.add_branches(dense_rows(operands.sums[layer], tokens, trial_hidden), {.routed = engine.wait()});
     }
 }
 
@@ -110,8 +111,8 @@ double EngineTrial::run(int tokens) {
     double worst = 0;
     for (int row = 0; row < layers * tokens; ++row) {
         const auto [layer, token] = std::div(row, tokens);
-        worst = std::max(worst, relative_error({on_host_->sums[layer] + token * hidden, hidden},
-                                               {expected->sums[layer] + token * hidden, hidden}));
+        worst = std::max(worst, relative_error({on_host_->sums[layer] + token * trial_hidden, trial_hidden},
+                                               {expected->sums[layer] + token * trial_hidden, trial_hidden}));
     }
     return worst;
 }

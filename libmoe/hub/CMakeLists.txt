@@ -12,6 +12,8 @@ moe_library(moe_hub
     PUBLIC moe_gguf moe_json
     PRIVATE OpenSSL::Crypto TBB::tbb)
 moe_needs(moe_hub OpenSSL::Crypto TBB::tbb)
+# Its tables give short names to sizes, which would clash with variables elsewhere.
+set_source_files_properties(convert/architectures.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(MOE_DOWNLOADS)
     find_package(CURL 7.62 REQUIRED)

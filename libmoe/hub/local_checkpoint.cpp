@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t max_name_length = 100;
+constexpr size_t max_folder_name = 100;
 
 fs::path existing_folder(const fs::path& folder) {
     if (!fs::is_directory(folder)) {
@@ -24,7 +24,7 @@ fs::path existing_folder(const fs::path& folder) {
 
 /// The folder's name, fit for a file name and a line of a receipt.
 std::string plain_name(const fs::path& folder) {
-    std::string name = folder.filename().native().substr(0, max_name_length);
+    std::string name = folder.filename().native().substr(0, max_folder_name);
     std::ranges::replace_if(
         name,
         [](char letter) {

@@ -22,7 +22,7 @@ namespace {
 
 // Enough for 98,000 matrices in one file, and low enough that a lying header cannot use much memory.
 constexpr uint64_t max_header_bytes = 24 * mebibyte;
-constexpr size_t max_name_length = 200;
+constexpr size_t max_tensor_name = 200;
 constexpr size_t max_axes = 8;
 constexpr int64_t max_data_bytes = int64_t{1} << 48;
 constexpr uint64_t max_index_bytes = 64 * mebibyte;
@@ -111,8 +111,8 @@ void add_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
         if (name == "__metadata__" && !std::exchange(has_metadata, true)) {
             return;
         }
-        if (name.size() > max_name_length) {
-            throw bad_input("{} has a name of {} bytes, expected at most {}", file_name, name.size(), max_name_length);
+        if (name.size() > max_tensor_name) {
+            throw bad_input("{} has a name of {} bytes, expected at most {}", file_name, name.size(), max_tensor_name);
         }
         StoredTensor tensor = parse_tensor(entry);
         tensor.file = file;

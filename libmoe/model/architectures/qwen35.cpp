@@ -6,7 +6,7 @@
 namespace moe {
 namespace {
 
-constexpr int max_heads = 1024;
+constexpr int max_delta_heads = 1024;
 
 bool is_recurrent(const Reader& reader, int layer) {
     if (reader.has_key("attention.recurrent_layers")) {
@@ -20,8 +20,8 @@ bool is_recurrent(const Reader& reader, int layer) {
 
 DeltaDescription read_delta_sizes(const Reader& reader) {
     DeltaDescription delta;
-    delta.key_heads = reader.count("ssm.group_count", {}, 1, max_heads);
-    delta.value_heads = reader.count("ssm.time_step_rank", {}, 1, max_heads);
+    delta.key_heads = reader.count("ssm.group_count", {}, 1, max_delta_heads);
+    delta.value_heads = reader.count("ssm.time_step_rank", {}, 1, max_delta_heads);
     delta.head_width = reader.count("ssm.state_size", {}, tile_rows, max_delta_width);
     delta.taps = reader.count("ssm.conv_kernel", {}, 2, max_convolution_taps);
     if (delta.head_width % tile_rows != 0) {

@@ -5,7 +5,6 @@ namespace {
 
 using State = CallMarkup::State;
 using Verdict = Match::Verdict;
-constexpr size_t nowhere = std::string_view::npos;
 
 constexpr std::string_view block_closers[] = {"</tool_call>", "</minimax:tool_call>"};
 constexpr std::string_view value_openers[] = {"<parameter", "<arg_value>"};
@@ -27,7 +26,7 @@ struct Passage {
 size_t length_of_malformed(std::string_view text, bool is_whole) {
     const size_t name_tag = text.find_first_not_of(white_space, text.find('>') + 1);
     int open_values = 0;
-    for (size_t tag = text.find('<', 1); tag != nowhere; tag = text.find('<', tag + 1)) {
+    for (size_t tag = text.find('<', 1); tag != std::string::npos; tag = text.find('<', tag + 1)) {
         const auto is_next = [&](std::string_view word) { return text.substr(tag).starts_with(word); };
         open_values += std::ranges::any_of(value_openers, is_next) ? 1 : 0;
         open_values -= std::ranges::any_of(value_closers, is_next) && open_values > 0 ? 1 : 0;
@@ -82,7 +81,7 @@ std::vector<Passage> split(std::string_view text, bool is_whole, Quoting quoting
 
 /// A tag that closes nothing shows that a value went on beyond what was taken for the end of its call.
 bool has_stray_closer(const Passage& passage) {
-    const auto is_in_prose = [&](std::string_view tag) { return passage.prose.find(tag) != nowhere; };
+    const auto is_in_prose = [&](std::string_view tag) { return passage.prose.find(tag) != std::string::npos; };
     const std::string_view text = passage.markup.state == State::whole ? "" : passage.text;
     return std::ranges::any_of(block_closers, is_in_prose) || std::ranges::any_of(value_closers, is_in_prose) ||
            text.find("</parameter>") < text.find("<parameter") || text.find("</arg_value>") < text.find("<arg_value>");
@@ -99,7 +98,7 @@ void find_what_is_meant(std::vector<Passage>& passages, HeldText::Place place) {
     bool ends_output = true;
     bool precedes_sentence = false;
     for (auto passage = passages.rbegin(); passage != passages.rend(); ++passage) {
-        if (passage->prose.find(think_close) != nowhere) {
+        if (passage->prose.find(think_close) != std::string::npos) {
             return;  // The model was still reasoning up to here.
         }
         if (!is_blank(passage->prose) || passage->is_quoted) {

@@ -13,8 +13,6 @@ namespace {
 
 using Kind = Lexeme::Kind;
 
-constexpr size_t npos = std::string_view::npos;
-
 bool is_digit(char letter) {
     return letter >= '0' && letter <= '9';
 }
@@ -69,7 +67,7 @@ private:
 
     size_t find_tag() const {
         size_t at = rest_.find('{');
-        while (at != npos && peek(at + 1) != '{' && peek(at + 1) != '%' && peek(at + 1) != '#') {
+        while (at != std::string::npos && peek(at + 1) != '{' && peek(at + 1) != '%' && peek(at + 1) != '#') {
             at = rest_.find('{', at + 1);
         }
         return at;
@@ -78,9 +76,9 @@ private:
     /// Reads up to the tag at offset `tag`, less the white space that the tag removes.
     void read_text(size_t tag) {
         std::string_view text = rest_.substr(0, tag);
-        if (tag != npos && peek(tag + 2) == '-') {
+        if (tag != std::string::npos && peek(tag + 2) == '-') {
             text = strip(text, Side::right);
-        } else if (tag != npos && peek(tag + 2) != '+' && peek(tag + 1) != '{') {
+        } else if (tag != std::string::npos && peek(tag + 2) != '+' && peek(tag + 1) != '{') {
             const size_t last_line = text.rfind('\n') + 1;
             const size_t offset = source_.size() - rest_.size();
             const bool starts_line = last_line > 0 || offset == 0 || source_[offset - 1] == '\n';
@@ -120,7 +118,7 @@ private:
 
     void skip_comment() {
         const size_t end = rest_.find("#}");
-        if (end == npos) {
+        if (end == std::string::npos) {
             throw bad_input("a comment never ends; expected '#}}'");
         }
         take(end > 0 ? end - 1 : 0);
@@ -140,7 +138,7 @@ private:
         if (!accept("%}") && !close_tag("%}")) {  // This tag keeps the line end that follows it.
             throw bad_input("'raw' has an argument; expected '%}}'");
         }
-        for (size_t tag = rest_.find("{%"); tag != npos; tag = rest_.find("{%", tag + 1)) {
+        for (size_t tag = rest_.find("{%"); tag != std::string::npos; tag = rest_.find("{%", tag + 1)) {
             Lexer ahead(rest_.substr(tag));
             if (ahead.accept_end_of_raw()) {
                 read_text(tag);
@@ -210,7 +208,7 @@ private:
             add(Kind::symbol, take(2));
             return;
         }
-        if (std::string_view("+-*/%~<>=.,:|()[]{}").find(peek()) == npos) {
+        if (std::string_view("+-*/%~<>=.,:|()[]{}").find(peek()) == std::string::npos) {
             throw bad_input("found '{}'; expected a name, a value or an operator", first_character(rest_).bytes);
         }
         if (peek() == '{') {
@@ -243,10 +241,10 @@ private:
     void read_escape(std::string& value) {
         constexpr std::string_view letters = "\\'\"abfnrtv";
         constexpr std::string_view meanings = "\\'\"\a\b\f\n\r\t\v";
-        if (const size_t letter = letters.find(peek()); letter != npos) {
+        if (const size_t letter = letters.find(peek()); letter != std::string::npos) {
             take(1);
             value += meanings[letter];
-        } else if (const size_t width = std::string_view("xuU").find(peek()); width != npos) {
+        } else if (const size_t width = std::string_view("xuU").find(peek()); width != std::string::npos) {
             take(1);
             append_utf8(value, read_code(size_t{2} << width, 16));
         } else if (peek() >= '0' && peek() <= '7') {

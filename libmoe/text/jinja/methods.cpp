@@ -42,7 +42,7 @@ Value find(const Call& call) {
                                          : static_cast<int64_t>(count_characters(text.substr(0, position)));
 }
 
-Value join(const Call& call) {
+Value join_with(const Call& call) {
     std::string text;
     std::string_view separator = "";
     for (const Value& item : call.argument(0, "iterable").items()) {
@@ -74,7 +74,7 @@ constexpr std::array string_methods = std::to_array<Builtin>({
     {"capitalize", [](const Call& call) -> Value { return capitalize(call.subject.string()); }},
     {"endswith", has_affix<Side::right>},
     {"find", find},
-    {"join", join},
+    {"join", join_with},
     {"lower", [](const Call& call) -> Value { return to_lower(call.subject.string()); }},
     {"lstrip", strip_method<Side::left>},
     {"replace", replace_method},

@@ -11,11 +11,9 @@
 namespace moe::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 std::string real_to_text(double real) {
     const std::string text = std::isnan(real) ? "nan" : fmt::format("{}", real);
-    return text.find_first_not_of("-0123456789") == npos ? text + ".0" : text;
+    return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
 
 bool is_printable(uint32_t code) {
@@ -69,7 +67,7 @@ std::string quote(std::string_view text, const Quoting& quoting) {
 /// Appends what Python's `repr` gives.
 void represent(const Value& value, std::string& text) {
     if (const auto* string = value.get<std::string>()) {
-        const bool prefers_double = string->find('\'') != npos && string->find('"') == npos;
+        const bool prefers_double = string->find('\'') != std::string::npos && string->find('"') == std::string::npos;
         append_bounded(text, quote(*string, {prefers_double ? '"' : '\'', "nrt", is_printable, python_escape}));
     } else if (const auto* list = value.get<List>()) {
         const bool is_tuple = list->kind == List::Kind::tuple;
