@@ -9,7 +9,7 @@ option(MOE_PYTHON "Build the Python package" OFF)
 set(MOE_LLAMA_SOURCE "" CACHE PATH "A source tree of llama.cpp, for which to build libggml-moe.so")
 option(MOE_INSTALL "Add the rules to install and to make packages" ${PROJECT_IS_TOP_LEVEL})
 option(MOE_TESTS "Build the tests, examples and benchmarks" OFF)
-option(MOE_UNITY "Compile several sources at once, which halves the time of a whole build" ON)
+option(MOE_UNITY "Compile several sources at once, which shortens a whole build" ON)
 option(MOE_WERROR "Treat warnings as errors" OFF)
 set(MOE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -16,7 +16,7 @@ endfunction()
 # Compiles a target's sources in groups, so that they read the standard headers only once. Names in anonymous namespaces
 # must therefore be unique within the target.
 function(moe_unity target)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ${MOE_UNITY} UNITY_BUILD_BATCH_SIZE 16)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${MOE_UNITY} UNITY_BUILD_BATCH_SIZE 32)
     get_target_property(kernels ${target} SOURCES)
     list(FILTER kernels INCLUDE REGEX "[.]cu$")
     set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

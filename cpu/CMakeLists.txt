@@ -28,6 +28,7 @@ function(moe_cpu_kernels isa)
 endfunction()
 
 moe_cpu_kernels(portable SOURCES portable/quantised.cpp)
+moe_unity(moe_cpu_portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     moe_cpu_kernels(avx2 SOURCES avx2/generic_product.cpp avx2/product.cpp avx2/rounding.cpp
         FLAGS -mavx2 -mfma -mf16c -mtune=haswell)

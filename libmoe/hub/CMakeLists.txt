@@ -12,6 +12,9 @@ moe_library(moe_hub
     PUBLIC moe_gguf moe_json
     PRIVATE OpenSSL::Crypto TBB::tbb)
 moe_needs(moe_hub OpenSSL::Crypto TBB::tbb)
+# Only the loops of conversion are hot, and the rest is slow to optimise.
+target_compile_options(moe_hub PRIVATE -O1)
+set_source_files_properties(convert/safetensors.cpp convert/scaled_tensor.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # Its tables give short names to sizes, which would clash with variables elsewhere.
 set_source_files_properties(convert/architectures.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
