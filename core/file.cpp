@@ -7,17 +7,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <system_error>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 
 namespace moe {
 namespace {
-
-std::string last_error() {
-    return std::generic_category().message(errno);
-}
 
 int open_for_reading(const std::filesystem::path& path) {
     std::error_code ignored;

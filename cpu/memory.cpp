@@ -9,11 +9,11 @@
 #endif
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
 #include <vector>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 
 namespace moe::cpu {
@@ -39,8 +39,7 @@ Buffer map_memory(size_t size_bytes, std::span<const int> os_nodes) {
     const size_t mapped_bytes = used_bytes + huge_page_bytes;
     void* mapping = mmap(nullptr, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
-        throw failure("cannot allocate {} of RAM: {}", format_bytes(size_bytes),
-                      std::generic_category().message(errno));
+        throw failure("cannot allocate {} of RAM: {}", format_bytes(size_bytes), last_error());
     }
     std::byte* start = static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % huge_page_bytes;
     madvise(start, used_bytes, MADV_HUGEPAGE);

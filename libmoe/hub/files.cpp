@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cerrno>
 #include <cstdlib>
-#include <system_error>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 
 namespace moe::hub {
@@ -14,7 +13,7 @@ namespace moe::hub {
 ScratchFolder::ScratchFolder() {
     std::string pattern = std::filesystem::temp_directory_path() / "libmoe-XXXXXX";
     if (mkdtemp(pattern.data()) == nullptr) {
-        throw failure("cannot create {}: {}", pattern, std::generic_category().message(errno));
+        throw failure("cannot create {}: {}", pattern, last_error());
     }
     path_ = pattern;
 }

@@ -1,9 +1,9 @@
 #include "libmoe/hub/hub.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 
+#include "core/system.h"
 #include "libmoe/hub/convert/safetensors.h"
 #include "libmoe/hub/download/fetch.h"
 #include "libmoe/hub/local_checkpoint.h"
@@ -13,11 +13,6 @@ namespace moe::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string environment(const char* variable) {
-    const char* value = std::getenv(variable);
-    return value != nullptr ? value : "";
-}
 
 /// `name` in `folder`, or nothing if there is no folder.
 fs::path below(const fs::path& folder, const fs::path& name) {

@@ -1,8 +1,7 @@
 #include "libmoe/hub/ollama.h"
 
-#include <cstdlib>
-
 #include "core/error.h"
+#include "core/system.h"
 #include "libmoe/hub/files.h"
 #include "libmoe/hub/text.h"
 #include "libmoe/json/field.h"
@@ -139,11 +138,10 @@ OllamaModel read_model(const Manifest& manifest) {
 }  // namespace
 
 OllamaStores OllamaStores::from_environment() {
-    if (const char* chosen = std::getenv("OLLAMA_MODELS"); chosen != nullptr && *chosen != '\0') {
+    if (const std::string chosen = environment("OLLAMA_MODELS"); !chosen.empty()) {
         return {{chosen}};
     }
-    const char* home = std::getenv("HOME");
-    return {{fs::path(home != nullptr ? home : "/") / ".ollama/models", "/usr/share/ollama/.ollama/models"}};
+    return {{environment("HOME") + "/.ollama/models", "/usr/share/ollama/.ollama/models"}};
 }
 
 std::optional<OllamaModel> OllamaStores::find(std::string_view name) const {

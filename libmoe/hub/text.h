@@ -1,6 +1,8 @@
 // Small operations on names. They know ASCII alone, so the locale cannot change them.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include <string>
 #include <string_view>
 
@@ -24,11 +26,7 @@ inline bool is_alphanumeric(std::string_view text, std::string_view others) {
 
 template <class Strings>
 std::string comma_separated(const Strings& strings) {
-    std::string result;
-    for (const auto& string : strings) {
-        result.append(result.empty() ? "" : ", ").append(string);
-    }
-    return result;
+    return fmt::format("{}", fmt::join(strings, ", "));
 }
 
 }  // namespace moe::hub

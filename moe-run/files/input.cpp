@@ -1,7 +1,6 @@
 #include "moe-run/files/input.h"
 
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
@@ -9,15 +8,12 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
 namespace {
-
-std::string last_error() {
-    return std::generic_category().message(errno);
-}
 
 /// A read may wait for ever, and there is nothing to tidy meanwhile.
 struct WaitingForInput {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 #include "placement/placement_file.h"
 
@@ -19,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string cannot_write(const fs::path& path) {
-    return fmt::format("cannot write {}: {}", path.native(), std::generic_category().message(errno));
+    return fmt::format("cannot write {}: {}", path.native(), last_error());
 }
 
 bool is_placement(std::string_view content) {

@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "core/error.h"
+#include "core/system.h"
 #include "libmoe/text/reply.h"
 #include "moe-run/terminal/terminal.h"
 
@@ -23,10 +22,7 @@ std::string time_left(double seconds) {
 /// Shows reasoning dimmed where that can be seen, and elsewhere between tags.
 class Display {
 public:
-    Display() : is_terminal_(output_is_terminal()) {
-        const char* plain = std::getenv("NO_COLOR");
-        dims_ = is_terminal_ && (plain == nullptr || *plain == '\0');
-    }
+    Display() : is_terminal_(output_is_terminal()), dims_(is_terminal_ && environment("NO_COLOR").empty()) {}
 
     void show(const AnswerPart& part) {
         const std::string text = is_terminal_ ? printable(part.text) : part.text;

@@ -1,11 +1,11 @@
 // The chat in the terminal, and its commands.
 #include "moe-run/terminal/chat.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include "core/error.h"
-#include "libmoe/text/jinja/strings.h"
+#include "core/system.h"
+#include "libmoe/text/answer/unread.h"
 #include "moe-run/files/input.h"
 #include "moe-run/terminal/line_editor.h"
 #include "moe-run/terminal/terminal.h"
@@ -21,17 +21,14 @@ constexpr std::string_view help =
     "To send a message that begins like a command, put a space before it.\n"
     "Ctrl-C stops an answer. Alt-Enter starts a new line.";
 
-std::string_view trimmed(std::string_view text) {
-    return jinja::strip(text, jinja::Side::both, " \t\n");
-}
+using answer::trimmed;
 
 /// As a shell would take it, or as a terminal spells a file that is dropped on it.
 std::string path_in(std::string_view text) {
     if (text.size() > 2 && (text.front() == '"' || text.front() == '\'') && text.back() == text.front()) {
         text = text.substr(1, text.size() - 2);
     }
-    const char* home = std::getenv("HOME");
-    return text.starts_with("~/") && home != nullptr ? home + std::string(text.substr(1)) : std::string(text);
+    return text.starts_with("~/") ? environment("HOME").append(text.substr(1)) : std::string(text);
 }
 
 /// A slash and a word, but neither a path nor a comment. Qwen3 itself reads /think and /no_think.

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <cstdio>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/units.h"
 #include "libmoe/text/utf8.h"
 
@@ -59,7 +59,7 @@ void print(std::string_view text) {
     const std::string shown = on_terminal ? printable_but_dimming(text) : std::string(text);
     erase_bar();
     if (std::fwrite(shown.data(), 1, shown.size(), stdout) != shown.size() || std::fflush(stdout) != 0) {
-        throw failure("cannot write the output: {}", std::generic_category().message(errno));
+        throw failure("cannot write the output: {}", last_error());
     }
 }
 
