@@ -7,6 +7,8 @@ moe_library(moe_cpu
     PUBLIC moe_core Threads::Threads
     PRIVATE PkgConfig::numa)
 moe_needs(moe_cpu ${numa_LINK_LIBRARIES})
+# A test links its own instrumented build of these in their place.
+set_source_files_properties(experts.cpp node_experts.cpp workers.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles the kernels for one instruction set. They are optimised in every build type: what is not inlined of the
 # standard library would be shared between the sets.

@@ -20,11 +20,12 @@ if(NOT MOE_MODELS)
     return()
 endif()
 
-moe_test(api_model SOURCES model_test.cpp LINK moe::moe)
+moe_test(api_model SOURCES answer_test.cpp model_test.cpp LINK moe::moe Threads::Threads LABELS threads)
 add_dependencies(test_api_model tiny_model)
 
 if(TARGET moe_gpu_emulated)
-    moe_test(api_card SOURCES card_check_test.cpp LINK moe_api_model moe_api_experts moe_serving moe_runtime moe_planning moe_gpu_emulated)
+    moe_test(api_card SOURCES card_check_test.cpp
+        LINK moe_api_model moe_api_experts moe_serving moe_runtime moe_planning moe_gpu_emulated)
     add_dependencies(test_api_card tiny_model)
 endif()
 
