@@ -75,19 +75,21 @@ using SamplingFields = std::tuple<uint64_t, float, int32_t, float, float, float,
 
 void bind_answer(nb::module_& module) {
     nb::class_<AnswerStream>(module, "Answer")
-        .def("__init__",
-             [](AnswerStream* self, const ModelHandle& model, const std::string& json, const SamplingFields& fields,
-                std::optional<int32_t> sequence, bool is_turn) {
-                 const auto sampling = std::apply(
-                     [](auto... values) {
-                         return moe_sampling{sizeof(moe_sampling), values...};
-                     },
-                     fields);
-                 const moe_request request = {sizeof request, json.c_str(), &sampling,
-                                              (sequence ? MOE_REQUEST_SEQUENCE : 0) | (is_turn ? MOE_REQUEST_TURN : 0),
-                                              sequence.value_or(0)};
-                 without_gil([&, shared = model.share()] { new (self) AnswerStream(*shared, request); });
-             })
+        .def(
+            "__init__",
+            [](AnswerStream* self, const ModelHandle& model, const std::string& json, const SamplingFields& fields,
+               std::optional<int32_t> sequence, bool is_turn) {
+                const auto sampling = std::apply(
+                    [](auto... values) {
+                        return moe_sampling{sizeof(moe_sampling), values...};
+                    },
+                    fields);
+                const moe_request request = {sizeof request, json.c_str(), &sampling,
+                                             (sequence ? MOE_REQUEST_SEQUENCE : 0) | (is_turn ? MOE_REQUEST_TURN : 0),
+                                             sequence.value_or(0)};
+                without_gil([&, shared = model.share()] { new (self) AnswerStream(*shared, request); });
+            },
+            nb::keep_alive<1, 2>())
         .def("next", [](AnswerStream& self) {
             moe_part part{};
             without_gil([&] { part = self.next(); });

@@ -39,4 +39,5 @@ program_test(interface interface)
 
 if(MOE_PROGRAM AND MOE_INSTALL AND NOT MOE_SANITIZE)
     program_test(packages packages CASES Installed)
+    program_test(wheel packages CASES FromSource.test_a_wheel LABELS full)
 endif()

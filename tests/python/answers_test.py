@@ -64,6 +64,19 @@ class Tiny(ProgramTest):
             answer.result()
         np.testing.assert_allclose(self.model.decode([4]), expected, atol=1e-4)
 
+    def test_an_answer_keeps_a_model_that_has_no_name(self):
+        def model():
+            return libmoe.Model(BUILD / "tests/model/tiny.gguf", libmoe.Wishes(context=256, cpu_only=True))
+
+        options = {"sampling": GREEDY, "max_tokens": 12}
+        for start in (
+            lambda model: model.generate("Hello", **options),
+            lambda model: model.chat([user("Hello")], **options),
+            lambda model: model.answer([user("Hello")], **options),
+        ):
+            parts = start(model())
+            self.assertEqual(list(parts), list(start(self.model)))
+
     def test_errors_name_fields_and_no_flags(self):
         for words, call in (
             ("temperature", lambda: self.ask("Hello", temperature=-1)),
