@@ -98,6 +98,21 @@ def attention_figures(program: Program, architecture: int) -> Iterator[Figure]:
     yield Figure("KB in flight: tensor attention, the least of any types", min(in_flight), least=16)
 
 
+def others_for_each_mma(kernel: Kernel) -> float:
+    """On the longest way through the loop that multiplies."""
+    loops = [loop for loop in kernel.loop_ranges() if any("MMA" in kernel.code[place].opcode for place in loop)]
+    way = kernel.longest_round(max(loops, key=len))
+    return len(way) / sum("MMA" in each.opcode for each in way) - 1
+
+
+def prompt_figures(program: Program) -> Iterator[Figure]:
+    for kernel in sorted(program.named("tile_product_kernel"), key=others_for_each_mma):
+        length, rest = re.findall(r"kernelINS_(\d)(\w+)", kernel.name)[0]
+        yield Figure(f"other instructions for each mma: {rest[: int(length)]}", others_for_each_mma(kernel), 12)
+    for role, name in ("attention, at worst", "prompt_attention_kernel"), ("delta rule", "delta_chunks_kernel"):
+        yield Figure(f"other instructions for each mma: {role}", max(map(others_for_each_mma, program.named(name))), 12)
+
+
 def faults_of(program: Program) -> list[str]:
     spills = [f"{kernel.name} spills {kernel.stack_bytes} bytes" for kernel in program.kernels if kernel.stack_bytes]
     return spills + [f"{name} is empty" for name, has_data in program.tables.items() if not has_data]
@@ -106,6 +121,8 @@ def faults_of(program: Program) -> list[str]:
 def code_figures(program: Program, architecture: int) -> Iterator[Figure]:
     yield from product_figures(program, architecture)
     yield from attention_figures(program, architecture)
+    if architecture in TUNED:
+        yield from prompt_figures(program)
     yield Figure("kernels that spill, and empty tables", len(faults_of(program)), 0)
     yield Figure("IQ codebooks", sum("codebook" in name for name in program.tables), least=6)
 
@@ -115,11 +132,12 @@ def launch_figures(lister: Path) -> Iterator[Figure]:
         model = Path(folder, "hollow.gguf")
         write_model(model, layers=48, hollow=True)
         listing = subprocess.run([lister, model], check=True, stdout=subprocess.PIPE, text=True).stdout
-    launches = [line.split() for line in listing.splitlines()]
+    launches, wave = ([line.split() for line in part.splitlines()] for part in listing.split("\n\n"))
+    yield Figure("launches for a wave of a prompt's experts", len(wave), 4, 1)
     yield Figure("launches for a token", len(launches), 450)
     large = [int(blocks) for name, blocks, _, _ in launches if any(part in name for part in LARGE_READERS)]
     yield Figure("blocks in a launch that reads over 1 MB", min(large), least=128)
-    yield Figure("KB of shared memory in a block", max(int(launch[3]) for launch in launches) / 1024, 48)
+    yield Figure("KB of shared memory in a block", max(int(launch[3]) for launch in launches + wave) / 1024, 48)
 
 
 def print_table(title: str, figures: list[Figure]) -> None:

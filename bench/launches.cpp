@@ -1,4 +1,5 @@
 // Lists the kernels that one token of a model launches on a 3090 Ti, with its experts in RAM and a cache in VRAM.
+// After an empty line come those of a prompt's wave: an eighth of a layer's experts, with the visits of a whole batch.
 // The GPU is emulated and computes nothing, so the model's file may be hollow. bench/kernels.py reads the list.
 #include <fmt/format.h>
 
@@ -38,6 +39,23 @@ void list_launches(const char* path) {
     float* next = logits.data();
     is_listing = true;
     network.run(std::array{BatchToken{.wants_logits = true}}, next);
+
+    const RoutedDescription& routed = model.layers.back().routed.value();
+    const int tokens = plan.limits.batch_tokens;
+    const int visitors = tokens * routed.experts_used / routed.experts;
+    std::vector<RoutedToken> visits(tokens);
+    std::ranges::generate(visits, [token = 0]() mutable { return RoutedToken{token++, 1}; });
+    std::vector<VisitedExpert> wave(routed.experts / 8);
+    for (size_t expert = 0; expert < wave.size(); ++expert) {
+        wave[expert].visitors = std::span(visits).subspan(expert * visitors % (tokens - visitors), visitors);
+    }
+    const Buffer memory = gpu->allocate(sizeof(float) * tokens * model.hidden);
+    const Rows rows = dense_rows(reinterpret_cast<float*>(memory.get()), tokens, model.hidden);
+    is_listing = false;
+    gpu->accelerator()->open_experts(routed.layout(), rows, rows);
+    is_listing = true;
+    fmt::print("\n");
+    gpu->accelerator()->add_experts(wave);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]+\*/\s+\{?\s*(?:@!?\w+\s+)?([A-Z][\w.]*)([^;}]*)")
+INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]+\*/\s+\{?\s*(@!?\w+\s+)?([A-Z][\w.]*)([^;}]*)")
 LOAD_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 
 
@@ -16,6 +16,7 @@ class Instruction:
     opcode: str
     operands: str
     files: frozenset[str]  # the sources that it was inlined from
+    is_conditional: bool = False
 
     @property
     def loaded_bytes(self) -> int:
@@ -41,12 +42,33 @@ class Kernel:
     code: Code = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
 
-    def loops(self) -> Iterator[Code]:
+    def target_of(self, instruction: Instruction) -> int | None:
+        label = re.search(r"\((\.L\w+)\)", instruction.operands)
+        return self.labels[label[1]] if instruction.opcode.startswith("BRA") and label else None
+
+    def loop_ranges(self) -> Iterator[range]:
         """Each is found by its backward branch."""
         for end, instruction in enumerate(self.code):
-            target = re.search(r"\((\.L\w+)\)", instruction.operands)
-            if instruction.opcode.startswith("BRA") and target and self.labels[target[1]] < end:
-                yield self.code[self.labels[target[1]] : end + 1]
+            target = self.target_of(instruction)
+            if target is not None and target < end:
+                yield range(target, end + 1)
+
+    def loops(self) -> Iterator[Code]:
+        return (self.code[places.start : places.stop] for places in self.loop_ranges())
+
+    def longest_round(self, loop: range) -> Code:
+        """The longest way through a loop that has branches, but no loop of its own."""
+        ways: dict[int, list[int]] = {loop.start: []}
+        for place in loop[:-1]:
+            instruction = self.code[place]
+            target = self.target_of(instruction)
+            if target in range(loop.start + 1, place):
+                raise ValueError(f"{self.name} has a loop within its loop")
+            goes_on = target is None or instruction.is_conditional or "," in instruction.operands
+            for following in [place + 1] * goes_on + [target] * (target is not None):
+                if place in ways and following is not None:
+                    ways[following] = max(ways.get(following, []), [*ways[place], place], key=len)
+        return [self.code[place] for place in [*ways[loop[-1]], loop[-1]]]
 
 
 def loads_between_waits(loop: Code) -> list[int]:
@@ -105,7 +127,7 @@ def read_kernel(name: str, section: str) -> Kernel:
         elif line.startswith(".L") and line.endswith(":"):
             kernel.labels[line[:-1]] = len(kernel.code)
         elif found := INSTRUCTION.match(line):
-            kernel.code.append(Instruction(found[1], found[2], files))
+            kernel.code.append(Instruction(found[2], found[3], files, bool(found[1])))
             follows_code = True
     return kernel
 

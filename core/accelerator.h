@@ -111,10 +111,12 @@ public:
     /// Small copies, which cannot get stuck behind an upload as those of `copy` can.
     virtual void copy_mapped(std::span<const MappedCopy> copies) = 0;
 
+    /// Zeroes the output, which has no gaps, and readies the input for the calls of `add_experts` that follow. Only
+    /// copies may come between those.
+    virtual void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) = 0;
     /// output += what each expert gives its visitors. Unlike `run_experts` it reads an expert once, however many they
     /// are. The experts come in order of their visitors, most first.
-    virtual void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
-                             Rows output) = 0;
+    virtual void add_experts(std::span<const VisitedExpert> experts) = 0;
 
     /// Keeps what `queue_work` queues, and runs none of it. That function may not allocate, wait, or use events.
     /// Operations of up to `max_decode_tokens` read their positions from memory, so a recording serves any.

@@ -1,4 +1,4 @@
-// The operations of a decode step that a GPU can run in several ways. Which is fastest depends on the GPU.
+// The operations that a GPU can run in several ways. Which is fastest depends on the GPU.
 #pragma once
 
 #include <array>
@@ -7,16 +7,51 @@
 namespace moe {
 
 /// Each may use those before it.
-enum class Operation { products, norm, attention, attention_block, delta_block, router, feed_forward };
+enum class Operation {
+    // Of a decode step.
+    products,
+    batched_products,  ///< of several sequences
+    norm,
+    attention,
+    attention_block,
+    delta_block,
+    router,
+    feed_forward,
+    // Of a prompt.
+    short_products,
+    long_products,
+    prompt_experts,
+    prompt_attention,
+    prompt_delta,
+};
 
-constexpr std::array all_operations = {Operation::products,        Operation::norm,        Operation::attention,
-                                       Operation::attention_block, Operation::delta_block, Operation::router,
-                                       Operation::feed_forward};
+/// A batch of more tokens takes `Operation::long_products`.
+constexpr int max_short_prompt_tokens = 256;
+
+constexpr std::array<std::string_view, 13> operation_names = {"products",
+                                                              "batched products",
+                                                              "sum and norm",
+                                                              "attention",
+                                                              "attention block",
+                                                              "DeltaNet block",
+                                                              "router",
+                                                              "feed-forward",
+                                                              "products of short prompts",
+                                                              "products of long prompts",
+                                                              "experts of prompts",
+                                                              "attention of prompts",
+                                                              "delta rule of prompts"};
+
+constexpr auto all_operations = [] {
+    std::array<Operation, operation_names.size()> all = {};
+    for (size_t index = 0; index < all.size(); ++index) {
+        all[index] = static_cast<Operation>(index);
+    }
+    return all;
+}();
 
 constexpr std::string_view name_of(Operation operation) {
-    constexpr std::array<std::string_view, all_operations.size()> names = {
-        "products", "sum and norm", "attention", "attention block", "DeltaNet block", "router", "feed-forward"};
-    return names[static_cast<size_t>(operation)];
+    return operation_names[static_cast<size_t>(operation)];
 }
 
 /// A variant for each operation, by its place in `Accelerator::variants`.

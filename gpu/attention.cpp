@@ -1,5 +1,6 @@
-// A few tokens of a sequence read its cache in place. More of them go through cuBLAS, and so through tensor cores:
-// some tokens meet some positions at a time, under a running softmax, so the scratch does not grow with the context.
+// A few tokens of a sequence read its cache straight into registers, and more of them through shared memory.
+// Where cuBLAS serves prompts instead, some tokens meet some positions at a time, under a running softmax. Either way
+// the scratch does not grow with the context.
 #include "gpu/attention.h"
 
 #include <tuple>
@@ -54,11 +55,28 @@ int partial_floats_of(const Attention& attention) {
     return attention.queries.width / width * partial_floats(width);
 }
 
+/// The attention has the rows of one run. A short run at a great depth is split, until its blocks fill the GPU.
+void attend_fused(const Context& context, const Attention& attention, const TokenSlot* slots, const Run& run) {
+    SplitAttention job = {.attention = attention, .slots = slots, .fills_all_splits = true};
+    const int blocks = divide_up(run.count * job.group_heads(), prompt_block_queries) * attention.cache.heads;
+    const int positions = run.first_position + run.count - attention.first_read(run.first_position);
+    const Region<float>& room = context.scratch.prompt_partials;
+    const int split_floats = run.count * partial_floats_of(attention);
+    job.splits = std::max(1, std::min({useful_splits(positions, least_prompt_split_positions),
+                                       context.multiprocessors * prompt_blocks_per_processor / blocks,
+                                       static_cast<int>(room.size / split_floats)}));
+    job.partials = room.data;
+    attend_to_prompt(context.stream, job, run);
+    if (job.splits > 1) {
+        merge_splits(context.stream, job, {}, {attention.output, {}});
+    }
+}
+
 /// For tokens of any sequences whose keys and values are stored. The splits are as many as make one wave of blocks.
 void attend_in_place(const Context& context, const Attention& attention, const TokenSlot* slots, ConstRows gates,
                      const VectorOutput& output) {
     const KvCache& cache = attention.cache;
-    const bool tensor = context.uses_tensor_cores;
+    const bool tensor = context.uses_tensor_cores(Operation::attention);
     SplitAttention job = {attention, slots, tensor ? tensor_block_queries : plain_block_queries,
                           tensor ? tensor_tile_positions : plain_tile_positions};
     const int blocks_per_processor =
@@ -111,7 +129,11 @@ void attend(const Context& context, const Attention& attention, const BatchView&
     for (const Run& run : batch.runs) {
         if (run.count > max_decode_tokens) {
             attend_to_rows(done_rows, run.first_row);
-            for (int token = 0; token < run.count; token += step) {
+            const bool fuses = context.uses_tensor_cores(Operation::prompt_attention);
+            if (fuses) {
+                attend_fused(context, rows_of(attention, run.first_row, run.count), batch.slots + run.first_row, run);
+            }
+            for (int token = 0; !fuses && token < run.count; token += step) {
                 attend_in_tiles(context, rows_of(attention, run.first_row + token, std::min(step, run.count - token)),
                                 run.sequence, run.first_position + token);
             }

@@ -12,8 +12,12 @@ struct Context {
     const Scratch& scratch;
     const Cublas& cublas;
     int multiprocessors;
-    bool mixes_types;        ///< whether one token's products share a launch whatever their types
-    bool uses_tensor_cores;  ///< for attention while decoding
+    bool has_tensor_cores;
+    const VariantChoice& choice;
+
+    bool takes_first(Operation operation) const { return choice[operation] == 0; }
+    /// For an operation whose first variant needs them.
+    bool uses_tensor_cores(Operation operation) const { return has_tensor_cores && takes_first(operation); }
 };
 
 }  // namespace moe::gpu

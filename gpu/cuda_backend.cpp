@@ -1,5 +1,6 @@
 #include "core/error.h"
 #include "gpu/attention.h"
+#include "gpu/expert_groups.h"
 #include "gpu/experts.h"
 #include "gpu/gpu.h"
 #include "gpu/graphs.h"
@@ -50,7 +51,7 @@ public:
           expert_groups_(*stream_, workload.tokens),
           launcher_(*stream_),
           multiprocessors_(gpu.multiProcessorCount),
-          has_tensor_cores_(has_tensor_attention(*stream_)) {}
+          has_tensor_cores_(uses_tensor_code(*stream_)) {}
 
     std::string name() const override { return stream_->device_name(); }
     Queue& work() override { return *stream_; }
@@ -96,7 +97,9 @@ public:
     void convolve(const Convolution& convolution, const BatchView& batch) override {
         gpu::convolve(*stream_, convolution, batch);
     }
-    void delta_rule(const DeltaRule& rule, const BatchView& batch) override { gpu::delta_rule(*stream_, rule, batch); }
+    void delta_rule(const DeltaRule& rule, const BatchView& batch) override {
+        gpu::delta_rule(*stream_, rule, batch, context().uses_tensor_cores(Operation::prompt_delta));
+    }
     void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override {
         gpu::route(*stream_, logits, routing, routes);
     }
@@ -104,10 +107,10 @@ public:
                      Rows output) override {
         gpu::run_experts(context(), experts, input, routes, output);
     }
-    void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
-                     Rows output) override {
-        expert_groups_.add(context(), layout, experts, input, output);
+    void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) override {
+        expert_groups_.open(context(), layout, input, output);
     }
+    void add_experts(std::span<const VisitedExpert> experts) override { expert_groups_.add(context(), experts); }
 
     void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override {
         gpu::gated_matmul(context(), values, gates, activation, projection);
@@ -181,13 +184,31 @@ public:
     }
 
     std::span<const std::string_view> variants(Operation operation) const override {
-        static constexpr std::string_view products[] = {"all types at once", "type by type"};
-        static constexpr std::string_view attention[] = {"tensor cores", "FP32"};
-        static constexpr std::string_view others[] = {"fused", "in parts"};
-        if (operation == Operation::attention) {
-            return std::span(attention).subspan(has_tensor_cores_ ? 0 : 1);
+        using Names = std::array<std::string_view, 2>;
+        static constexpr Names products = {"all types at once", "type by type"};
+        static constexpr Names batched = {"tensor cores", "in groups of four"};
+        static constexpr Names attention = {"tensor cores", "FP32"};
+        static constexpr Names prompts = {"tensor cores", "cuBLAS"};
+        static constexpr Names delta = {"in chunks", "token by token"};
+        static constexpr Names others = {"fused", "in parts"};
+        const auto by_gpu = [&](const Names& names) { return std::span(names).subspan(has_tensor_cores_ ? 0 : 1); };
+        switch (operation) {
+            case Operation::products:
+                return products;
+            case Operation::batched_products:
+                return by_gpu(batched);
+            case Operation::attention:
+                return by_gpu(attention);
+            case Operation::short_products:
+            case Operation::long_products:
+            case Operation::prompt_experts:
+            case Operation::prompt_attention:
+                return by_gpu(prompts);
+            case Operation::prompt_delta:
+                return by_gpu(delta);
+            default:
+                return others;
         }
-        return operation == Operation::products ? products : others;
     }
     void use_variants(const VariantChoice& choice) override { choice_ = choice; }
 
@@ -195,14 +216,7 @@ private:
     bool takes_first(Operation operation) const { return choice_[operation] == 0; }
     bool fuses(Operation operation, int tokens) const { return takes_first(operation) && tokens <= max_decode_tokens; }
 
-    Context context() const {
-        return {*stream_,
-                scratch_,
-                cublas_,
-                multiprocessors_,
-                takes_first(Operation::products),
-                has_tensor_cores_ && takes_first(Operation::attention)};
-    }
+    Context context() const { return {*stream_, scratch_, cublas_, multiprocessors_, has_tensor_cores_, choice_}; }
 
     std::unique_ptr<Stream> stream_;
     Stream uploads_;

@@ -23,27 +23,6 @@ SlicedMatrix by_units(const ExpertLayout& layout, WeightType type, int columns,
             .last_offset_bytes = offset == nullptr ? 0 : (layout.*offset)(layout.slices() - 1)};
 }
 
-ExpertMatrices matrices_of(const ExpertLayout& layout) {
-    ExpertMatrices matrices;
-    matrices.activation = layout.activation;
-    matrices.gate = by_units(layout, layout.gate_type, layout.hidden, nullptr);
-    matrices.up = by_units(layout, layout.up_type, layout.hidden, &ExpertLayout::up_offset);
-
-    SlicedMatrix& down = matrices.down = by_units(layout, layout.down_type, layout.hidden, &ExpertLayout::down_offset);
-    std::swap(down.rows, down.columns);
-    down.slice_rows = round_up(layout.hidden, tile_rows);  // Threads read the last panel's padding rows too.
-    down.slice_columns = slice_units;
-
-    if (layout.biased) {
-        const int last = layout.slices() - 1;
-        matrices.gate_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::gate_bias_offset);
-        matrices.up_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::up_bias_offset);
-        matrices.down_bias = single_slice({WeightType::f32, layout.hidden, 1});
-        matrices.down_bias.last_offset_bytes = layout.slice_offset(last) + layout.down_bias_offset(last);
-    }
-    return matrices;
-}
-
 /// Every route of every token at once. The kernels look the experts up themselves.
 void run_routes(const Context& context, const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                 Rows output) {
@@ -78,28 +57,28 @@ void run_routes(const Context& context, const ResidentExperts& experts, ConstRow
     }
 }
 
-void run_group(const Context& context, const ExpertMatrices& matrices, const Starts& starts,
-               std::span<const GroupRow> pinned_rows, ConstRows input, Rows output) {
-    const Scratch& scratch = context.scratch;
-    const int count = static_cast<int>(pinned_rows.size());
-    const std::span<GroupRow> rows(scratch.group_rows.rows(count, 1).data, count);
-    const MappedCopy mapped = {rows.data(), pinned_rows.data(), rows.size_bytes()};
-    copy_mapped(context.stream, {&mapped, 1});
-
-    const Rows gates = scratch.gates.rows(count, matrices.gate.rows);
-    const Rows ups = scratch.ups.rows(count, matrices.up.rows);
-    BatchProduct widening(context, input, rows);
-    widening.multiply(matrices.gate, starts, gates);
-    widening.multiply(matrices.up, starts, ups);
-    activate_units(context.stream, {starts, widening.scales()}, matrices, ups, gates);
-
-    const Rows results = scratch.expert_outputs.rows(count, matrices.down.rows);
-    BatchProduct narrowing(context, ups);
-    narrowing.multiply(matrices.down, starts, results);
-    add_to_visitors(context.stream, {starts, narrowing.scales()}, matrices.down_bias, results, rows.data(), output);
-}
-
 }  // namespace
+
+ExpertMatrices matrices_of(const ExpertLayout& layout) {
+    ExpertMatrices matrices;
+    matrices.activation = layout.activation;
+    matrices.gate = by_units(layout, layout.gate_type, layout.hidden, nullptr);
+    matrices.up = by_units(layout, layout.up_type, layout.hidden, &ExpertLayout::up_offset);
+
+    SlicedMatrix& down = matrices.down = by_units(layout, layout.down_type, layout.hidden, &ExpertLayout::down_offset);
+    std::swap(down.rows, down.columns);
+    down.slice_rows = round_up(layout.hidden, tile_rows);  // Threads read the last panel's padding rows too.
+    down.slice_columns = slice_units;
+
+    if (layout.biased) {
+        const int last = layout.slices() - 1;
+        matrices.gate_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::gate_bias_offset);
+        matrices.up_bias = by_units(layout, WeightType::f32, 1, &ExpertLayout::up_bias_offset);
+        matrices.down_bias = single_slice({WeightType::f32, layout.hidden, 1});
+        matrices.down_bias.last_offset_bytes = layout.slice_offset(last) + layout.down_bias_offset(last);
+    }
+    return matrices;
+}
 
 void run_experts(const Context& context, const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                  Rows output) {
@@ -112,12 +91,12 @@ void run_experts(const Context& context, const ResidentExperts& experts, ConstRo
 void run_feed_forward(const Context& context, const BlockInput& input, const FeedForward& block) {
     const Scratch& scratch = context.scratch;
     const int tokens = input.rows.count;
-    const auto is_quantised = [](WeightType type) { return info_of(type).quantised; };
+    const auto rounds = [](WeightType type) { return info_of(type).quantised; };
     // The input may yet have to be rounded, into the start of the same region.
     int rounded_blocks = tokens * (input.rows.width / rounding_block);
     const auto units_for = [&](WeightType down, Rows gates, Rows ups) {
         Units units = {gates, {ups, {}}};
-        if (is_quantised(down)) {
+        if (rounds(down)) {
             const int blocks = ups.width / rounding_block;
             const int first = std::exchange(rounded_blocks, rounded_blocks + ups.count * blocks);
             units.values.rounded = dense_rows(scratch.rounded.rows(1, rounded_blocks).data + first, ups.count, blocks);
@@ -145,71 +124,7 @@ void run_feed_forward(const Context& context, const BlockInput& input, const Fee
         const int widest = std::max(job.routed_units.gates.width, job.dense_units.gates.width);
         job.tickets = scratch.tickets.rows(tokens * job.ranks(), divide_up(widest, rounding_block));
         const std::array types = {job.matrices.gate.type, job.matrices.up.type, job.dense_gate.type, job.dense_up.type};
-        feed_forward(context.stream, job, vectors_of(context, input, std::ranges::any_of(types, is_quantised)));
-    }
-}
-
-ExpertGroups::ExpertGroups(Stream& stream, int tokens)
-    : half_was_read_{stream.create_event(Event::Kind::plain), stream.create_event(Event::Kind::plain)},
-      latest_rows_(tokens, -1) {}
-
-void ExpertGroups::add(const Context& context, const ExpertLayout& layout, std::span<const VisitedExpert> experts,
-                       ConstRows input, Rows output) {
-    if (input.count > std::ssize(latest_rows_)) {
-        refuse_operation(input.count * sizeof(int), latest_rows_.size() * sizeof(int));
-    }
-    const ExpertMatrices matrices = matrices_of(layout);
-    const auto run = [&](std::span<const VisitedExpert> group) {
-        Starts starts;
-        for (const VisitedExpert& expert : group) {
-            starts.of[starts.count++] = expert.weights;
-        }
-        const std::span<GroupRow> rows = take_rows(context.scratch, group.size() * group[0].visitors.size());
-        list_rows(group, rows);
-        run_group(context, matrices, starts, rows, input, output);
-    };
-    while (!experts.empty()) {
-        const int size = group_size(experts);
-        if (size > 1) {
-            run(experts.first(size));
-        }
-        for (std::span<const RoutedToken> left = experts[0].visitors; size == 1 && !left.empty();) {
-            const VisitedExpert pass = {experts[0].weights, left.first(std::min<size_t>(left.size(), max_pass_tokens))};
-            run({&pass, 1});
-            left = left.subspan(pass.visitors.size());
-        }
-        experts = experts.subspan(size);
-    }
-}
-
-std::span<GroupRow> ExpertGroups::take_rows(const Scratch& scratch, size_t count) {
-    if (used_rows_ + count > scratch.host_group_rows[half_].size) {
-        half_was_read_[half_]->record();
-        half_ ^= 1;
-        half_was_read_[half_]->wait();
-        used_rows_ = 0;
-    }
-    used_rows_ += count;
-    return {scratch.host_group_rows[half_].rows(static_cast<int>(used_rows_), 1).data + used_rows_ - count, count};
-}
-
-void ExpertGroups::list_rows(std::span<const VisitedExpert> group, std::span<GroupRow> rows) {
-    int row = 0;
-    for (const VisitedExpert& expert : group) {
-        const int end = row + static_cast<int>(group[0].visitors.size());
-        for (const auto [token, weight] : expert.visitors) {
-            const int previous = std::exchange(latest_rows_[token], row);
-            if (previous >= 0) {
-                rows[previous].next = row;
-            }
-            rows[row++] = {token, weight, -1, previous < 0};
-        }
-        while (row < end) {
-            rows[row++] = {expert.visitors[0].token, 0, -1, false};
-        }
-    }
-    for (const GroupRow& listed : rows) {
-        latest_rows_[listed.token] = -1;
+        feed_forward(context.stream, job, vectors_of(context, input, std::ranges::any_of(types, rounds)));
     }
 }
 

@@ -1,20 +1,54 @@
 #include "gpu/matmul.h"
 
 #include <algorithm>
+#include <array>
 
 #include "gpu/kernels/kernels.h"
 
 namespace moe::gpu {
 namespace {
 
+bool has_codes(const Projection& projection) {
+    return info_of(projection.weights.type).quantised;
+}
+
+bool multiplies_tiles(const Context& context, int tokens) {
+    return tokens > max_decode_tokens &&
+           context.uses_tensor_cores(tokens > max_short_prompt_tokens ? Operation::long_products
+                                                                      : Operation::short_products);
+}
+
+/// For the quantised projections. Null gates leave the values as they are.
+void multiply_by_tiles(const Context& context, ConstRows values, ConstRows gates, Activation activation,
+                       std::span<const Projection> projections) {
+    const RowsOf<RoundedSpan> rounded = context.scratch.prompt_input.rows(values.count, spans_of(values.width));
+    round_spans(context.stream, {values, gates, activation, rounded});
+    std::array<TileProduct, 8> products;
+    while (!projections.empty()) {
+        const size_t count = std::min(projections.size(), products.size());
+        std::ranges::transform(projections.first(count), products.begin(), [](const Projection& each) {
+            return TileProduct{single_slice(each.weights), {}, each.weights.tiles, each.output};
+        });
+        multiply_tiles_of_tokens(context.stream, {products.data(), count},
+                                 {rounded, divide_up(values.count, product_tokens)});
+        projections = projections.subspan(count);
+    }
+}
+
 void multiply_batch(const Context& context, ConstRows input, std::span<const Projection> projections) {
+    const bool by_tiles = multiplies_tiles(context, input.count) && std::ranges::any_of(projections, has_codes);
+    if (by_tiles) {
+        multiply_by_tiles(context, input, {}, {}, projections);
+    }
     for (int first = 0; first < input.count; first += max_pass_tokens) {
         const int count = std::min(max_pass_tokens, input.count - first);
         BatchProduct product(context, input.rows(first, count));
         for (const Projection& projection : projections) {
-            const Rows output = projection.output.rows(first, count);
-            product.multiply(single_slice(projection.weights), {1, {projection.weights.tiles}}, output);
-            scale_rows(context.stream, output, product.scales());
+            if (!(by_tiles && has_codes(projection))) {
+                const Rows output = projection.output.rows(first, count);
+                product.multiply(single_slice(projection.weights), {1, {projection.weights.tiles}}, output);
+                scale_rows(context.stream, output, product.scales());
+            }
         }
     }
 }
@@ -40,7 +74,16 @@ VectorInput vectors_of(const Context& context, const BlockInput& input, bool nee
 }
 
 void multiply_vectors(const Context& context, const VectorInput& input, std::span<const Projection> projections) {
-    (context.mixes_types && input.floats.count == 1 ? mixed_matvec : matvec)(context.stream, projections, input);
+    if (context.takes_first(Operation::products) && input.floats.count == 1) {
+        mixed_matvec(context.stream, projections, input);
+        return;
+    }
+    const bool uses_tensor_cores =
+        context.uses_tensor_cores(Operation::batched_products) && input.floats.count >= min_tensor_tokens;
+    if (uses_tensor_cores) {
+        tensor_matvec(context.stream, projections, input);
+    }
+    matvec(context.stream, projections, input, uses_tensor_cores);
 }
 
 void matmul(const Context& context, const BlockInput& input, std::span<const Projection> projections) {
@@ -48,14 +91,16 @@ void matmul(const Context& context, const BlockInput& input, std::span<const Pro
         multiply_batch(context, input.rows, projections);
         return;
     }
-    const bool needs_rounding =
-        std::ranges::any_of(projections, [](const Projection& each) { return info_of(each.weights.type).quantised; });
-    multiply_vectors(context, vectors_of(context, input, needs_rounding), projections);
+    multiply_vectors(context, vectors_of(context, input, std::ranges::any_of(projections, has_codes)), projections);
 }
 
 void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
                   const Projection& projection) {
-    if (values.count > max_decode_tokens || !info_of(projection.weights.type).quantised) {
+    if (multiplies_tiles(context, values.count) && has_codes(projection)) {
+        multiply_by_tiles(context, values, gates, activation, {&projection, 1});
+        return;
+    }
+    if (values.count > max_decode_tokens || !has_codes(projection)) {
         gate(context.stream, values, gates, activation);
         matmul(context, {values}, {&projection, 1});
         return;

@@ -33,6 +33,19 @@ struct VectorOutput {
     MOE_HOST_DEVICE operator VectorInput() const { return {floats, rounded}; }
 };
 
+/// Four blocks of a prompt's rounded activations. Zeros fill a row's last span. Its size is an odd number of 16 bytes,
+/// so that the same part of eight neighbours lies in different banks of shared memory.
+struct alignas(16) SpanContents {
+    static constexpr int blocks = span_columns / rounding_block;
+
+    uint32_t codes[span_columns / 4];
+    float scales[blocks];
+    uint32_t sums[2][blocks];  ///< of each block, and of its first half; each as two BF16 numbers that add up to it
+};
+
+/// The same in global memory, in whole sectors.
+struct alignas(32) RoundedSpan : SpanContents {};
+
 enum class Precision { half, single };
 
 /// What zeros pad a plain row to. It keeps every row aligned as tensor cores want.
@@ -112,6 +125,13 @@ struct GroupRow {
     float weight;
     int32_t next;   ///< negative at the end of the chain
     int32_t leads;  ///< whether a chain starts here; padding is in none
+};
+
+/// Up to `product_tokens` neighbouring rows, which meet the matrix that starts at `expert`.
+struct TokenTile {
+    const std::byte* expert;
+    int32_t first_row;
+    int32_t count;
 };
 
 /// The state of a running softmax: weights are exp(score - peak), and add up to `total`.

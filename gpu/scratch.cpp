@@ -18,7 +18,7 @@ size_t plain_weight_bytes(size_t pitch) {
                     max_group_experts * tile_rows * pitch * sizeof(float));
 }
 
-/// Padding at most doubles a group.
+/// Padding at most doubles a group, and a wave has no more tiles than visits.
 size_t padded_visits(const Workload& workload) {
     return workload.tokens > max_decode_tokens ? size_t{2} * workload.tokens * workload.experts_used : 0;
 }
@@ -48,7 +48,9 @@ size_t decode_tokens(const Workload& workload) {
 void carve_for_decoding(Scratch& scratch, const Workload& workload, Carver& device) {
     const size_t blocks = divide_up<size_t>(widest_input(workload), rounding_block);
     const size_t expert_blocks = workload.experts_used * workload.expert_width / rounding_block;
-    device.carve(scratch.tickets, decode_tokens(workload) * (workload.experts_used + 2) * blocks);
+    const size_t wave_tickets = size_t{max_wave_tiles} * spans_of(workload.expert_width);
+    device.carve(scratch.tickets, std::max(decode_tokens(workload) * (workload.experts_used + 2) * blocks,
+                                           workload.tokens > max_decode_tokens ? wave_tickets : 0));
     device.carve(scratch.rounded_input, decode_tokens(workload) * blocks);
     device.carve(scratch.rounded, std::min(workload.tokens, max_routed_tokens) * (2 * blocks + expert_blocks));
 }
@@ -74,6 +76,15 @@ void carve_for_products(Scratch& scratch, const Workload& workload, Carver& devi
                                            router_rows(workload.experts));
 }
 
+void carve_for_waves(Scratch& scratch, const Workload& workload, Carver& device) {
+    const size_t visits = wave_visits(workload);
+    device.carve(scratch.wave_input, static_cast<size_t>(workload.tokens) * spans_of(workload.expert_hidden));
+    device.carve(scratch.wave_tiles, std::min<size_t>(visits, max_wave_tiles));
+    device.carve(scratch.wave_rows, visits);
+    device.carve(scratch.wave_floats, visits * std::max(2 * workload.expert_width, workload.expert_hidden));
+    device.carve(scratch.wave_units, visits * spans_of(workload.expert_width));
+}
+
 void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& device) {
     const size_t heads = workload.query_heads;
     const size_t useful = workload.tokens * heads * useful_splits(workload.context, tensor_tile_positions);
@@ -82,6 +93,10 @@ void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& dev
     if (workload.tokens <= max_decode_tokens) {
         return;
     }
+    Carver fused = device;
+    const size_t splits = useful_splits(workload.context, least_prompt_split_positions);
+    fused.carve(scratch.prompt_partials, std::min<size_t>(workload.tokens * heads * splits, max_prompt_partials) *
+                                             partial_floats(workload.head_width));
     const size_t queries = std::min(workload.tokens, scored_tokens(workload.query_heads)) * heads;
     const size_t positions = std::min(round_up(workload.context, pitch_multiple), max_scored_positions);
     const size_t pitch = round_up(workload.head_width, pitch_multiple);
@@ -92,6 +107,7 @@ void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& dev
     device.carve(scratch.score_weights, queries * positions);
     device.carve(scratch.softmaxes, queries);
     device.carve(scratch.weighted_values, queries * pitch);
+    device.used_bytes = std::max(device.used_bytes, fused.used_bytes);
 }
 
 }  // namespace
@@ -106,9 +122,16 @@ Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* p
     products.carve(cublas_workspace, 4 * mebibyte);
     carve_for_decoding(*this, workload, products);
     Carver attention = products;
+    Carver prompts = products;
+    Carver waves = products;
+    if (workload.tokens > max_decode_tokens) {
+        prompts.carve(prompt_input,
+                      static_cast<size_t>(workload.tokens) * spans_of(static_cast<int>(widest_input(workload))));
+        carve_for_waves(*this, workload, waves);
+    }
     carve_for_products(*this, workload, products);
     carve_for_attention(*this, workload, attention);
-    device_bytes = std::max(products.used_bytes, attention.used_bytes);
+    device_bytes = std::max({products.used_bytes, attention.used_bytes, prompts.used_bytes, waves.used_bytes});
 
     Carver pinned{pinned_block};
     for (Region<GroupRow>& half : host_group_rows) {

@@ -51,8 +51,19 @@ struct Scratch {
     Region<GroupRow> group_rows;
     Region<float> router_parts;
 
-    // For attention, in the same memory.
+    // For products on the tensor cores, in the same memory.
+    Region<RoundedSpan> prompt_input;
+
+    // For a wave of experts on them, likewise.
+    Region<RoundedSpan> wave_input;  ///< lasts from one wave to the next
+    Region<TokenTile> wave_tiles;
+    Region<GroupRow> wave_rows;
+    Region<float> wave_floats;  ///< the gates and ups of each visit, and then its result
+    Region<RoundedSpan> wave_units;
+
+    // For attention, likewise.
     Region<float> attention_partials;  ///< what each share of a split context gives
+    Region<float> prompt_partials;
     Region<uint16_t> plain_queries, plain_keys, plain_values;
     Region<float> scores;
     Region<uint16_t> score_weights;

@@ -24,10 +24,11 @@ struct SplitAttention {
 
     Attention attention;
     const TokenSlot* slots;
-    int block_queries;
-    int tile_positions;  ///< a split has whole tiles
+    int block_queries = 0;
+    int tile_positions = 0;  ///< a split has whole tiles
     int splits = 1;
-    float* partials = nullptr;  ///< [token][query head][split]
+    float* partials = nullptr;      ///< [token][query head][split]
+    bool fills_all_splits = false;  ///< as a prompt does, even those that have no positions
 
     MOE_HOST_DEVICE int width() const { return attention.cache.head_width; }
     MOE_HOST_DEVICE int query_heads() const { return attention.queries.width / width(); }
@@ -41,7 +42,7 @@ struct SplitAttention {
         return round_up(divide_up(positions_read(position), splits), tile_positions);
     }
     MOE_HOST_DEVICE int splits_in_use(int position) const {
-        return divide_up(positions_read(position), split_positions(position));
+        return fills_all_splits ? splits : divide_up(positions_read(position), split_positions(position));
     }
 
     MOE_HOST_DEVICE Task task(int query_block, int cache_head, int split) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "core/accelerator.h"
 
@@ -11,6 +12,58 @@ namespace moe::gpu {
 constexpr int max_pass_tokens = 2048;
 /// Likewise through `run_experts`.
 constexpr int max_routed_tokens = 32;
+
+/// From so many tokens on, a decode step's products go through the tensor cores.
+constexpr int min_tensor_tokens = 4;
+
+// On the tensor cores, a thread block multiplies so many rows by so many tokens, a span of columns at a time.
+constexpr int product_rows = 128;
+constexpr int product_tokens = 128;
+constexpr int span_columns = 128;
+/// Blocks run in bands of so many tiles of tokens, so that both their weights and their tokens meet in the L2 cache.
+constexpr int band_tiles = 8;
+
+inline int spans_of(int columns) {
+    return divide_up(columns, span_columns);
+}
+
+/// Only such experts can go through those products.
+inline bool is_quantised(const ExpertLayout& layout) {
+    return info_of(layout.gate_type).quantised && info_of(layout.up_type).quantised &&
+           info_of(layout.down_type).quantised;
+}
+
+/// The visits to experts that share four launches on the tensor cores. Each needs a row of scratch for its result. It
+/// is a little more than an eighth of a layer has, with eight experts to a token.
+inline int wave_visits(const Workload& workload) {
+    return std::min(workload.tokens * workload.experts_used, std::max(workload.tokens + workload.tokens / 16, 4096));
+}
+
+constexpr int max_wave_tiles = 2 * max_experts;
+
+/// Cuts the experts' visitors into tiles of tokens, and calls `run` whenever `wave` has as many as may share launches.
+template <class Run>
+void for_each_wave(std::span<const VisitedExpert> experts, int max_visits, std::vector<VisitedExpert>& wave,
+                   const Run& run) {
+    wave.clear();
+    int visits = 0;
+    for (auto [weights, left] : experts) {
+        while (!left.empty()) {
+            const int count = std::min(static_cast<int>(left.size()), product_tokens);
+            if (!wave.empty() && (visits + count > max_visits || wave.size() == max_wave_tiles)) {
+                run();
+                wave.clear();
+                visits = 0;
+            }
+            wave.push_back({weights, left.first(count)});
+            visits += count;
+            left = left.subspan(count);
+        }
+    }
+    if (!wave.empty()) {
+        run();
+    }
+}
 
 constexpr int max_group_experts = 8;
 
@@ -59,7 +112,14 @@ MOE_HOST_DEVICE int partial_floats(int width) {
     return 2 + round_up(width, 2);
 }
 
-// Attention for prompts holds the scores of some tokens at some positions at a time.
+// Fused attention for prompts shares a long context among thread blocks too, if its queries alone leave some idle.
+
+constexpr int prompt_block_queries = 64;
+constexpr int prompt_blocks_per_processor = 2;
+constexpr int least_prompt_split_positions = 256;
+constexpr int max_prompt_partials = 16384;
+
+// Attention through cuBLAS holds the scores of some tokens at some positions at a time.
 
 constexpr int max_scored_positions = 1024;
 

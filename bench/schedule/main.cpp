@@ -32,7 +32,7 @@ public:
     Simulation(const Description& model, const Trial& trial)
         : machine_(machine_for(trial)),
           plan_(plan_for(model, trial)),
-          gpu_(clock_, machine_.gpus[0].rates, trial.skew),
+          gpu_(clock_, machine_.gpus[0].rates, workload_of(model, plan_.limits), trial.skew),
           processor_({CpuNode()}),
           logits_(model.vocabulary) {
         for (size_t layer = 0; layer < plan_.layers.size(); ++layer) {

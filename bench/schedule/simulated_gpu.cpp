@@ -6,16 +6,25 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "cpu/memory.h"
-#include "gpu/work_sizes.h"
+#include "gpu/operands.h"
 
 namespace moe::schedule {
 namespace {
 
 /// Of a multiply outside cuBLAS, against one in it. The cost model assumes the same.
 constexpr double plain_kernel_cost = 10;
+
+/// Of rounded activations, against floats.
+constexpr double rounded_share = sizeof(gpu::RoundedSpan) / (4.0 * gpu::span_columns);
+
+/// A product on the tensor cores takes as long as one of so many tokens.
+double padded_tokens(int tokens) {
+    return round_up(tokens, 16);
+}
 
 double bytes_of(ConstRows rows) {
     return static_cast<double>(sizeof(float)) * rows.count * rows.width;
@@ -27,12 +36,13 @@ double bytes_of(const Matrix& matrix) {
 
 }  // namespace
 
-SimulatedGpu::SimulatedGpu(double& host_clock, const GpuRates& rates, double skew)
+SimulatedGpu::SimulatedGpu(double& host_clock, const GpuRates& rates, const Workload& workload, double skew)
     : host_(host_clock),
       rates_(rates),
       skew_(skew),
       work_(host_clock, rates.link),
-      uploads_(host_clock, 2 / (1 / rates.link + 1 / rates.far_link)) {}
+      uploads_(host_clock, 2 / (1 / rates.link + 1 / rates.far_link)),
+      wave_visits_(gpu::wave_visits(workload)) {}
 
 /// Addresses with no memory behind them.
 Buffer SimulatedGpu::allocate(size_t size_bytes) {
@@ -132,23 +142,37 @@ void SimulatedGpu::project(const BlockInput& block_input, std::span<const Projec
         launch((input.count == 1 ? 1 : static_cast<int>(types.size())) + (rounds ? 1 : 0), bytes);
         return;
     }
-    for (int first = 0; first < input.count; first += gpu::max_pass_tokens) {
-        const int tokens = std::min(gpu::max_pass_tokens, input.count - first);
-        launch(1, 2 * bytes_of(input.rows(0, tokens)));
-        for (const auto& [weights, output] : projections) {
-            // Unpacked to FP16 and read again; the results written, and then scaled. F32 gets no tensor cores.
-            const double values = static_cast<double>(weights.rows) * weights.columns;
-            launch(3, bytes_of(weights) + 4 * values + 3 * bytes_of(output.rows(0, tokens)),
-                   values * tokens * (weights.type == WeightType::f32 ? 2 : 1));
+    multiply_prompt(input, 1, projections);
+}
+
+/// The input is read `input_passes` times over to be rounded.
+void SimulatedGpu::multiply_prompt(ConstRows input, int input_passes, std::span<const Projection> projections) {
+    const int tiles = divide_up(input.count, gpu::product_tokens);
+    std::set<WeightType> types;
+    double bytes = 0;
+    double multiplies = 0;
+    for (const auto& [weights, output] : projections) {
+        const double values = static_cast<double>(weights.rows) * weights.columns;
+        if (info_of(weights.type).quantised) {
+            types.insert(weights.type);
+            bytes += divide_up(tiles, gpu::band_tiles) * bytes_of(weights) + bytes_of(output);
+            multiplies += round_up(weights.rows, gpu::product_rows) * padded_tokens(input.count) * weights.columns;
+            continue;
         }
+        // For cuBLAS the weights and the input are copied, and the results scaled. F32 gets no tensor cores.
+        const int passes = divide_up(input.count, gpu::max_pass_tokens);
+        launch(4 * passes, passes * (bytes_of(weights) + 4 * values) + 2 * bytes_of(input) + 3 * bytes_of(output),
+               values * input.count * (weights.type == WeightType::f32 ? 2 : 1));
+    }
+    if (!types.empty()) {
+        launch(1 + static_cast<int>(types.size()), bytes + (input_passes + 2 * rounded_share) * bytes_of(input),
+               multiplies);
     }
 }
 
-void SimulatedGpu::gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) {
-    if (values.count > max_decode_tokens) {
-        gate(values, gates, activation);
-    }
-    matmul(values, {&projection, 1});
+void SimulatedGpu::gated_matmul(Rows values, ConstRows /*gates*/, Activation /*activation*/,
+                                const Projection& projection) {
+    values.count > max_decode_tokens ? multiply_prompt(values, 2, {&projection, 1}) : matmul(values, {&projection, 1});
 }
 
 void SimulatedGpu::normalise(ConstRows input, const Norm& /*norm*/, Rows /*output*/) {
@@ -240,18 +264,10 @@ void SimulatedGpu::attend(const Attention& attention, const BatchView& batch) {
 }
 
 void SimulatedGpu::attend_to_prompt(const Attention& attention, const Run& run) {
-    const int heads = attention.queries.width / attention.cache.head_width;
-    for (int first = 0; first < run.count; first += gpu::scored_tokens(heads)) {
-        const int tokens = std::min(gpu::scored_tokens(heads), run.count - first);
-        const double sum_bytes = bytes_of(attention.queries.rows(0, tokens));
-        launch(2, 5 * sum_bytes);
-        for (int left = run.first_position + first + tokens; left > 0; left -= gpu::max_scored_positions) {
-            const double positions = std::min(left, gpu::max_scored_positions);
-            // A score is written and read twice, and its weight written and read. The sums are shrunk and added to.
-            launch(4, positions * (16.0 * tokens * heads + 12 * attention.keys.width) + 4 * sum_bytes,
-                   2 * positions * tokens * attention.queries.width);
-        }
-    }
+    const double positions = run.first_position + run.count / 2.0;
+    // Blocks that run together read the cache together, so it is read about once for each 256 tokens.
+    const double cache_bytes = 4.0 * positions * attention.keys.width * divide_up(run.count, 256);
+    launch(1, 2 * bytes_of(attention.queries) + cache_bytes, 2 * positions * run.count * attention.queries.width);
 }
 
 void SimulatedGpu::convolve(const Convolution& convolution, const BatchView& /*batch*/) {
@@ -260,8 +276,9 @@ void SimulatedGpu::convolve(const Convolution& convolution, const BatchView& /*b
 
 void SimulatedGpu::delta_rule(const DeltaRule& rule, const BatchView& /*batch*/) {
     const double cells = static_cast<double>(rule.value_heads) * rule.head_width * rule.head_width;
+    // In chunks, the products of the state are three, and those of the tokens with each other as much as a fourth.
     launch(1, 8 * cells + bytes_of(rule.mixed) + bytes_of(rule.output),
-           4 * cells * rule.mixed.count * plain_kernel_cost);
+           4 * cells * rule.mixed.count * (rule.mixed.count > max_decode_tokens ? 1 : plain_kernel_cost));
 }
 
 size_t SimulatedGpu::layer_of_router(int experts) {
@@ -311,20 +328,31 @@ void SimulatedGpu::run_resident_experts(int launches, const ResidentExperts& exp
                }});
 }
 
-void SimulatedGpu::add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows /*input*/,
-                               Rows /*output*/) {
-    const double values = 3.0 * layout.hidden * layout.width;
-    const double row_bytes = 28.0 * layout.hidden + 28.0 * layout.width;
-    while (!experts.empty()) {
-        const int size = gpu::group_size(experts);
-        const int rows = size * static_cast<int>(experts[0].visitors.size());
-        const int passes = divide_up(rows, gpu::max_pass_tokens);
-        host_ += rows * 10e-9;  // to list them
-        launch(11 * passes,
-               size * passes * (static_cast<double>(layout.expert_bytes()) + 4 * values) + rows * row_bytes,
-               rows * values);
-        experts = experts.subspan(size);
+void SimulatedGpu::open_experts(const ExpertLayout& layout, ConstRows input, Rows output) {
+    if (!gpu::is_quantised(layout)) {
+        throw bad_input("only quantised experts are simulated");
     }
+    open_layout_ = layout;
+    launch(2, bytes_of(output) + (1 + rounded_share) * bytes_of(input));
+}
+
+void SimulatedGpu::add_experts(std::span<const VisitedExpert> experts) {
+    const ExpertLayout& layout = open_layout_;
+    // A visit's input is read. Its gates, ups, units and result are written and read, and so is its token's output.
+    const double visit_bytes =
+        sizeof(float) * ((4 + rounded_share) * layout.hidden + (4 + 2 * rounded_share) * layout.width);
+    gpu::for_each_wave(experts, wave_visits_, wave_, [&] {
+        double bytes = 0;
+        double tokens = 0;
+        for (const std::byte* latest = nullptr; const auto& [weights, visitors] : wave_) {
+            const auto count = static_cast<int>(visitors.size());
+            bytes += count * visit_bytes +
+                     static_cast<double>(std::exchange(latest, weights) == weights ? 0 : layout.expert_bytes());
+            tokens += padded_tokens(count);
+            host_ += count * 10e-9;  // to list them
+        }
+        launch(4, bytes, 3 * tokens * layout.hidden * layout.width);
+    });
 }
 
 }  // namespace moe::schedule

@@ -13,7 +13,7 @@ namespace moe::schedule {
 class SimulatedGpu final : public Accelerator {
 public:
     /// The popularity of a layer's experts is log-normal, and `skew` is its spread: 0 for uniform routes.
-    SimulatedGpu(double& host_clock, const GpuRates& rates, double skew);
+    SimulatedGpu(double& host_clock, const GpuRates& rates, const Workload& workload, double skew);
 
     size_t allocated_bytes() const { return allocated_bytes_; }
     /// With what the work's own queue carries towards the GPU.
@@ -55,8 +55,8 @@ public:
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override;
     void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override;
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
-    void add_experts(const ExpertLayout& layout, std::span<const VisitedExpert> experts, ConstRows input,
-                     Rows output) override;
+    void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) override;
+    void add_experts(std::span<const VisitedExpert> experts) override;
     void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override;
     void add_branches(Rows target, const Branches& branches) override;
     BlockInput add_and_normalise(Rows target, const Branches& branches, const Norm& norm, Rows output) override;
@@ -73,6 +73,7 @@ private:
     void launch(int launches, double bytes, double multiplies = 0);
     double crossing_seconds(double start, size_t size_bytes, bool towards_gpu);
     bool is_pinned(const void* address) const;
+    void multiply_prompt(ConstRows input, int input_passes, std::span<const Projection> projections);
     void attend_to_prompt(const Attention& attention, const Run& run);
     /// One launch that also moves some parcels across the link.
     void launch_with_copies(double bytes, std::vector<MappedCopy> copies);
@@ -89,6 +90,10 @@ private:
     size_t allocated_bytes_ = 0;
     double work_link_seconds_ = 0;
     std::vector<std::span<std::byte>> pinned_;
+
+    ExpertLayout open_layout_;
+    int wave_visits_ = 0;
+    std::vector<VisitedExpert> wave_;
 
     std::mt19937 random_;
     const std::byte* latest_weights_ = nullptr;

@@ -9,8 +9,7 @@
 // Loads and their use are apart, so that the next tile's loads are in flight while this one is multiplied.
 #pragma once
 
-#include "core/formats/formats.h"
-#include "gpu/kernels/common.cuh"
+#include "gpu/kernels/fragments.cuh"
 
 namespace moe::gpu {
 
@@ -42,18 +41,6 @@ MOE_DEVICE uint32_t pair_of(const FourWords& first, const FourWords& second, int
     return __byte_perm(first.of[index / 2], second.of[index / 2], index % 2 == 0 ? 0x5410 : 0x7632);
 }
 
-MOE_DEVICE uint32_t word_of(__half2 pair) {
-    return *reinterpret_cast<const uint32_t*>(&pair);
-}
-
-MOE_DEVICE uint32_t pack_halves(float first, float second) {
-    return word_of(__floats2half2_rn(first, second));
-}
-
-MOE_DEVICE __half2 pair_in(uint32_t word) {
-    return *reinterpret_cast<const __half2*>(&word);
-}
-
 /// A quarter of the blocks of four neighbouring positions: quads `quarter` and `quarter` + 4 of each.
 template <class Format>
 class QuarterBlocks {
@@ -76,18 +63,13 @@ public:
 
     /// The two quads of one of the positions, in half precision. They are zero if it does not exist.
     MOE_DEVICE FourWords unpack(int number, int quarter, bool exists) const {
-        constexpr uint32_t exponents = 0x64646464U;  // with a byte b below one of these, a half is 1024 + b
         const Block block = {*this, number};
         const GroupScale group = group_scale<Format>(block, 0);
-        const __half2 scale = __float2half2_rn(exists ? group.scale : 0);
-        const __half2 offset = __float2half2_rn(exists ? -group.minimum : 0);
+        const HalfUnpacker unpacker({exists ? group.scale : 0, exists ? group.minimum : 0});
         FourWords halves;
 #pragma unroll
         for (int index = 0; index < 4; ++index) {
-            const uint32_t raised = Format::codes(block, (quarter & 3) | (index / 2 * 4)) ^ 0x80808080U;
-            const __half2 codes = __hsub2(pair_in(__byte_perm(raised, exponents, index % 2 == 0 ? 0x4140 : 0x4342)),
-                                          __float2half2_rn(1024 + 128));
-            halves.of[index] = word_of(__hfma2(codes, scale, offset));
+            halves.of[index] = unpacker.pair(Format::codes(block, (quarter & 3) | (index / 2 * 4)), index % 2);
         }
         return halves;
     }

@@ -152,7 +152,9 @@ MOE_DEVICE float norm_factor(float squares, const Norm& norm) {
 }
 
 /// The weight of attention's highest score. It keeps a long tail of small weights clear of half precision's subnormals.
-constexpr float peak_weight = 16384;
+constexpr int peak_weight_exponent = 14;
+constexpr float peak_weight = 1 << peak_weight_exponent;
+constexpr float log2_of_e = 1.44269504F;
 
 /// Unlike `fminf`, it keeps a NaN.
 MOE_DEVICE float at_most(float value, float limit) {

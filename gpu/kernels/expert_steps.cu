@@ -27,7 +27,7 @@ __global__ void add_output_biases_kernel(RoutedExperts experts, SlicedMatrix bia
 
 /// One value of a group's product, as it should be.
 MOE_DEVICE float finished(const GroupProduct& product, const SlicedMatrix& bias, ConstRows values, int row) {
-    const float scaled = product.scales[row] * values[row][grid_column()];
+    const float scaled = (product.scales == nullptr ? 1 : product.scales[row]) * values[row][grid_column()];
     if (bias.rows == 0) {
         return scaled;
     }

@@ -37,8 +37,13 @@ void add_and_normalise(const Stream& stream, Rows target, const Branches& branch
 
 void attend_in_single_precision(const Stream& stream, const SplitAttention& job);
 void attend_on_tensor_cores(const Stream& stream, const SplitAttention& job);
-/// Whether the code that this GPU runs was compiled for them.
-bool has_tensor_attention(const Stream& stream);
+/// Whether the code that this GPU runs was compiled for the tensor cores.
+bool uses_tensor_code(const Stream& stream);
+
+// prompt_attention.cu
+
+/// The job has the rows of one run. With one split it writes the output, and with more it fills the partials.
+void attend_to_prompt(const Stream& stream, const SplitAttention& job, const Run& run);
 
 // attention_steps.cu
 
@@ -78,7 +83,12 @@ void close_query_tile(const Stream& stream, const QueryTile& tile);
 // recurrent.cu
 
 void convolve(const Stream& stream, const Convolution& convolution, const BatchView& batch);
-void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch);
+/// With `in_chunks`, the runs of a prompt take the next function.
+void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch, bool in_chunks);
+
+// delta_chunks.cu
+
+void delta_chunks(const Stream& stream, const DeltaRule& rule, const Run& run);
 
 // delta_step.cu
 
@@ -111,7 +121,8 @@ struct ExpertProjection {
 };
 
 /// Projections of one type share a launch.
-void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input);
+void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input,
+            bool skips_quantised);
 /// From a row for each token to a row for each visit. Visits to absent experts are left as they were.
 void matvec_gate_and_up(const Stream& stream, const RoutedExperts& experts, const VectorInput& input,
                         const ExpertProjection& gate, const ExpertProjection& up);
@@ -123,6 +134,47 @@ void matvec_down(const Stream& stream, const RoutedExperts& experts, const Vecto
 
 /// For one token. Up to six projections share a launch.
 void mixed_matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input);
+
+// tensor_matvec.cu
+
+/// As `matvec`, but only for the quantised projections.
+void tensor_matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input);
+
+// tile_products.cu
+
+/// Rounds the values, opened by the gates if there are any.
+struct SpanRounding {
+    ConstRows values;
+    ConstRows gates;
+    Activation activation;
+    RowsOf<RoundedSpan> rounded;
+};
+
+struct TileProduct {
+    SlicedMatrix weights;
+    SlicedMatrix bias;
+    const std::byte* start;  ///< of a dense matrix
+    Rows output;
+};
+
+/// For dense weights, `tiles` and `visitors` are null, and the tiles are the input's rows in order.
+struct TileTokens {
+    RowsOf<RoundedSpan> input;
+    int tile_count;
+    const TokenTile* tiles = nullptr;
+    const GroupRow* visitors = nullptr;  ///< for each row of the output, the row of the input; null if they agree
+};
+
+/// What follows a gate and an up product. The later of the two thread blocks that make a span of units rounds it.
+struct TileUnits {
+    SpanRounding rounding;
+    RowsOf<uint32_t> tickets;  ///< for each tile and span; null for other products
+};
+
+void round_spans(const Stream& stream, const SpanRounding& job);
+/// Products of one type share a launch. Those of floats are left out.
+void multiply_tiles_of_tokens(const Stream& stream, std::span<const TileProduct> products, const TileTokens& tokens,
+                              const TileUnits& units = {});
 
 // feed_forward.cu
 
@@ -171,7 +223,7 @@ void add_output_biases(const Stream& stream, const RoutedExperts& experts, const
 /// The rows of a product with a group of experts, an equal number for each. Each row has yet to meet its scale.
 struct GroupProduct {
     Starts starts;
-    const float* scales;
+    const float* scales;  ///< null if there are none
 };
 
 /// Scales both, adds any biases, and leaves in `ups` what the gates let through.

@@ -84,19 +84,12 @@ void launch_widen(const Stream& stream, const RoutedExperts& experts, const Vect
 
 }  // namespace
 
-void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input) {
-    for_each_format([&](auto format) {
-        using Format = decltype(format);
-        Stack stack = {};
-        for (const Projection& projection : projections) {
-            if (projection.weights.type == Format::type) {
-                stack.add(projection);
-            }
-            if (stack.count == Stack::most || (stack.count > 0 && &projection == &projections.back())) {
-                (input.floats.count == 1 ? launch_matvec<Format, 1> : launch_matvec<Format, token_group>)(stream, stack,
-                                                                                                          input);
-                stack = {};
-            }
+void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input,
+            bool skips_quantised) {
+    for_each_format([&]<class Format>(Format) {
+        const auto launch_for = input.floats.count == 1 ? launch_matvec<Format, 1> : launch_matvec<Format, token_group>;
+        if (!(Format::quantised && skips_quantised)) {
+            for_each_stack(projections, Format::type, [&](const Stack& stack) { launch_for(stream, stack, input); });
         }
     });
 }

@@ -192,8 +192,12 @@ void convolve(const Stream& stream, const Convolution& convolution, const BatchV
     });
 }
 
-void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch) {
+void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch, bool in_chunks) {
     for_each_launch(batch, rule.mixed.count, [&](const RunFinder& finder) {
+        if (in_chunks && finder.rows > max_decode_tokens) {
+            delta_chunks(stream, rule, *std::ranges::find(batch.runs, finder.first_row, &Run::first_row));
+            return;
+        }
         const Grid grid = {dim3(rule.head_width / delta_columns, rule.value_heads, finder.starts), dim3(delta_threads),
                            delta_tokens * sizeof(DeltaToken)};
         launch(stream, "delta_rule_kernel", delta_rule_kernel, grid, rule, finder);

@@ -7,14 +7,24 @@ namespace moe::gpu {
 
 static_assert(rounding_block == warp_lanes);
 
-/// Each lane of a warp brings one value of the block.
-MOE_DEVICE void round_in_warp(float value, RoundedBlock& block) {
-    constexpr float largest_code = 127;
+constexpr float largest_code = 127;
+
+/// A NaN has no code, so it spoils its block's scale instead.
+MOE_DEVICE float size_of_input(float value) {
+    return isnan(value) ? INFINITY : fabsf(value);
+}
+
+/// `peak` is the largest size in the value's block.
+MOE_DEVICE int code_of_input(float value, float peak) {
     // A block whose values are all smaller becomes zero, because the inverse of its scale could overflow.
     constexpr float smallest_peak = 1e-30F;
-    // A NaN has no code, so it spoils the scale instead.
-    const float peak = reduce_lanes<warp_lanes>(isnan(value) ? INFINITY : fabsf(value), Maximum{});
-    const int code = __float2int_rn(value * (peak > smallest_peak ? largest_code / peak : 0));
+    return __float2int_rn(value * (peak > smallest_peak ? largest_code / peak : 0));
+}
+
+/// Each lane of a warp brings one value of the block.
+MOE_DEVICE void round_in_warp(float value, RoundedBlock& block) {
+    const float peak = reduce_lanes<warp_lanes>(size_of_input(value), Maximum{});
+    const int code = code_of_input(value, peak);
     const int half_sum = reduce_lanes<warp_lanes / 2>(code, Sum{});
     const int sum = half_sum + from_partner(half_sum, warp_lanes / 2);
     const int lane = thread_number() % warp_lanes;

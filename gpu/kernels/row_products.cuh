@@ -10,7 +10,7 @@
 #pragma once
 
 #include "core/formats/formats.h"
-#include "gpu/kernels/common.cuh"
+#include "gpu/kernels/stack.cuh"
 
 namespace moe::gpu {
 
@@ -200,34 +200,6 @@ inline Grid panel_grid(int tasks, int rows, int pieces, int max_shares, int sums
 MOE_DEVICE int own_row() {
     return static_cast<int>(blockIdx.y * tile_rows + threadIdx.x);
 }
-
-/// Matrices of one width, as if stacked panel on panel.
-struct Stack {
-    static constexpr int most = 6;
-
-    struct Part {
-        Projection projection;
-        int first_row;
-    };
-
-    void add(const Projection& projection) {
-        parts[count++] = {projection, rows};
-        rows += round_up(projection.weights.rows, tile_rows);
-    }
-
-    MOE_DEVICE Part part_at(int row) const {
-        unsigned index = 0;
-#pragma unroll
-        for (int later = 1; later < most; ++later) {
-            index += later < count && row >= parts[later].first_row ? 1 : 0;
-        }
-        return pick(parts, index);
-    }
-
-    Part parts[most];
-    int count;
-    int rows;
-};
 
 // Kernels that learn the type of their weights as they run. These bounds leave a thread 128 registers, which the
 // compiler then uses to start a block's loads together.

@@ -55,21 +55,19 @@ private:
         MOE_DEVICE float& at(int query, int offset) { return of[offset % 8][2 * query + offset / 8]; }
     };
 
-    static MOE_DEVICE int g() { return threadIdx.x / 4; }
-    static MOE_DEVICE int t() { return threadIdx.x % 4; }
-
     MOE_DEVICE TilePlace place_in(const std::byte* head) const {
-        return {job_.attention.cache, head, static_cast<int>(threadIdx.y) * cache_tile_size, task_.end - 1, g(), t()};
+        return {job_.attention.cache, head,     static_cast<int>(threadIdx.y) * cache_tile_size,
+                task_.end - 1,        lane_g(), lane_t()};
     }
 
     /// Spare queries of a ragged block repeat its last one, and are not stored.
     MOE_DEVICE void load_queries() {
 #pragma unroll
         for (int query = 0; query < 2; ++query) {
-            const int head = task_.first_head + min(g() + 8 * query, task_.queries - 1);
+            const int head = task_.first_head + min(lane_g() + 8 * query, task_.queries - 1);
             const float* source = job_.attention.queries[task_.token] + head * job_.width();
             const auto value = [&](int step, int index) {
-                const int column = keys_at_.first_column + KeyTile<Keys>::column(step, t(), index);
+                const int column = keys_at_.first_column + KeyTile<Keys>::column(step, lane_t(), index);
                 return column < job_.width() ? source[column] * job_.attention.scale : 0;
             };
 #pragma unroll
@@ -118,8 +116,8 @@ private:
     }
 
     MOE_DEVICE void soften(Scores& scores, int start) {
-        const int first = job_.attention.first_visible(task_.slot.position) - start - 16 * t();
-        const int end = task_.end - start - 16 * t();
+        const int first = job_.attention.first_visible(task_.slot.position) - start - 16 * lane_t();
+        const int end = task_.end - start - 16 * lane_t();
 #pragma unroll
         for (int query = 0; query < 2; ++query) {
             float peak = softmaxes_[query].peak;
@@ -170,16 +168,17 @@ private:
 #pragma unroll
         for (int query = 0; query < 2; ++query) {
             const float total = reduce_lanes<4>(softmaxes_[query].total, Sum{});
-            if (g() + 8 * query >= task_.queries) {
+            if (lane_g() + 8 * query >= task_.queries) {
                 continue;
             }
-            const auto [softmax, sums] = job_.partial(task_.token, task_.first_head + g() + 8 * query, blockIdx.z);
-            if (threadIdx.y == 0 && t() == 0) {
+            const auto [softmax, sums] = job_.partial(task_.token, task_.first_head + lane_g() + 8 * query, blockIdx.z);
+            if (threadIdx.y == 0 && lane_t() == 0) {
                 *softmax = {softmaxes_[query].peak, total / peak_weight};
             }
 #pragma unroll
             for (int index = 0; index < 2 * tile_products; ++index) {
-                const int column = values_at_.first_column + ValueTile<Values>::column(2 * t() + index / 8, index % 8);
+                const int column =
+                    values_at_.first_column + ValueTile<Values>::column(2 * lane_t() + index / 8, index % 8);
                 if (column < job_.width()) {
                     sums[column] = sums_[index % 8][2 * query + index / 8] / peak_weight;
                 }
@@ -201,12 +200,12 @@ private:
 template <class Keys, class Values>
 __global__ void __launch_bounds__(max_warps* warp_lanes, tensor_warps_per_processor / max_warps)
     tensor_attention_kernel(SplitAttention job) {
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
     const SplitAttention::Task task = job.task(blockIdx.x, blockIdx.y, blockIdx.z);
-    if (task.begin < task.end) {
-        TensorBlock<Keys, Values>(job, task).run();
+    if constexpr (has_tensor_cores) {
+        if (task.begin < task.end) {
+            TensorBlock<Keys, Values>(job, task).run();
+        }
     }
-#endif
 }
 
 template <class Visit>
@@ -224,7 +223,7 @@ void with_any_cache_format(CacheType type, const Visit& visit) {
 
 }  // namespace
 
-bool has_tensor_attention(const Stream& stream) {
+bool uses_tensor_code(const Stream& stream) {
     stream.select();
     void (*kernel)(SplitAttention) = tensor_attention_kernel<F16, F16>;
     cudaFuncAttributes attributes{};

@@ -96,7 +96,7 @@ bool PrefillSplitter::split(int layer, RowsOf<const Route> host_routes) {
 }
 
 void PrefillSplitter::queue(const ExpertCall& call) {
-    around_.gpu.zero(call.output.data, sizeof(float) * call.output.count * call.output.width);
+    around_.gpu.open_experts(setup(call.layer).layout, call.input, call.output);
     if (!may_stream(call.layer)) {
         add_held_experts(call);
         return;
@@ -139,9 +139,8 @@ void PrefillSplitter::add_visited(const ExpertCall& call, const char* label) {
         return std::pair(expert.visitors.size(), expert.visitors.data());
     });
     if (!visited_.empty()) {
-        around_.timeline.on_backend(around_.gpu, {label, call.layer, static_cast<int>(visited_.size())}, [&] {
-            around_.gpu.add_experts(setup(call.layer).layout, visited_, call.input, call.output);
-        });
+        around_.timeline.on_backend(around_.gpu, {label, call.layer, static_cast<int>(visited_.size())},
+                                    [&] { around_.gpu.add_experts(visited_); });
     }
 }
 

@@ -60,7 +60,8 @@ std::vector<float> run_experts(Samples& samples, const TrialSizes& sizes, Weight
     }
     if (Accelerator* gpu = samples.backend().accelerator(); gpu != nullptr && tokens > max_decode_tokens) {
         const VisitedExpert visited[] = {{table[0], visitors[0]}, {table[1], visitors[1]}};
-        gpu->add_experts(layout, visited, input, output);
+        gpu->open_experts(layout, input, output);
+        gpu->add_experts(visited);
     } else {
         samples.backend().run_experts({layout, samples.copy_of(table), table}, input,
                                       dense_rows(samples.copy_of(routes), tokens, experts), output);
@@ -78,7 +79,8 @@ std::vector<float> attend(Samples& samples, const TrialSizes& sizes, CacheTypes 
         const Rows output = samples.rows(tokens, query_heads * sizes.head_width);
         samples.backend().attend(
             {samples.rows(tokens, output.width), samples.rows(tokens, cache_heads * sizes.head_width),
-             samples.rows(tokens, cache_heads * sizes.head_width), cache, 0.5F, output, window,
+             samples.rows(tokens, cache_heads * sizes.head_width), cache,
+             3 / std::sqrt(static_cast<float>(sizes.head_width)), output, window,
              window == 0 ? nullptr : samples.rows(1, query_heads).data},
             Batch(samples, first, tokens));
         const std::vector<float> values = samples.read(output);
@@ -133,13 +135,13 @@ std::vector<float> route(Samples& samples, int tokens) {
 }  // namespace
 
 Workload TrialSizes::workload() const {
-    return {prompt_tokens, 1,       context, hidden,       query_heads, head_width,
+    return {prompt_tokens, 1,       context, hidden,       query_heads, max_head_width,
             experts,       experts, hidden,  expert_width, cache_heads};
 }
 
 std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes, const ModelShapes& model) {
     std::vector<KernelTrial> trials;
-    for (const int tokens : {1, 3, sizes.prompt_tokens}) {
+    for (const int tokens : {1, 3, 6, sizes.prompt_tokens}) {
         const auto add = [&](std::string_view name, double tolerance, auto run) {
             trials.push_back({fmt::format("{}, {} token{}", name, tokens, tokens == 1 ? "" : "s"), tolerance, run});
         };
@@ -151,12 +153,12 @@ std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes, const Model
             add(fmt::format("{} matrix", info_of(type).name), tolerance_of(type),
                 [=](Samples& samples) { return multiply(samples, sizes, type, tokens); });
         }
-        for (const WeightType type : tokens == 3 ? std::set<WeightType>() : model.expert_types) {
+        for (const WeightType type : tokens == 3 || tokens == 6 ? std::set<WeightType>() : model.expert_types) {
             add(fmt::format("{} experts", info_of(type).name), 2 * tolerance_of(type),
                 [=](Samples& samples) { return run_experts(samples, sizes, type, tokens); });
         }
         if (!model.delta.empty()) {
-            add("convolution and delta rule", float_tolerance,
+            add("convolution and delta rule", tokens > max_decode_tokens ? half_tolerance : float_tolerance,
                 [=](Samples& samples) { return recur(samples, sizes, tokens); });
         }
         if (model.layers > 0) {
@@ -168,22 +170,25 @@ std::vector<KernelTrial> list_kernel_trials(const TrialSizes& sizes, const Model
     for (const auto& [shape, layers] : model.attention) {
         const CacheTypes types = {shape.keys, shape.values};
         const int window = shape.window > 0 ? sizes.prompt_tokens / 2 : 0;
-        trials.push_back({fmt::format("attention, {} keys and {} values{}", name_of(types.keys), name_of(types.values),
-                                      window > 0 ? ", window and sinks" : ""),
-                          cache_tolerance(types),
-                          [=](Samples& samples) { return attend(samples, sizes, types, window); }});
+        TrialSizes own = sizes;
+        own.head_width = shape.head_width;
+        trials.push_back(
+            {fmt::format("attention, heads of {}, {} keys and {} values{}", own.head_width, name_of(types.keys),
+                         name_of(types.values), window > 0 ? ", window and sinks" : ""),
+             cache_tolerance(types), [=](Samples& samples) { return attend(samples, own, types, window); }});
     }
     return trials;
 }
 
 ModelShapes shapes_of_everything() {
-    ModelShapes shapes = {.layers = 1, .attention = {{{.window = 1}, 1}}, .delta = {{{}, 1}}};
+    ModelShapes shapes = {.layers = 1, .attention = {{{.head_width = 64, .window = 1}, 1}}, .delta = {{{}, 1}}};
     for_each_format([&]<class Format>(Format) { shapes.matrix_types.insert(Format::type); });
     shapes.expert_types = shapes.matrix_types;
     constexpr CacheType cache_types[] = {CacheType::f16, CacheType::q8_0, CacheType::q5_1, CacheType::q4_0};
+    constexpr int widths[] = {256, 128, 64, 32};  // Prompts have a kernel for each of the first three.
     for (const CacheType keys : cache_types) {
-        for (const CacheType values : cache_types) {
-            ++shapes.attention[{.keys = keys, .values = values}];
+        for (int index = 0; const CacheType values : cache_types) {
+            ++shapes.attention[{.head_width = widths[index++], .keys = keys, .values = values}];
         }
     }
     return shapes;

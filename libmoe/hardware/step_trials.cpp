@@ -27,14 +27,29 @@ double tolerance_of(WeightType type) {
     return info_of(type).quantised ? 0.1 : float_tolerance;
 }
 
-/// Its tokens are the latest of as many sequences.
+// The tokens of a prompt's check. The second is more than a short prompt has.
+constexpr int checked_prompt_tokens = 21;
+constexpr int checked_long_tokens = max_short_prompt_tokens + 5;
+constexpr int timed_short_tokens = 64;
+constexpr int timed_experts = 8;
+
+/// A small model's prompts are cheap either way, and get a shorter trial.
+int timed_prompt_tokens(const ModelShapes& shapes) {
+    return std::clamp(shapes.hidden / 4, checked_prompt_tokens, 1024);
+}
+
+/// A decode step has the latest token of each sequence, and a prompt the latest tokens of one.
 class Step {
 public:
     Step(Samples& samples, int tokens, int position) {
         std::vector<TokenSlot> slots;
+        const bool is_prompt = tokens > max_decode_tokens;
         for (int token = 0; token < tokens; ++token) {
-            slots.push_back({token, position >> (2 * token)});
-            runs_.push_back({token, token, slots.back().position, 1});
+            slots.push_back(is_prompt ? TokenSlot{0, position + 1 - tokens + token}
+                                      : TokenSlot{token, position >> (2 * token)});
+            if (!is_prompt || token == 0) {
+                runs_.push_back({token, token, slots.back().position, is_prompt ? tokens : 1});
+            }
         }
         slots_ = samples.copy_of(slots);
     }
@@ -55,7 +70,7 @@ public:
         std::vector<Projection> projections;
         projections.reserve(matrices.size());
         for (const auto& [type, rows] : matrices) {
-            projections.push_back(projection(type, rows, hidden_));
+            projections.push_back(projection(type, rows, hidden_, tokens_ > max_decode_tokens ? half_tolerance : 0));
         }
         return finish([projections, input = block_input()](Backend& backend) { backend.project(input, projections); });
     }
@@ -79,7 +94,7 @@ public:
     }
 
     PreparedStep attention(const AttentionShape& shape, int context) {
-        const int positions = samples_.is_blank() ? context : checked_positions;
+        const int positions = samples_.is_blank() ? std::max(context, tokens_) : checked_positions;
         Attention operands = attention_block(shape, positions).attention;
         operands.output = invalid(operands.output.width, attention_tolerance(shape));
         return finish([operands, step = Step(samples_, tokens_, positions - 1)](Backend& backend) {
@@ -113,6 +128,57 @@ public:
         step_.bytes += 2.0 * sizeof(float) * state.width;
         return finish(
             [block, step = Step(samples_, tokens_, 5)](Backend& backend) { backend.run_delta_block(block, step); });
+    }
+
+    PreparedStep delta_of_prompt(const DeltaShape& shape) {
+        const auto [key_heads, heads, width, taps, grouped, output] = shape;
+        const int part = samples_.is_blank() ? 1 : key_heads;  // A check takes one key head.
+        const Rows state = watched(samples_.rows(heads / part * width, width), half_tolerance);
+        const DeltaRule rule = {rows((2 * key_heads + heads) / part * width),
+                                rows(heads),
+                                rows(heads),
+                                vector(heads, -1),
+                                vector(heads),
+                                key_heads / part,
+                                heads / part,
+                                width,
+                                grouped,
+                                epsilon,
+                                state.data,
+                                invalid(heads / part * width, half_tolerance)};
+        return finish(
+            [rule, step = Step(samples_, tokens_, tokens_)](Backend& backend) { backend.delta_rule(rule, step); });
+    }
+
+    /// Each expert has half the visitors of the one before, since real routes are uneven too. The CPU goes by routes.
+    PreparedStep experts_of_prompt(const FeedForwardShape& shape) {
+        const ExpertLayout layout = cut(shape.routed);
+        const int count = samples_.is_blank() ? timed_experts : 2;
+        std::vector<const std::byte*> table(count + 1);
+        std::vector<std::vector<RoutedToken>> visitors(count);
+        std::vector<Route> routes(static_cast<size_t>(tokens_) * count, {count, 0});
+        for (int expert = 0; expert < count; ++expert) {
+            table[expert] = samples_.expert(layout);
+            step_.bytes += static_cast<double>(layout.expert_bytes());
+            for (int token = 0; token < tokens_; token += 1 << expert) {
+                visitors[expert].push_back({token, 0.5F});
+                routes[token * count + expert] = {expert, 0.5F};
+            }
+        }
+        const Rows output = invalid(hidden_, std::max(tolerance_of_all(layout), 2 * half_tolerance));
+        return finish([=, input = rows(hidden_), device_table = samples_.copy_of(table),
+                       device_routes = dense_rows(samples_.copy_of(routes), tokens_, count)](Backend& backend) {
+            if (backend.is_host()) {
+                backend.run_experts({layout, device_table, table}, input, device_routes, output);
+                return;
+            }
+            std::vector<VisitedExpert> visited(count);
+            std::ranges::transform(visitors, table, visited.begin(), [](const auto& own, const std::byte* weights) {
+                return VisitedExpert{weights, own};
+            });
+            backend.accelerator()->open_experts(layout, input, output);
+            backend.accelerator()->add_experts(visited);
+        });
     }
 
     PreparedStep router(const RouterShape& shape) {
@@ -221,7 +287,7 @@ private:
         const int keys = shape.cache_heads * width;
         const KvCache cache = samples_.cache(
             {nullptr, nullptr, shape.cache_heads, width, round_up(positions, tile_rows), {shape.keys, shape.values}},
-            tokens_);
+            tokens_ > max_decode_tokens ? 1 : tokens_);
         const int read = shape.window > 0 ? std::min(shape.window, positions) : positions;
         step_.bytes += static_cast<double>(read) * cache.heads *
                        static_cast<double>(cache.position_bytes(shape.keys) + cache.position_bytes(shape.values));
@@ -290,8 +356,24 @@ std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
                  return (Builder(samples, hidden, tokens).*build)(arguments...);
              }});
     };
+    // Gives the latest trial more tokens.
+    const auto with_tokens = [&](int checked, int timed) {
+        trials.back().checked_tokens = {checked};
+        trials.back().timed_tokens = timed;
+        trials.back().variant_tolerance =
+            checked > max_decode_tokens ? rounded_tolerance : trials.back().variant_tolerance;
+    };
+    const int prompt_tokens = timed_prompt_tokens(shapes);
     for (const auto& [matrices, layers] : shapes.products) {
         add(Operation::products, describe(matrices), layers, &Builder::products, matrices);
+        for (const auto& [operation, checked, timed] :
+             {std::tuple(Operation::batched_products, 5, max_decode_tokens),
+              {Operation::short_products, checked_prompt_tokens, std::min(prompt_tokens, timed_short_tokens)},
+              {Operation::long_products, checked_long_tokens,
+               prompt_tokens > max_short_prompt_tokens ? prompt_tokens : 0}}) {
+            add(operation, describe(matrices), layers, &Builder::products, matrices);
+            with_tokens(checked, timed);
+        }
     }
     if (shapes.layers > 0) {
         add(Operation::norm, fmt::format("{} wide", shapes.hidden), 2 * shapes.layers, &Builder::norm);
@@ -301,6 +383,8 @@ std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
         const std::string window = shape.window > 0 ? fmt::format(", window {}", shape.window) : "";
         add(Operation::attention, fmt::format("{}, at {}{}", describe(shape), context, window),
             shape.window > 0 ? 0 : layers, &Builder::attention, shape, context);
+        add(Operation::prompt_attention, std::string(trials.back().shape), layers, &Builder::attention, shape, context);
+        with_tokens(checked_prompt_tokens, prompt_tokens);
         add(Operation::attention_block,
             fmt::format("{}, into {}{}", describe(shape), info_of(shape.output).name, window), layers,
             &Builder::attention_in_block, shape);
@@ -309,6 +393,9 @@ std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
         add(Operation::delta_block,
             fmt::format("{} heads of {}, into {}", shape.value_heads, shape.head_width, info_of(shape.output).name),
             layers, &Builder::delta, shape);
+        add(Operation::prompt_delta, fmt::format("{} heads of {}", shape.value_heads, shape.head_width), layers,
+            &Builder::delta_of_prompt, shape);
+        with_tokens(checked_prompt_tokens, prompt_tokens);
     }
     for (const auto& [shape, layers] : shapes.routers) {
         add(Operation::router, fmt::format("{} of {}", shape.experts_used, shape.experts), layers, &Builder::router,
@@ -318,12 +405,17 @@ std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
         add(Operation::feed_forward,
             fmt::format("{} of {}; dense {}", shape.experts_used, describe(shape.routed), describe(shape.dense)),
             layers, &Builder::feed_forward, shape);
+        if (shape.routed.width > 0) {
+            add(Operation::prompt_experts, describe(shape.routed), layers, &Builder::experts_of_prompt, shape);
+            with_tokens(checked_prompt_tokens, prompt_tokens);
+        }
     }
     return trials;
 }
 
 Workload step_trial_workload(const ModelShapes& shapes) {
-    Workload workload = {step_trial_tokens, step_trial_tokens, long_context, shapes.hidden};
+    Workload workload = {std::max(timed_prompt_tokens(shapes), checked_long_tokens), max_decode_tokens, long_context,
+                         shapes.hidden};
     const auto widen = [](int& largest, int value) { largest = std::max(largest, value); };
     for (const auto& [shape, layers] : shapes.attention) {
         widen(workload.query_heads, shape.query_heads);
@@ -340,11 +432,12 @@ Workload step_trial_workload(const ModelShapes& shapes) {
     for (const auto& [shape, layers] : shapes.feed_forward) {
         workload.expert_hidden = shapes.hidden;
         widen(workload.matrix_columns, shape.dense.width);
-        widen(workload.experts, shape.experts_used);
-        widen(workload.experts_used, shape.experts_used);
+        widen(workload.experts, std::max(shape.experts_used, 3));
+        widen(workload.experts_used, std::max(shape.experts_used, 2));
         widen(workload.expert_width, shape.routed.width);
     }
-    workload.context = round_up(std::clamp(shapes.context, checked_positions, long_context), tile_rows);
+    workload.context =
+        round_up(std::clamp(shapes.context, std::max(checked_positions, workload.tokens), long_context), tile_rows);
     return workload;
 }
 

@@ -1,4 +1,4 @@
-// The operations of a decode step that have variants, in a model's own shapes and types.
+// The operations that have variants, in a model's own shapes and types.
 #pragma once
 
 #include "core/shapes.h"
@@ -25,10 +25,13 @@ struct StepTrial {
     int calls;  ///< for each token
     /// With blank samples it has the model's sizes, to be timed. With random ones, large sizes are cut to ragged ones.
     std::function<PreparedStep(Samples&, int tokens)> prepare;
-};
+    std::vector<int> checked_tokens = {1, 3};
+    int timed_tokens = 1;  ///< 0 if it is not timed
+    /// Between two variants on one GPU. Those of a decode step round alike, but the last bit of a float can tip a code.
+    double variant_tolerance = 0.01;
 
-/// The most tokens that a trial takes, each of a sequence of its own.
-constexpr int step_trial_tokens = 3;
+    bool is_of_prompt() const { return checked_tokens.front() > max_decode_tokens; }
+};
 
 std::vector<StepTrial> list_step_trials(const ModelShapes& shapes);
 Workload step_trial_workload(const ModelShapes& shapes);

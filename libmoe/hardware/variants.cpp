@@ -17,12 +17,10 @@ constexpr double worthwhile_gain = 1.03;
 constexpr size_t max_copies = 32;
 constexpr int timed_rounds = 3;
 
-/// Between two variants on one GPU. They round alike, but the last bit of a float can tip a code.
-constexpr double variant_tolerance = 0.01;
-
 struct Output {
     std::vector<float> values;
     double tolerance;  ///< of the CPU's
+    double variant_tolerance;
     std::string_view shape;
 };
 
@@ -43,7 +41,7 @@ Finding compare(const std::string& name, const Outputs& actual, const Outputs& o
     for (size_t index = 0; index < actual.size(); ++index) {
         measure(actual[index], on_cpu[index], actual[index].tolerance);
         if (plain) {
-            measure(actual[index], (*plain)[index], std::min(actual[index].tolerance, variant_tolerance));
+            measure(actual[index], (*plain)[index], std::min(actual[index].tolerance, actual[index].variant_tolerance));
         }
     }
     return finding;
@@ -140,13 +138,13 @@ private:
     Outputs outputs_of(Operation operation, Backend& backend) const {
         Outputs outputs;
         for (uint32_t seed = 0; const StepTrial& trial : trials_) {
-            for (const int tokens : {1, step_trial_tokens}) {
+            for (const int tokens : trial.checked_tokens) {
                 if (trial.operation == operation) {
                     Samples samples(backend, ++seed);
                     const PreparedStep step = trial.prepare(samples, tokens);
                     step.queue();
                     for (const PreparedStep::Output& output : step.outputs) {
-                        outputs.push_back({output.read(), output.tolerance, trial.shape});
+                        outputs.push_back({output.read(), output.tolerance, trial.variant_tolerance, trial.shape});
                     }
                 }
             }
@@ -172,7 +170,7 @@ private:
             const StepTrial* commonest = nullptr;
             double calls = 0;
             for (const StepTrial& trial : trials_) {
-                if (trial.operation == operation && trial.calls > 0) {
+                if (trial.operation == operation && trial.calls > 0 && trial.timed_tokens > 0) {
                     commonest = commonest == nullptr || trial.calls > commonest->calls ? &trial : commonest;
                     calls += trial.calls;
                 }
@@ -181,6 +179,9 @@ private:
                 continue;
             }
             const VariantResult* best = stopwatch.seconds() < room.seconds ? time(*commonest, room) : nullptr;
+            if (commonest->timed_tokens > 1) {
+                continue;  // The planner takes only the times of one token.
+            }
             if (best == nullptr) {
                 is_complete = false;
             } else if (operation == Operation::attention) {
@@ -200,19 +201,21 @@ private:
         std::string name;
         try {
             Samples samples(*gpu_, Samples::Blank{room.spare_bytes});
-            std::vector<PreparedStep> copies = {trial.prepare(samples, 1)};
+            std::vector<PreparedStep> copies = {trial.prepare(samples, trial.timed_tokens)};
             const size_t each_bytes = samples.allocated_bytes();
             const size_t wanted = std::clamp<size_t>(divide_up(2 * room.l2_cache_bytes, each_bytes), 2, max_copies);
             while (copies.size() < std::min(wanted, room.spare_bytes / each_bytes)) {
-                copies.push_back(trial.prepare(samples, 1));
+                copies.push_back(trial.prepare(samples, trial.timed_tokens));
             }
             for (VariantResult& result : results) {
                 if (is_right(result)) {
                     announce(name = result.finding.name);
                     use(trial.operation, static_cast<int>(&result - results.data()));
-                    result.seconds = seconds_of_each(copies);
+                    result.seconds = seconds_of_each(copies, !trial.is_of_prompt());
                     result.bytes = copies.front().bytes;
-                    result.shape = trial.shape;
+                    result.shape = trial.timed_tokens == 1
+                                       ? trial.shape
+                                       : fmt::format("{}; {} tokens", trial.shape, trial.timed_tokens);
                     best = best == nullptr || worthwhile_gain * result.seconds < best->seconds ? &result : best;
                 }
             }
@@ -226,13 +229,13 @@ private:
         return best;
     }
 
-    /// In a graph, as a decode step runs them. The first replay is not timed.
-    double seconds_of_each(const std::vector<PreparedStep>& copies) const {
-        const std::unique_ptr<Recording> graph =
-            gpu_->record([&] { std::ranges::for_each(copies, [](const PreparedStep& copy) { copy.queue(); }); });
+    /// A decode step runs them in a graph. The first round is not timed.
+    double seconds_of_each(const std::vector<PreparedStep>& copies, bool in_graph) const {
+        const auto queue_all = [&] { std::ranges::for_each(copies, [](const PreparedStep& copy) { copy.queue(); }); };
+        const std::unique_ptr<Recording> graph = in_graph ? gpu_->record(queue_all) : nullptr;
         std::vector<std::unique_ptr<Event>> marks;
         for (int round = 0; round <= timed_rounds; ++round) {
-            graph->launch();
+            in_graph ? graph->launch() : queue_all();
             marks.emplace_back(gpu_->work().create_event(Event::Kind::timed))->record();
         }
         gpu_->synchronize();
@@ -258,7 +261,7 @@ std::vector<std::string> ChosenVariants::warnings() const {
     std::vector<std::string> lines;
     for (const VariantResult& result : results) {
         if (result.finding.verdict == Verdict::failed) {
-            lines.push_back(fmt::format("the kernel \"{}\" fails its check ({}), so a plainer one runs in its place",
+            lines.push_back(fmt::format("the kernel \"{}\" fails its check ({}), so another runs in its place",
                                         result.finding.name, result.finding.detail));
         }
     }

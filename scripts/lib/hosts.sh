@@ -27,8 +27,17 @@ fetch_llama_files() {
         echo "${llama_files[*]}" >"$1/complete"
 }
 
+# fetch_cutlass FOLDER: NVIDIA's headers, against which the emulator's tensor cores are tested.
+fetch_cutlass() {
+    [[ ! -e $1/complete ]] || return 0
+    micromamba create -q -y -p "$1" -c conda-forge --no-deps cutlass=4.3.5 && touch "$1/complete"
+}
+
 # host_options FOLDER: fetches them, and prints an option for CMake on each line.
 host_options() {
+    if command -v micromamba >/dev/null && fetch_cutlass "$1/cutlass" >&2; then
+        echo "-DMOE_CUTE_INCLUDE_DIR=$1/cutlass/include"
+    fi
     if ! fetch_python "$1/python" >&2; then
         echo "The tests of the Python package, the llama.cpp backend and the clients will skip, for want of packages" >&2
         return

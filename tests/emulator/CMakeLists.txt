@@ -36,6 +36,7 @@ target_compile_definitions(moe_gpu_emulated PRIVATE $<TARGET_PROPERTY:moe_gpu,CO
 moe_test(emulator SOURCES instructions_test.cu kernel_faults_test.cu ordering_faults_test.cpp runtime_faults_test.cpp
     LINK moe_gpu_emulated LABELS kernels)
 moe_emulate_kernels(test_emulator)
+target_compile_definitions(test_emulator PRIVATE MOE_EMULATED_ARCHITECTURE=${MOE_EMULATED_ARCHITECTURE})
 
 if(MOE_PROGRAM)
     add_executable(moe-run-emulated)

@@ -35,6 +35,12 @@ struct KernelLaunch {
     size_t shared_bytes;
 };
 
+/// Of shared memory's banks. Conflicts make the turns that are taken more than those that are needed.
+struct BankTurns {
+    size_t needed = 0;
+    size_t taken = 0;
+};
+
 struct Setup {
     std::vector<size_t> gpu_bytes = {256 * mebibyte};
     uint32_t seed = 0;
@@ -67,6 +73,7 @@ struct Setup {
     /// Nothing is computed or copied, so a model of any size costs no time and no memory.
     bool is_header_only = false;
     std::function<void(const KernelLaunch&)> watch_launches = {};
+    BankTurns* bank_turns = nullptr;  ///< counts them, which is slow
 };
 
 /// Throws `moe::Error` if a variable cannot be read.

@@ -78,6 +78,57 @@ TEST_CASE("the lanes of one warp need a barrier too") {
     CHECK(doctest::String(cudaGetErrorString(cudaErrorLaunchFailure)) == doctest::Contains("no barrier between"));
 }
 
+#if MOE_EMULATED_ARCHITECTURE >= 80
+
+/// Copies twice into one place, and reads a neighbour's copy each time. Each of its three waits is needed.
+__global__ void copy_twice(const uint4* source, unsigned* output, int omitted) {
+    uint4* shared = gpu::shared_memory<uint4>();
+    unsigned sum = 0;
+    for (int round = 0; round < 2; ++round) {
+        gpu::start_copy(&shared[threadIdx.x], source);
+        if (omitted != 0) {
+            gpu::finish_copies();
+        }
+        if (omitted != 1) {
+            __syncthreads();
+        }
+        sum += shared[threads - 1 - threadIdx.x].x;
+        if (omitted != 2) {
+            __syncthreads();
+        }
+    }
+    output[threadIdx.x] = sum + 1;
+}
+
+TEST_CASE("an asynchronous copy needs its wait, and a barrier on either side of its readers") {
+    for (const int omitted : {-1, 0, 1, 2}) {
+        cudaStream_t stream = start_machine();
+        auto* source = on_device<uint4>(1);
+        REQUIRE(cudaMemsetAsync(source, 0, sizeof(uint4), stream) == cudaSuccess);
+        auto* output = on_device<unsigned>(threads);
+        const cudaError_t status =
+            run(stream, copy_twice, 1, threads, threads * sizeof(uint4), source, output, omitted);
+        CHECK((status == cudaSuccess && read_back(stream, output, threads) == std::vector(threads, 1U)) ==
+              (omitted == -1));
+    }
+}
+
+#endif
+
+__global__ void store_apart(int stride) {
+    gpu::shared_memory<int>()[threadIdx.x * stride] = 0;
+}
+
+TEST_CASE("lanes that meet in a bank of shared memory take turns") {
+    for (const auto& [stride, turns] : {std::pair{0, 1U}, {1, 1U}, {2, 2U}, {33, 1U}, {32, 32U}}) {
+        BankTurns counted;
+        reset({.bank_turns = &counted});
+        REQUIRE(run(create_stream(), store_apart, 1, 32, 33 * 32 * sizeof(int), stride) == cudaSuccess);
+        CHECK(counted.needed == 1);
+        CHECK(counted.taken == turns);
+    }
+}
+
 __global__ void sum_lanes(int* output, unsigned lanes) {
     int value = threadIdx.x;
     for (int distance = 16; distance > 0 && threadIdx.x % 32 < lanes; distance /= 2) {

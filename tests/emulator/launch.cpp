@@ -106,8 +106,9 @@ void launch(Machine& machine, const cudaLaunchConfig_t& config, const void* stub
     if (number == setup.broken_kernel || is_named(kernel, setup.idle_kernel) || setup.is_header_only) {
         return;
     }
-    ptx::Launch call = {&kernel.code(), config.gridDim, config.blockDim, shared_bytes,
-                        copy_arguments(kernel.code(), arguments)};
+    ptx::Launch call = {
+        &kernel.code(),  config.gridDim, config.blockDim, shared_bytes, copy_arguments(kernel.code(), arguments),
+        setup.bank_turns};
     machine.enqueue(queue, {{}, [&machine, &gpu, &kernel, call]() mutable {
                                 require(!is_named(kernel, machine.setup.crashing_kernel), cudaErrorIllegalAddress,
                                         "a planted crash");

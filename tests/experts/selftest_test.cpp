@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include <regex>
+
 #include "core/error.h"
 #include "gpu/gpu.h"
 #include "libmoe/hardware/step_trials.h"
@@ -58,7 +60,8 @@ TEST_CASE("the quick self-test runs the PTX of every kernel") {
     REQUIRE(unnoticed(-1) == "none");
     const bool has_tensor_cores = open({})->variants(Operation::attention).size() > 1;
     for (const std::string& name : emulator::kernels_never_run()) {
-        CHECK_MESSAGE((!has_tensor_cores && name.find("tensor_attention") != std::string::npos), name);
+        const std::regex tensor_kernels("tensor_|tile_product|round_spans|prompt_attention|delta_chunks");
+        CHECK_MESSAGE((!has_tensor_cores && std::regex_search(name, tensor_kernels)), name);
     }
 }
 
@@ -78,11 +81,16 @@ selftest::ChosenVariants check(const emulator::Setup& setup, const selftest::Var
 constexpr selftest::TimingRoom ample_room = {16 * mebibyte, emulator::l2_cache_bytes, INFINITY};
 
 TEST_CASE("a variant that is wrong gives way to a right one, and no other operation is blamed") {
-    const std::pair<const char*, Operation> faults[] = {
-        {"mixed_matvec", Operation::products},         {"add_and_normalise", Operation::norm},
-        {"prepare_heads", Operation::attention_block}, {"delta_step", Operation::delta_block},
-        {"router_kernel", Operation::router},          {"gate_and_up_kernel", Operation::feed_forward},
-        {"tensor_attention", Operation::attention}};
+    const std::pair<const char*, Operation> faults[] = {{"mixed_matvec", Operation::products},
+                                                        {"add_and_normalise", Operation::norm},
+                                                        {"prepare_heads", Operation::attention_block},
+                                                        {"delta_step", Operation::delta_block},
+                                                        {"router_kernel", Operation::router},
+                                                        {"gate_and_up_kernel", Operation::feed_forward},
+                                                        {"tensor_attention", Operation::attention},
+                                                        {"tensor_matvec", Operation::batched_products},
+                                                        {"prompt_attention", Operation::prompt_attention},
+                                                        {"delta_chunks", Operation::prompt_delta}};
     for (const auto& [kernel, broken] : faults) {
         const selftest::ChosenVariants chosen = check({.idle_kernel = kernel});
         const bool has_choice = open({})->variants(broken).size() > 1;
@@ -93,10 +101,38 @@ TEST_CASE("a variant that is wrong gives way to a right one, and no other operat
     }
 }
 
+TEST_CASE("cuBLAS takes over where the products on the tensor cores are wrong, or slower") {
+    const int plain = plainest_variants(*open({}))[Operation::prompt_experts];
+    const selftest::ChosenVariants wrong = check({.idle_kernel = "tile_product"});
+    const selftest::ChosenVariants slow = check({.slow_kernel = "tile_product"}, {{{16 * mebibyte, 1, INFINITY}}});
+    for (const Operation operation : {Operation::short_products, Operation::prompt_experts}) {
+        CHECK(wrong.choice[operation] == plain);
+        CHECK(slow.choice[operation] == plain);
+    }
+    CHECK(wrong.choice[Operation::long_products] == plain);
+    CHECK(wrong.warnings().size() == 3 * plain);
+    CHECK(slow.warnings().empty());
+}
+
+TEST_CASE("the kernels for prompts seldom meet a bank of shared memory twice") {
+    const ModelShapes shapes = selftest::sample_shapes(true);
+    for (const selftest::StepTrial& trial : selftest::list_step_trials(shapes)) {
+        emulator::BankTurns turns;
+        emulator::reset({.bank_turns = &turns});
+        if (const auto gpu = open(selftest::step_trial_workload(shapes));
+            trial.is_of_prompt() && gpu->variants(trial.operation).size() > 1) {
+            selftest::Samples samples(*gpu);
+            trial.prepare(samples, trial.checked_tokens[0]).queue();
+            gpu->synchronize();
+            CHECK_MESSAGE(turns.taken < 1.05 * turns.needed, name_of(trial.operation));
+        }
+    }
+}
+
 TEST_CASE("a card is refused only for what the model needs") {
     CHECK_THROWS_WITH_AS(check({.idle_kernel = "merge_splits"}), doctest::Contains("in \"attention, "), Error);
-    CHECK_THROWS_WITH_AS(check({.idle_kernel = "unpack_kernelINS_3Q6K"}), doctest::Contains("Q6_K matrix"), Error);
-    CHECK(check({.idle_kernel = "unpack_kernelINS_4IQ1S"}).warnings().empty());
+    CHECK_THROWS_WITH_AS(check({.idle_kernel = "narrow_kernelINS_3Q6K"}), doctest::Contains("Q6_K experts"), Error);
+    CHECK(check({.idle_kernel = "narrow_kernelINS_4IQ1S"}).warnings().empty());
 }
 
 TEST_CASE("timing keeps the faster variant, and tells the planner its time") {

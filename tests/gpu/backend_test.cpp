@@ -201,12 +201,11 @@ TEST_CASE("add_experts may be called again and again, because it waits before it
         const auto backend = gpu::open_backend(0, workload);
         const ExpertCall call(*backend, workload.tokens);
         const Rows output = call.output.rows(layout.hidden);
-        backend->zero(output.data, sizeof(float) * output.count * output.width);
+        backend->open_experts(layout, call.input.rows(layout.hidden), output);
         std::vector<RoutedToken> visitors(workload.tokens);
         for (int round = 1; round <= 16; ++round) {
             std::ranges::generate(visitors, [&, token = 0]() mutable { return RoutedToken{token++, 1.0F / round}; });
-            backend->add_experts(layout, {{{call.experts.host_table[0], visitors}}}, call.input.rows(layout.hidden),
-                                 output);
+            backend->add_experts({{{call.experts.host_table[0], visitors}}});
         }
         return call.output.read();
     };

@@ -45,6 +45,22 @@ TEST_CASE("matmul takes more tokens than one pass, and more rows than are unpack
     }
 }
 
+TEST_CASE("matmul takes several tiles of rows and of tokens, with ragged edges, in every type") {
+    constexpr int most_tokens = 8 * gpu::product_tokens + 3;
+    const auto backend = open_backend({.tokens = most_tokens, .matrix_columns = 35 * 256});
+    if (!backend) {
+        return;
+    }
+    Random random(8);
+    for (const WeightType type : all_weight_types()) {
+        const auto between = [&](int least, int most) { return std::uniform_int_distribution(least, most)(random); };
+        check_product(*backend, type, between(129, 300), round_up(between(257, 600), info_of(type).block_values),
+                      between(129, 200));
+        check_product(*backend, type, 20, 35 * 256, between(gpu::min_tensor_tokens, max_decode_tokens));
+    }
+    check_product(*backend, WeightType::q5_1, 130, 32, most_tokens);
+}
+
 TEST_CASE("a NaN spoils its own token and no other") {
     const auto backend = open_backend({.tokens = 9, .matrix_columns = 256});
     if (!backend) {
@@ -52,7 +68,7 @@ TEST_CASE("a NaN spoils its own token and no other") {
     }
     Random random(2);
     const DeviceMatrix weights(*backend, random, WeightType::q4_k, 16, 256);
-    for (const int tokens : {3, 9}) {
+    for (const int tokens : {3, 5, 9}) {
         auto input = random_floats(random, tokens * 256);
         input[256 + 70] = NAN;
         const auto output = weights.times(*backend, OnBackend<float>(*backend, input).rows(256));
@@ -79,16 +95,20 @@ void check_experts(const ExpertLayout& layout, int count, int used, int tokens) 
     const auto output = tokens > max_decode_tokens ? experts.add(*backend, device_input.rows(layout.hidden), routes)
                                                    : experts.run(*backend, device_input.rows(layout.hidden),
                                                                  OnBackend<Route>(*backend, routes).rows(used));
+    // One matrix of floats takes a prompt's whole expert through cuBLAS.
+    const auto arithmetic = [&](WeightType type) {
+        const bool is_unpacked = tokens > max_decode_tokens && !gpu::is_quantised(layout) && info_of(type).quantised;
+        return arithmetic_for(is_unpacked ? WeightType::f16 : type, tokens);
+    };
     std::vector<double> errors;
     for (int token = 0; token < tokens; ++token) {
-        const auto expected =
-            experts.reference.output(std::span(input).subspan(token * layout.hidden, layout.hidden),
-                                     std::span(routes).subspan(token * used, used),
-                                     [&](WeightType type) { return arithmetic_for(type, tokens).rounding; });
+        const auto expected = experts.reference.output(std::span(input).subspan(token * layout.hidden, layout.hidden),
+                                                       std::span(routes).subspan(token * used, used),
+                                                       [&](WeightType type) { return arithmetic(type).rounding; });
         errors.push_back(relative_error(std::span(output).subspan(token * layout.hidden, layout.hidden), expected));
     }
-    check_expert_errors(errors, std::max(arithmetic_for(layout.gate_type, tokens).tolerance(),
-                                         arithmetic_for(layout.down_type, tokens).tolerance()));
+    check_expert_errors(errors,
+                        std::max(arithmetic(layout.gate_type).tolerance(), arithmetic(layout.down_type).tolerance()));
 }
 
 TEST_CASE("run_experts takes more slices than there are shares") {
@@ -106,6 +126,8 @@ TEST_CASE("add_experts agrees with the reference for every type, in groups of an
         check_experts({96, 288, type, type, type, Activation::clamped_silu, true}, 10, 3, 23);
     }
     check_experts({24, 20, WeightType::f32, WeightType::f32, WeightType::f32}, 2, 2, gpu::max_pass_tokens + 3);
+    // More visits than one wave takes, and more visitors than one tile.
+    check_experts({32, 32, WeightType::q4_1, WeightType::q4_1, WeightType::q8_0}, 7, 6, 900);
 }
 
 TEST_CASE("parcels cross both ways, and an event tells when they have") {

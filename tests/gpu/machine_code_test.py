@@ -34,6 +34,17 @@ __global__ void chase(const int* next, int rounds, int* end) {
     }
     *end = index;
 }
+
+__global__ void take_either(const int* values, int rounds, int* marks) {
+    #pragma unroll 1
+    for (int round = 0; round < rounds; ++round) {
+        if (values[round] > 0) {
+            _Pragma("unroll") for (int index = 0; index < 20; ++index) marks[2 * index + 1] = rounds;
+        } else {
+            _Pragma("unroll") for (int index = 0; index < 30; ++index) marks[2 * index] = round;
+        }
+    }
+}
 """
 
 
@@ -51,6 +62,11 @@ class MachineCode(ProgramTest):
         program = self.compile("= {0, 0, 0, 1}", 1)
         self.assertEqual(faults_of(program), [])
         self.assertEqual([loads_between_waits(loop) for loop in program.named("chase")[0].loops()], [[4, 4, 4]])
+
+    def test_the_longest_round_of_a_loop_takes_one_side_of_a_branch(self):
+        (kernel,) = self.compile("= {0, 0, 0, 1}", 1).named("take_either")
+        way = kernel.longest_round(max(kernel.loop_ranges(), key=len))
+        self.assertEqual(sum(each.opcode.startswith("STG") for each in way), 30)
 
     def test_a_spill_and_an_empty_table_are_found(self):
         spill, table = faults_of(self.compile("", 2))

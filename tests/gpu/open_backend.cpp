@@ -34,7 +34,11 @@ Arithmetic arithmetic_for(WeightType type, int tokens) {
         return {.rounding = {info_of(type).quantised ? gpu::rounding_block : 0},
                 .attends_in_halves = uses_tensor_cores};
     }
-    return {.through_half_precision = type != WeightType::f32, .attends_in_halves = true};
+    const bool rounds = uses_tensor_cores && info_of(type).quantised;
+    return {.rounding = {rounds ? gpu::rounding_block : 0},
+            .through_half_precision = !rounds && type != WeightType::f32,
+            .attends_in_halves = true,
+            .recurs_in_halves = uses_tensor_cores};
 }
 
 }  // namespace moe::test

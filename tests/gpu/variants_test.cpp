@@ -92,15 +92,21 @@ TEST_CASE("the first variant of each operation gives what the last does, for see
             return;
         }
         for (const selftest::StepTrial& trial : selftest::list_step_trials(shapes)) {
-            const int tokens = seed / 2 % 2 == 0 ? 1 : selftest::step_trial_tokens;
+            const int tokens = trial.checked_tokens[seed / 2 % trial.checked_tokens.size()];
             const auto actual = outputs_of(*backend->accelerator(), trial, tokens, true);
             const auto expected = outputs_of(*backend->accelerator(), trial, tokens, false);
-            const bool through_halves = trial.operation == Operation::attention;
+            const bool through_halves = trial.operation == Operation::attention ||
+                                        trial.operation == Operation::prompt_attention ||
+                                        trial.operation == Operation::prompt_delta;
+            // Only one of the variants rounds a prompt's input. The suite of operations judges each finely.
+            const bool rounds_apart = trial.is_of_prompt() && is_quantised && !through_halves;
             const bool tips_halves = trial.operation == Operation::attention_block;  // as it stores them
             INFO("seed ", seed, ": ", name_of(trial.operation), " of ", trial.shape);
             REQUIRE(!expected.empty());
             for (size_t index = 0; index < expected.size(); ++index) {
                 CHECK(selftest::relative_error(actual[index], expected[index]) < (through_halves ? 1e-3
+                                                                                  : rounds_apart
+                                                                                      ? trial.variant_tolerance
                                                                                   : is_quantised ? tipped_code_tolerance
                                                                                   : tips_halves  ? 1e-4
                                                                                                  : float_tolerance));

@@ -61,8 +61,10 @@ struct DeviceExperts {
             }
         }
         std::ranges::sort(visited, std::greater(), [](const VisitedExpert& each) { return each.visitors.size(); });
-        const OnBackend<float> output(backend, std::vector<float>(input.count * input.width));
-        backend.accelerator()->add_experts(reference.layout, visited, input, output.rows(input.width));
+        const auto output = poisoned(backend, input.count * input.width);
+        backend.accelerator()->open_experts(reference.layout, input, output.rows(input.width));
+        backend.accelerator()->add_experts(std::span(visited).first(1));
+        backend.accelerator()->add_experts(std::span(visited).subspan(1));
         return output.read();
     }
 

@@ -88,7 +88,8 @@ void reference_step(const HeadInput& input, double* state, std::vector<double>& 
     }
 }
 
-void check_delta_rule(Backend& backend, int key_heads, int value_heads, int width, bool grouped) {
+void check_delta_rule(Backend& backend, int key_heads, int value_heads, int width, bool grouped, float key_mean = 0.3F,
+                      float value_scale = 1) {
     Random random(2);
     const int channels = (2 * key_heads + value_heads) * width;
     const auto biases = random_floats(random, value_heads);
@@ -99,10 +100,14 @@ void check_delta_rule(Backend& backend, int key_heads, int value_heads, int widt
     std::vector<double> expected_state(sequences * value_heads * width * width);
     const OnBackend<float> state(backend, std::vector<float>(expected_state.size()));
     std::vector<int> lengths(sequences);
+    bool is_in_halves = false;  // since any earlier batch
 
     for (const auto& counts : batch_sizes()) {
         const TestBatch batch(backend, lengths, counts);
-        auto mixed = random_floats(random, batch.size() * channels, 1, 0.3F);
+        auto mixed = random_floats(random, batch.size() * channels, 1, key_mean);
+        for (size_t index = 0; index < mixed.size(); ++index) {
+            mixed[index] *= static_cast<int>(index % channels) < 2 * key_heads * width ? 1 : value_scale;
+        }
         std::fill_n(&mixed[key_heads * width], width, 0.0F);  // a key of length zero
         auto alphas = random_floats(random, batch.size() * value_heads);
         alphas[1] = 100;  // beyond the range of exp
@@ -129,8 +134,10 @@ void check_delta_rule(Backend& backend, int key_heads, int value_heads, int widt
                 &expected_state[(batch.slots()[token].sequence * value_heads + head) * width * width], expected);
         }
         INFO("width ", width, ", ", batch.size(), " tokens");
-        REQUIRE(relative_error(output.read(), expected) < 1e-4);
-        REQUIRE(relative_error(state.read(), expected_state) < 1e-4);
+        is_in_halves |= arithmetic_for(WeightType::f32, std::ranges::max(counts)).recurs_in_halves;
+        const double tolerance = Arithmetic{.through_half_precision = is_in_halves}.tolerance();
+        REQUIRE(relative_error(output.read(), expected) < tolerance);
+        REQUIRE(relative_error(state.read(), expected_state) < tolerance);
     }
 }
 
@@ -142,6 +149,16 @@ TEST_CASE("the delta rule agrees with its recurrence, for tiled and grouped head
     check_delta_rule(*backend, 2, 4, 128, false);
     check_delta_rule(*backend, 2, 6, 16, true);
     check_delta_rule(*backend, 3, 3, 48, false);
+}
+
+TEST_CASE("the delta rule holds for keys that are nearly alike, and for values beyond the range of halves") {
+    const auto backend = open_backend(workload);
+    if (!backend) {
+        return;
+    }
+    check_delta_rule(*backend, 1, 2, 128, false, 5);
+    check_delta_rule(*backend, 1, 2, 64, false, 0.3F, 1e7F);
+    check_delta_rule(*backend, 1, 2, 64, false, 0.3F, 1e-9F);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct Arithmetic {
     Rounding rounding = {};
     bool through_half_precision = false;
     bool attends_in_halves = false;
+    bool recurs_in_halves = false;
 
     double tolerance() const { return through_half_precision ? 1e-3 : 1e-4; }
     double attention_tolerance() const { return attends_in_halves ? 1e-3 : 1e-4; }

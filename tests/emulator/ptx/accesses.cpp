@@ -1,8 +1,11 @@
 // Loads, stores and atomics. Every lane's address is checked.
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <sstream>
 
+#include "core/host_device.h"
+#include "tests/emulator/memory.h"
 #include "tests/emulator/ptx/warp.h"
 
 namespace moe::emulator::ptx {
@@ -85,6 +88,24 @@ std::byte* locate(Warp& warp, const Instruction& instruction, int lane, uint64_t
     return in_global_memory(block, instruction, address, size_bytes, direction);
 }
 
+/// Shared memory serves 128 bytes at a time, so a wide access goes by half or quarter warps. Within those, different
+/// words of one bank take turns.
+void count_bank_conflicts(const Warp& warp, const Lanes<uint64_t>& addresses, size_t size_bytes) {
+    constexpr int banks = 32;
+    const int words = static_cast<int>(divide_up(size_bytes, sizeof(uint32_t)));
+    for (int first = 0; first < warp_lanes; first += warp_lanes / words) {
+        std::set<uint64_t> of_bank[banks];
+        for (int lane = first; lane < first + warp_lanes / words; ++lane) {
+            if (warp.is_active(lane)) {
+                of_bank[addresses[lane] / 4 % banks].insert(addresses[lane] / 4);
+            }
+        }
+        const size_t turns = std::ranges::max(of_bank, {}, &std::set<uint64_t>::size).size();
+        warp.block->launch.bank_turns->needed += std::min<size_t>(turns, 1);
+        warp.block->launch.bank_turns->taken += turns;
+    }
+}
+
 /// Where each lane's bytes are. Lanes that are not active get a place where they do no harm.
 Lanes<std::byte*> locate_all(Warp& warp, const Instruction& instruction, size_t size_bytes, Direction direction) {
     alignas(16) static std::byte nowhere[32];
@@ -102,6 +123,10 @@ Lanes<std::byte*> locate_all(Warp& warp, const Instruction& instruction, size_t 
         all_bits |= addresses[lane];
     }
     require(all_bits % size_bytes == 0, cudaErrorMisalignedAddress, "a kernel's address is misaligned");
+
+    if (is_narrow && warp.block->launch.bank_turns != nullptr) {
+        count_bank_conflicts(warp, addresses, size_bytes);
+    }
 
     // Most often, all lanes stay within the arguments or within one allocation of the GPU.
     Lanes<std::byte*> places;
@@ -169,6 +194,54 @@ void increment(Warp& warp, const Instruction& instruction) {
     });
 }
 
+constexpr size_t chunk_bytes = 16;
+
+/// Lane 8i + r names row r of matrix i. Register i of a lane gets two halves of that matrix: columns 2t and 2t + 1 of
+/// row g; or if it is transposed, those rows of column g.
+template <bool IsTransposed>
+void load_matrices(Warp& warp, const Instruction& instruction) {
+    const Lanes<std::byte*> rows = locate_all(warp, instruction, chunk_bytes, Direction::load);
+    for (int matrix = 0; matrix < 4; ++matrix) {
+        const auto at = [&](int g, int other) -> uint32_t {
+            return value_at<uint16_t>(rows[8 * matrix + (IsTransposed ? other : g)] + 2 * (IsTransposed ? g : other));
+        };
+        warp.write(instruction.results[matrix],
+                   [&](int lane) { return at(lane / 4, 2 * (lane % 4)) | at(lane / 4, 2 * (lane % 4) + 1) << 16; });
+    }
+}
+
+/// It spoils its target at once, and delivers only at the wait.
+void start_copy(Warp& warp, const Instruction& instruction) {
+    require(warp.read<uint32_t>(instruction.sources[2], 0) == chunk_bytes, cudaErrorInvalidPtx,
+            "only copies of 16 bytes are emulated");
+    const Instruction reading = {.space = Space::global, .sources = {instruction.sources[1]}};
+    const Lanes<std::byte*> sources = locate_all(warp, reading, chunk_bytes, Direction::load);
+    const Lanes<std::byte*> targets = locate_all(warp, instruction, chunk_bytes, Direction::store);
+    for (int lane = 0; lane < warp_lanes; ++lane) {
+        if (warp.is_active(lane)) {
+            std::fill_n(targets[lane], chunk_bytes, std::byte{poison_byte});
+            warp.copies.push_back(
+                {lane, static_cast<size_t>(targets[lane] - warp.block->shared.data()), sources[lane]});
+        }
+    }
+}
+
+void finish_copies(Warp& warp, const Instruction& /*instruction*/) {
+    std::erase_if(warp.copies, [&](const Warp::Copy& copy) {
+        if (warp.is_active(copy.lane)) {
+            std::copy_n(copy.source, chunk_bytes,
+                        in_shared_memory(*warp.block, warp.first_thread + copy.lane, copy.offset, chunk_bytes,
+                                         Direction::store));
+        }
+        return warp.is_active(copy.lane);
+    });
+}
+
+/// It only checks the address.
+void prefetch(Warp& warp, const Instruction& instruction) {
+    locate_all(warp, instruction, 1, Direction::load);
+}
+
 template <class T>
 Handler access_of(bool is_load, int count) {
     constexpr Handler loads[] = {load<T, 1>, load<T, 2>, load<T, 4>};
@@ -197,6 +270,16 @@ bool decode_access(const Statement& statement, Instruction& instruction) {
     }
     if (statement.opcode == "membar.gl") {
         instruction.run = [](Warp&, const Instruction&) {};  // One warp runs at a time, so all writes are seen at once.
+        return true;
+    }
+    static const std::map<std::string_view, std::tuple<Handler, Space, Flow>> others = {
+        {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", {load_matrices<false>, Space::shared, Flow::collective}},
+        {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", {load_matrices<true>, Space::shared, Flow::collective}},
+        {"cp.async.cg.shared.global", {start_copy, Space::shared, Flow::plain}},
+        {"cp.async.wait_all", {finish_copies, Space::shared, Flow::plain}},
+        {"prefetch.global.L2", {prefetch, Space::global, Flow::plain}}};
+    if (const auto found = others.find(statement.opcode); found != others.end()) {
+        std::tie(instruction.run, instruction.space, instruction.flow) = found->second;
         return true;
     }
     const bool is_load = statement.opcode.starts_with("ld.");

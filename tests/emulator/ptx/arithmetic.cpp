@@ -161,6 +161,12 @@ void add_conversions(Table& table) {
     table.add("cvt.sat.f32.f32", [](float a) { return a > 0 ? std::min(a, 1.0F) : 0; });
     table.add("cvt.f32.f16", [](uint16_t a) { return half_to_float(a); });
     table.add("cvt.rn.f16.f32", [](float a) { return float_to_half(a); });
+    table.add("cvt.rn.bf16x2.f32", [](float high, float low) {
+        const auto rounded = [](float value) {
+            return std::isnan(value) ? 0x7fffU : (bits_of(value) + 0x7fffU + (bits_of(value) >> 16 & 1U)) >> 16;
+        };
+        return rounded(high) << 16 | rounded(low);
+    });
     table.add("cvt.rn.f16x2.f32",
               [](float high, float low) { return uint32_t{float_to_half(high)} << 16 | float_to_half(low); });
 }

@@ -18,40 +18,67 @@ void shuffle(Warp& warp, const Instruction& instruction) {
     warp.write(instruction.results[1], [](int /*lane*/) { return true; });
 }
 
-/// D = A B + C, for A of 16 x 16 halves and B of 16 x 8. With g = lane / 4 and t = lane % 4, register i of a lane holds
+/// One kind of number in the operands of `mma`.
+struct Half {
+    using Sum = float;
+    static constexpr int bits = 16;
+    static float value(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
+};
+
+struct BrainFloat {
+    using Sum = float;
+    static constexpr int bits = 16;
+    static float value(uint32_t word) { return float_from_bits(word << 16); }
+};
+
+struct SignedByte {
+    using Sum = int32_t;
+    static constexpr int bits = 8;
+    static int32_t value(uint32_t word) { return static_cast<int32_t>(word << 24) >> 24; }
+};
+
+/// D = A B + C, for A of 16 x Depth and B of Depth x 8. With g = lane / 4, t = lane % 4, and n numbers in a register,
+/// register i of a lane holds
 ///
-///   of A   row g + 8 (i % 2), columns 2t + 8 (i / 2) and the next
-///   of B   column g, rows 2t + 8 i and the next
+///   of A   row g + 8 (i % 2), n columns from n (t + 4 (i / 2)) on
+///   of B   column g, n rows from n (t + 4 i) on
 ///   of C   row g + 8 (i / 2), column 2t + i % 2; and D likewise
-void multiply_halves(Warp& warp, const Instruction& instruction) {
-    constexpr int depth = 16;
-    float a[16][depth];
-    float b[8][depth];
-    for (int lane = 0; lane < warp_lanes; ++lane) {
-        const auto unpack = [&](int source, float* pair) {
-            const auto bits = warp.read<uint32_t>(instruction.sources[source], lane);
-            pair[0] = half_to_float(static_cast<uint16_t>(bits));
-            pair[1] = half_to_float(static_cast<uint16_t>(bits >> 16));
-        };
-        for (int index = 0; index < 4; ++index) {
-            unpack(index, &a[lane / 4 + 8 * (index % 2)][2 * (lane % 4) + 8 * (index / 2)]);
-        }
-        for (int index = 0; index < 2; ++index) {
-            unpack(4 + index, &b[lane / 4][2 * (lane % 4) + 8 * index]);
+template <class Number, int Depth>
+void multiply(Warp& warp, const Instruction& instruction) {
+    using Sum = typename Number::Sum;
+    constexpr int in_a_register = 32 / Number::bits;
+    constexpr int b_registers = Depth / (4 * in_a_register);
+    Sum a[16][Depth];
+    Sum b[Depth][8];
+    for (int index = 0; index < 3 * b_registers; ++index) {
+        for (int lane = 0; lane < warp_lanes; ++lane) {
+            const auto word = warp.read<uint32_t>(instruction.sources[index], lane);
+            const bool is_a = index < 2 * b_registers;
+            const int first = in_a_register * (lane % 4 + 4 * (is_a ? index / 2 : index - 2 * b_registers));
+            for (int part = 0; part < in_a_register; ++part) {
+                (is_a ? a[lane / 4 + 8 * (index % 2)][first + part] : b[first + part][lane / 4]) =
+                    Number::value(word >> (part * Number::bits));
+            }
         }
     }
-    Lanes<float> sums[4];
+    Sum sums[16][8];
+    const auto sum_of = [&](int index, int lane) -> Sum& {
+        return sums[lane / 4 + 8 * (index / 2)][2 * (lane % 4) + index % 2];
+    };
     for (int index = 0; index < 4; ++index) {
         for (int lane = 0; lane < warp_lanes; ++lane) {
-            float sum = warp.read<float>(instruction.sources[6 + index], lane);
-            for (int step = 0; step < depth; ++step) {
-                sum += a[lane / 4 + 8 * (index / 2)][step] * b[2 * (lane % 4) + index % 2][step];
+            sum_of(index, lane) = warp.read<Sum>(instruction.sources[3 * b_registers + index], lane);
+        }
+    }
+    for (int step = 0; step < Depth; ++step) {
+        for (int row = 0; row < 16; ++row) {
+            for (int column = 0; column < 8; ++column) {
+                sums[row][column] += a[row][step] * b[step][column];
             }
-            sums[index][lane] = sum;
         }
     }
     for (int index = 0; index < 4; ++index) {
-        warp.write(instruction.results[index], [&](int lane) { return sums[index][lane]; });
+        warp.write(instruction.results[index], [&](int lane) { return sum_of(index, lane); });
     }
 }
 
@@ -65,7 +92,10 @@ bool decode_collective(const Statement& statement, Instruction& instruction) {
     static const std::map<std::string_view, Handler> handlers = {
         {"shfl.sync.bfly.b32", shuffle<Shuffle::butterfly>},
         {"shfl.sync.idx.b32", shuffle<Shuffle::indexed>},
-        {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", multiply_halves}};
+        {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", multiply<Half, 16>},
+        {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", multiply<BrainFloat, 16>},
+        {"mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32", multiply<SignedByte, 16>},
+        {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", multiply<SignedByte, 32>}};
     const auto found = handlers.find(statement.opcode);
     if (found != handlers.end()) {
         instruction.flow = Flow::collective;

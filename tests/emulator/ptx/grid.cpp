@@ -41,6 +41,7 @@ public:
 
     void start(const std::array<uint32_t, 3>& block_index) {
         set_vector(block_index_slot, block_index);
+        warp_.copies.clear();
         paths_.assign(1, {0, present_});
     }
 

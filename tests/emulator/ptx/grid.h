@@ -4,6 +4,7 @@
 #include <random>
 #include <span>
 
+#include "tests/emulator/emulator.h"
 #include "tests/emulator/ptx/kernel.h"
 
 namespace moe::emulator::ptx {
@@ -32,6 +33,7 @@ struct Launch {
     dim3 threads;
     size_t shared_bytes;
     std::vector<std::byte> arguments;
+    BankTurns* bank_turns;
 };
 
 /// Runs blocks and warps in an order drawn from `random`, and returns how many instructions the warps executed.

@@ -33,11 +33,19 @@ struct Block {
 };
 
 struct Warp {
+    /// On its way into shared memory.
+    struct Copy {
+        int lane;
+        size_t offset;
+        const std::byte* source;
+    };
+
     Block* block = nullptr;
     Plane* registers = nullptr;
     const Plane* constants_end = nullptr;
     int first_thread = 0;
     uint32_t active = 0;  ///< the lanes that execute the present instruction
+    std::vector<Copy> copies = {};
 
     bool is_active(int lane) const { return (active >> lane & 1U) != 0; }
     const Plane* planes_at(Slot slot) const { return (slot < 0 ? constants_end : registers) + slot; }
