@@ -36,9 +36,8 @@ void list_launches(const char* path) {
     network.start();
 
     std::vector<float> logits(model.vocabulary);
-    float* next = logits.data();
     is_listing = true;
-    network.run(std::array{BatchToken{.wants_logits = true}}, next);
+    network.run(std::array{BatchToken{.wants_logits = true}}, logits.data());
 
     const RoutedDescription& routed = model.layers.back().routed.value();
     const int tokens = plan.limits.batch_tokens;

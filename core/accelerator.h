@@ -98,6 +98,11 @@ public:
     virtual std::span<const std::string_view> variants(Operation operation) const = 0;
     virtual void use_variants(const VariantChoice& choice) = 0;
 
+    /// Two GPUs for which this is the same give the same bits.
+    virtual std::string arithmetic() const = 0;
+    /// Lets this GPU's operations read another's memory in place. Returns whether the driver allows it.
+    virtual bool open_peer(const Accelerator& peer) = 0;
+
     /// What is left of the device's memory now.
     virtual size_t free_bytes() = 0;
     /// Runs one product of a prompt's size, so that the driver takes now what it would take in the first prompt.
@@ -110,6 +115,9 @@ public:
     virtual Buffer pin(std::span<std::byte> memory) = 0;
     /// Small copies, which cannot get stuck behind an upload as those of `copy` can.
     virtual void copy_mapped(std::span<const MappedCopy> copies) = 0;
+
+    /// Writes the sum of the branches, without their scale, to the target and to any copy, which may be pinned.
+    virtual void sum_branches(const Branches& branches, Rows target, Rows copy) = 0;
 
     /// Zeroes the output, which has no gaps, and readies the input for the calls of `add_experts` that follow. Only
     /// copies may come between those.

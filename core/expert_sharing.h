@@ -20,6 +20,11 @@ constexpr size_t page_table_bytes(size_t pinned_bytes) {
     return pinned_bytes / 512;
 }
 
+/// Of the GPUs that split a layer, the one that may hold an expert.
+constexpr int shard_of_expert(int expert, int shards) {
+    return expert % shards;
+}
+
 /// Seconds for one expert of a layer, or for one token.
 struct ExpertCosts {
     double cpu_read = 0;
@@ -29,6 +34,16 @@ struct ExpertCosts {
     double upload = 0;
     double token_crossing = 0;  ///< to the CPU and back
     double token_lead = 0;      ///< the rest of the layer, during which the link is free
+    int near_node = -1;         ///< the GPU's, as an index into the plan's nodes; negative if it is not known
+    double far_factor = 1;      ///< by which a slice from another node takes longer to upload
+
+    /// For one of several GPUs that work at once, and so share the CPU.
+    ExpertCosts shared_by(int gpus) const {
+        ExpertCosts shared = *this;
+        shared.cpu_read *= gpus;
+        shared.cpu_visit *= gpus;
+        return shared;
+    }
 
     double on_cpu(double visits) const;
     double on_gpu(double visits) const { return gpu_unpack + visits * gpu_visit; }

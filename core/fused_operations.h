@@ -13,6 +13,7 @@ struct BlockInput {
 };
 
 /// What a block adds to the residual: scale * (dense * sigmoid(dense_gates) + routed). Parts with no data are left out.
+/// On a GPU, they may lie in pinned memory or in a peer's.
 struct Branches {
     Rows dense = {};
     ConstRows dense_gates = {};  ///< of width 1

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "core/error.h"
 #include "gpu/attention.h"
 #include "gpu/expert_groups.h"
@@ -50,12 +52,25 @@ public:
           flags_(*stream_),
           expert_groups_(*stream_, workload.tokens),
           launcher_(*stream_),
+          capability_(capability_of(gpu)),
           multiprocessors_(gpu.multiProcessorCount),
           has_tensor_cores_(uses_tensor_code(*stream_)) {}
 
     std::string name() const override { return stream_->device_name(); }
     Queue& work() override { return *stream_; }
     Queue& uploads() override { return uploads_; }
+
+    std::string arithmetic() const override {
+        return fmt::format("sm_{}, {} multiprocessors, variants {}", capability_, multiprocessors_,
+                           fmt::join(choice_.places, " "));
+    }
+    bool open_peer(const Accelerator& peer) override {
+        stream_->select();
+        const cudaError_t status =
+            cudaDeviceEnablePeerAccess(dynamic_cast<const CudaBackend&>(peer).stream_->device(), 0);
+        cudaGetLastError();
+        return status == cudaSuccess || status == cudaErrorPeerAccessAlreadyEnabled;
+    }
 
     size_t free_bytes() override { return gpu::free_bytes(stream_->device()); }
     void warm_up() override {
@@ -106,6 +121,9 @@ public:
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                      Rows output) override {
         gpu::run_experts(context(), experts, input, routes, output);
+    }
+    void sum_branches(const Branches& branches, Rows target, Rows copy) override {
+        gpu::sum_branches(*stream_, branches, target, copy);
     }
     void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) override {
         expert_groups_.open(context(), layout, input, output);
@@ -230,6 +248,7 @@ private:
     StreamFlags flags_;
     ExpertGroups expert_groups_;
     Launcher launcher_;
+    int capability_;
     int multiprocessors_;
     bool has_tensor_cores_;
     VariantChoice choice_;

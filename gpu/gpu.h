@@ -10,6 +10,9 @@
 
 namespace moe::gpu {
 
+/// The first compute capability whose tensor cores the kernels use.
+constexpr int tensor_core_architecture = 80;
+
 struct Device {
     int index = 0;
     std::string name;

@@ -27,6 +27,7 @@ struct RunFlags {
     std::optional<std::string> trace_file, routes_file;
     bool by_events = false;
     bool unpinned = false;
+    bool without_peer_access = false;
 };
 
 /// For the commands that write answers.

@@ -78,7 +78,7 @@ std::optional<Plan> loose_plan(const Plan& plan, const ModelSizer& model, const 
     std::optional<Plan> loose = plan_if_it_fits(model, machine, options.unconstrained());
     const auto contents = [](const Plan::Memory& gpu) { return gpu.contents.cache; };
     if (loose && loose->layers == plan.layers && std::ranges::equal(loose->gpus, plan.gpus, {}, contents, contents) &&
-        loose->output == plan.output && loose->threads() == plan.threads()) {
+        loose->output == plan.output && loose->shards == plan.shards && loose->threads() == plan.threads()) {
         loose.reset();
     }
     return loose;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 
 #include "core/backend.h"
 
@@ -19,12 +21,21 @@ constexpr double barriers_a_layer = 8;
 constexpr double launch_seconds = 4e-6;
 constexpr double launches_a_layer = 24;  ///< of a prompt
 constexpr double launches_a_decoded_layer = 8.5;
-constexpr double launches_an_expert = 2;  ///< of a prompt, which shares eleven with a few others
 constexpr double crossing_seconds = 20e-6;
-constexpr double unpacked_traffic = 4;    ///< bytes of FP16 written and read for each weight of a prompt
-constexpr double plain_kernel_cost = 10;  ///< of a multiply outside cuBLAS, against one in it
-constexpr double score_traffic = 16;      ///< bytes written and read for each score of a prompt's attention
+constexpr double sum_seconds = 15e-6;     ///< for GPUs to tell each other that their parts of a sum are ready
+constexpr double plain_kernel_cost = 10;  ///< of a multiply outside cuBLAS and the tensor cores, against one in them
 constexpr double activation_traffic = 6;  ///< times that a prompt's activations are written or read
+
+/// What a prompt's kernels add to reading and multiplying the weights. It is counted from their source.
+struct PromptKernels {
+    double launches_an_expert;
+    double unpacked_traffic;  ///< bytes of FP16 written and read for each weight
+    double score_traffic;     ///< bytes written and read for each score of attention
+    double mixing_cost;       ///< of a multiply of the delta rule, or of a decode step's attention
+};
+
+constexpr PromptKernels through_cublas = {2, 4, 16, plain_kernel_cost};  // A few experts share eleven launches.
+constexpr PromptKernels on_tensor_cores = {0.125, 0, 0, 1};              // A wave of 32 shares four.
 
 class CpuCosts {
 public:
@@ -74,34 +85,44 @@ private:
 
 class GpuCosts {
 public:
-    GpuCosts(const Machine::Gpu& gpu, int tokens) : rates_(gpu.rates), times_(gpu.decode_times), tokens_(tokens) {}
+    GpuCosts(const Machine::Gpu& gpu, int tokens)
+        : rates_(gpu.rates),
+          times_(gpu.decode_times),
+          kernels_(gpu.has_tensor_cores ? on_tensor_cores : through_cublas),
+          tokens_(tokens) {}
 
     double products(const Work& work, double readings, double tokens) const {
         if (tokens_ <= max_decode_tokens) {
             return readings * work.bytes / rates_.read;
         }
-        return readings * (work.bytes + unpacked_traffic * work.multiplies) / rates_.read +
+        return readings * (work.bytes + kernels_.unpacked_traffic * work.multiplies) / rates_.read +
                tokens * work.multiplies / rates_.multiplies;
     }
 
     double layer(const ModelSizes::Layer& size, double positions) const {
-        const auto plain = [&](const Work& work) {
-            return std::max(work.bytes / rates_.read,
-                            tokens_ * work.multiplies * plain_kernel_cost / rates_.multiplies);
+        const auto mixing = [&](const Work& work, double cost) {
+            return std::max(work.bytes / rates_.read, tokens_ * work.multiplies * cost / rates_.multiplies);
         };
-        double position =
-            tokens_ * (size.position.multiplies / rates_.multiplies + size.query_heads * score_traffic / rates_.read);
+        double position = tokens_ * (size.position.multiplies / rates_.multiplies +
+                                     size.query_heads * kernels_.score_traffic / rates_.read);
         if (tokens_ <= max_decode_tokens) {
             position = times_ && times_->cache_read > 0 ? tokens_ * size.position.bytes / times_->cache_read
-                                                        : plain(size.position);
+                                                        : mixing(size.position, kernels_.mixing_cost);
         }
-        return products(size.matrices, 1, tokens_) + plain(size.recurrence) + positions * position +
+        return products(size.matrices, 1, tokens_) +
+               mixing(size.recurrence, tokens_ > max_decode_tokens ? kernels_.mixing_cost : plain_kernel_cost) +
+               positions * position +
                activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read + fixed_seconds();
     }
 
     double experts(const Work& work, double visited, double visits) const {
         return products(work, visited, visits) +
-               (tokens_ > max_decode_tokens ? visited * launches_an_expert * launch_seconds : 0);
+               (tokens_ > max_decode_tokens ? visited * kernels_.launches_an_expert * launch_seconds : 0);
+    }
+
+    /// Each of the GPUs writes its part to pinned memory, and reads the others'. Peer access is not counted on.
+    double sum(size_t token_bytes, int gpus) const {
+        return gpus == 1 ? 0 : sum_seconds + static_cast<double>(token_bytes) * tokens_ * gpus / rates_.link;
     }
 
     double crossing(size_t token_bytes) const {
@@ -120,6 +141,7 @@ private:
 
     GpuRates rates_;
     std::optional<DecodeTimes> times_;
+    PromptKernels kernels_;
     int tokens_;
 };
 
@@ -133,112 +155,251 @@ double upload_seconds_a_byte(const Plan& plan, const Machine::Gpu& gpu) {
     return seconds;
 }
 
-/// Routes are taken to be uniform, but for a hit rate that recorded ones gave.
-void add_experts(PhaseTimes& times, const Plan& plan, const Machine& machine, size_t layer, int tokens) {
-    const ModelSizes::Layer& size = plan.sizes.layers[layer];
-    const int place = plan.layers[layer].dense;
-    const CpuCosts cpu(plan, machine.rates);
-    const double visits = static_cast<double>(tokens) * size.experts_used / size.experts;
-    const double visited = 1 - std::pow(1 - static_cast<double>(size.experts_used) / size.experts, tokens);
-    if (place == on_cpu) {
-        times.cpu_experts += cpu.experts(size.expert, size.experts * visited, size.experts * visits);
-        return;
+/// The longest time that any GPU of a part takes.
+template <class SecondsOn>
+double slowest(const Plan& plan, int place, const SecondsOn& seconds_on) {
+    double seconds = seconds_on(place);
+    for (size_t shard = 1; shard < plan.shards.size(); ++shard) {
+        seconds = std::max(seconds, seconds_on(plan.shards[shard]));
     }
-    const Plan::Memory& memory = plan.gpus[place];
-    const GpuCosts gpu(machine.gpus[place], tokens);
-    const ExpertCosts costs = expert_costs(plan, machine, layer);
-    const double hits = tokens <= max_decode_tokens && memory.hit_rate ? *memory.hit_rate : plan.cached_share(place);
-    double missing = plan.experts_of(layer, on_cpu) * (1 - hits);
-    const bool streams = memory.pool.staging_bytes > 0 && tokens > max_decode_tokens && costs.repays_streaming(visits);
-    if (streams) {
-        const size_t room = memory.pool.staging_bytes / size.expert_bytes;
-        missing -=
-            std::min<double>({missing, static_cast<double>(room), static_cast<double>(costs.uploads_ahead(tokens))});
-    }
-    const double held = size.experts - missing;
-    const double gpu_seconds = gpu.experts(size.expert, held * visited, held * visits);
-    if (streams) {
-        const std::vector<float> each(std::lround(missing * visited), static_cast<float>(visits / visited));
-        const Split split = best_split(costs, {each, tokens, gpu_seconds});
-        times.cpu_experts += split.cpu_seconds;
-        times.gpu += split.seconds - split.cpu_seconds + crossing_seconds;
-        return;
-    }
-    const double cpu_seconds = missing > 0 ? cpu.experts(size.expert, missing * visited, missing * visits) : 0;
-    times.cpu_experts += cpu_seconds;
-    times.gpu += std::max(gpu_seconds - cpu_seconds, 0.0) +
-                 (plan.experts_of(layer, on_cpu) > 0 ? gpu.crossing(2 * plan.sizes.activation_bytes) : 0);
+    return seconds;
 }
 
-void add_batch(PhaseTimes& times, const Plan& plan, const Machine& machine, int tokens, int depth, bool is_last) {
-    const CpuCosts cpu(plan, machine.rates);
-    const auto gpu = [&](int place, int count) { return GpuCosts(machine.gpus[place], count); };
-    int previous = on_cpu;
-    const auto move_to = [&](int place, int count) {
-        for (const int side : {previous, place}) {
-            times.gpu +=
-                place != previous && side != on_cpu ? gpu(side, count).crossing(plan.sizes.activation_bytes) : 0;
-        }
-        previous = place;
-    };
-    const double positions = depth + tokens / 2.0;
-    for (size_t index = 0; index < plan.layers.size(); ++index) {
-        const ModelSizes::Layer& size = plan.sizes.layers[index];
-        const int place = plan.layers[index].dense;
-        move_to(place, tokens);
-        (place == on_cpu ? times.cpu_dense : times.gpu) +=
-            place == on_cpu ? cpu.layer(size, tokens, positions) : gpu(place, tokens).layer(size, positions);
-
-        // The last layer's experts serve only the logits.
-        const int routed = index + 1 < plan.layers.size() ? tokens : static_cast<int>(is_last);
-        if (size.experts > 0 && routed > 0) {
-            add_experts(times, plan, machine, index, routed);
-        }
-    }
-    if (is_last) {
-        move_to(plan.output, 1);
-        (plan.output == on_cpu ? times.cpu_dense : times.gpu) +=
-            plan.output == on_cpu ? cpu.matrices(plan.sizes.output, 1)
-                                  : gpu(plan.output, 1).products(plan.sizes.output, 1, 1);
-    }
-}
-
-}  // namespace
-
-ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer) {
+ExpertCosts expert_costs_on(const Plan& plan, const Machine& machine, size_t layer, int place) {
     const ModelSizes::Layer& size = plan.sizes.layers[layer];
-    const int place = plan.layers[layer].dense;
-    if (place == on_cpu || size.experts == 0) {
-        return {};
-    }
     const Machine::Gpu& gpu = machine.gpus[place];
     const CpuCosts cpu(plan, machine.rates);
     const int tokens = std::max(plan.limits.batch_tokens, max_decode_tokens + 1);
     const GpuCosts costs(gpu, tokens);
+    const auto near = std::ranges::find(plan.nodes, gpu.node, &CpuNode::os_index);
     return {.cpu_read = cpu.expert_read(size.expert),
             .cpu_visit = cpu.expert_visit(size.expert),
             .gpu_unpack = costs.experts(size.expert, 1, 0),
             .gpu_visit = costs.experts(size.expert, 0, 1),
             .upload = static_cast<double>(size.expert_bytes) * upload_seconds_a_byte(plan, gpu),
             .token_crossing = 2 * static_cast<double>(plan.sizes.activation_bytes) / gpu.rates.link,
-            .token_lead = costs.layer(size, tokens / 2.0) / tokens};
+            .token_lead = costs.layer(size, tokens / 2.0) / tokens,
+            .near_node = near == plan.nodes.end() ? -1 : static_cast<int>(near - plan.nodes.begin()),
+            .far_factor = gpu.rates.link / gpu.rates.far_link};
+}
+
+/// One batch on its way through the layers.
+class BatchCosts {
+public:
+    BatchCosts(const Plan& plan, const Machine& machine, int tokens, int depth)
+        : plan_(plan),
+          machine_(machine),
+          cpu_(plan, machine.rates),
+          tokens_(tokens),
+          positions_(depth + tokens / 2.0) {}
+
+    /// For each run of neighbouring parts that have one place. `batches_at(run)` are under way meanwhile.
+    template <class BatchesAt>
+    std::vector<PhaseTimes> stages(bool is_last, const BatchesAt& batches_at) && {
+        for (size_t index = 0; index < plan_.layers.size(); ++index) {
+            const ModelSizes::Layer& size = plan_.sizes.layers[index];
+            const int place = plan_.layers[index].dense;
+            move_to(place, tokens_);
+            add(place, cpu_.layer(size, tokens_, positions_), [&](int each) {
+                return gpu(each, tokens_).layer(size, positions_) + (size.experts > 0 ? 1 : 2) * sum_on(each, tokens_);
+            });
+            // The last layer's experts serve only the logits.
+            const int routed = index + 1 < plan_.layers.size() ? tokens_ : static_cast<int>(is_last);
+            if (size.experts > 0 && routed > 0) {
+                add_experts(index, routed, batches_at(static_cast<int>(stages_.size()) - 1));
+            }
+        }
+        if (is_last) {
+            move_to(plan_.output, 1);
+            add(plan_.output, cpu_.matrices(plan_.sizes.output, 1),
+                [&](int each) { return gpu(each, 1).products(plan_.sizes.output, 1, 1); });
+        }
+        return std::move(stages_);
+    }
+
+private:
+    GpuCosts gpu(int place, int tokens) const { return {machine_.gpus[place], tokens}; }
+    double sum_on(int place, int tokens) const {
+        return gpu(place, tokens).sum(plan_.sizes.activation_bytes, plan_.limits.shards);
+    }
+
+    template <class SecondsOn>
+    void add(int place, double cpu_seconds, const SecondsOn& seconds_on) {
+        (place == on_cpu ? stages_.back().cpu_dense : stages_.back().gpu) +=
+            place == on_cpu ? cpu_seconds : slowest(plan_, place, seconds_on);
+    }
+
+    void move_to(int place, int tokens) {
+        if (!stages_.empty() && place == place_) {
+            return;
+        }
+        const auto crossing = [&](int each) { return gpu(each, tokens).crossing(plan_.sizes.activation_bytes); };
+        if (!stages_.empty()) {
+            add(place_, 0, crossing);
+        }
+        stages_.emplace_back();
+        add(place_ = place, 0, crossing);
+    }
+
+    /// Routes are taken to be uniform, but for a hit rate that recorded ones gave.
+    void add_experts(size_t layer, int tokens, int batches) {
+        const ModelSizes::Layer& size = plan_.sizes.layers[layer];
+        const Visits each = {tokens, static_cast<double>(tokens) * size.experts_used / size.experts,
+                             1 - std::pow(1 - static_cast<double>(size.experts_used) / size.experts, tokens)};
+        PhaseTimes& times = stages_.back();
+        if (place_ == on_cpu) {
+            times.cpu_experts += cpu_.experts(size.expert, size.experts * each.visited, size.experts * each.visits);
+            return;
+        }
+        double left_to_cpu = 0;
+        double streaming_cpu_seconds = 0;
+        const double gpu_seconds = slowest(plan_, place_, [&](int place) {
+            const Share share = share_of(layer, place, each, batches);
+            left_to_cpu += share.left_to_cpu;
+            streaming_cpu_seconds = std::max(streaming_cpu_seconds, share.cpu_seconds);
+            return share.seconds + sum_on(place, tokens);
+        });
+        const bool hands_off = plan_.experts_of(layer, on_cpu) > 0 && !streams_;
+        const double cpu_seconds =
+            left_to_cpu > 0 ? batches * cpu_.experts(size.expert, left_to_cpu * each.visited, left_to_cpu * each.visits)
+                            : streaming_cpu_seconds;
+        times.cpu_experts += cpu_seconds;
+        times.gpu += std::max(gpu_seconds - cpu_seconds, 0.0) +
+                     (hands_off ? gpu(place_, tokens).crossing(2 * plan_.sizes.activation_bytes) : 0);
+    }
+
+    /// Of one expert.
+    struct Visits {
+        int tokens;
+        double visits;
+        double visited;  ///< the chance that it has any
+    };
+
+    /// One GPU's part of a layer's experts.
+    struct Share {
+        double seconds;
+        double left_to_cpu = 0;  ///< experts, where none stream
+        double cpu_seconds = 0;  ///< that the CPU has meanwhile, where some do
+    };
+
+    Share share_of(size_t layer, int place, const Visits& each, int batches) {
+        const ModelSizes::Layer& size = plan_.sizes.layers[layer];
+        const Plan::Memory& memory = plan_.gpus[place];
+        const int shards = plan_.limits.shards;
+        const bool is_prompt = each.tokens > max_decode_tokens;
+        const ExpertCosts costs = expert_costs_on(plan_, machine_, layer, place).shared_by(batches * shards);
+        const int cacheable = plan_.cacheable_experts(layer, place);
+        double missing = cacheable * (1 - (!is_prompt && memory.hit_rate ? *memory.hit_rate : cached_share(place)));
+        streams_ = memory.pool.staging_bytes > 0 && is_prompt && costs.repays_streaming(each.visits);
+        if (streams_) {
+            const size_t room = memory.pool.staging_bytes / size.expert_bytes;
+            missing -= std::min<double>(
+                {missing, static_cast<double>(room), static_cast<double>(costs.uploads_ahead(each.tokens))});
+        }
+        double held = cacheable + plan_.experts_of(layer, place) - missing;
+        // A token's few experts fall unevenly, and the others wait for the GPU that has most.
+        held += shards > 1 && !is_prompt ? std::min(held, 0.56 * std::sqrt(held / each.visited)) : 0;
+        const double seconds = gpu(place, each.tokens).experts(size.expert, held * each.visited, held * each.visits);
+        if (!streams_) {
+            return {seconds, missing};
+        }
+        const std::vector<float> visits(std::lround(missing * each.visited),
+                                        static_cast<float>(each.visits / each.visited));
+        const Split split = best_split(costs, {visits, each.tokens, seconds});
+        return {split.seconds + crossing_seconds, 0, split.cpu_seconds};
+    }
+
+    double cached_share(int place) {
+        return cached_shares_.contains(place) ? cached_shares_[place]
+                                              : cached_shares_[place] = plan_.cached_share(place);
+    }
+
+    const Plan& plan_;
+    const Machine& machine_;
+    CpuCosts cpu_;
+    int tokens_;
+    double positions_;
+    std::vector<PhaseTimes> stages_;
+    int place_ = on_cpu;  ///< of the last stage
+    bool streams_ = false;
+    std::map<int, double> cached_shares_;
+};
+
+double seconds_of_a_batch(const Plan& plan, const Machine& machine, int tokens, int batches) {
+    const std::vector<PhaseTimes> stages =
+        BatchCosts(plan, machine, tokens, 0).stages(false, [=](int) { return batches; });
+    return std::transform_reduce(stages.begin(), stages.end(), 0.0, std::plus(), std::mem_fn(&PhaseTimes::total));
+}
+
+}  // namespace
+
+ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer) {
+    const int place = plan.layers[layer].dense;
+    if (place == on_cpu || plan.sizes.layers[layer].experts == 0) {
+        return {};
+    }
+    const auto multiplies = [&](int each) { return machine.gpus[each].rates.multiplies; };
+    ExpertCosts costs =
+        expert_costs_on(plan, machine, layer, std::ranges::min(plan.places_with(place), {}, multiplies));
+    costs.near_node = plan.shards.empty() ? costs.near_node : -1;
+    return costs;
+}
+
+Overlap overlap_of(const Plan& plan, const Machine& machine) {
+    std::vector<int> places;
+    std::ranges::transform(plan.layers, std::back_inserter(places), &LayerPlace::dense);
+    places.push_back(plan.output == on_cpu ? places.back() : plan.output);
+    places.erase(std::unique(places.begin(), places.end()), places.end());
+    const auto gpus = static_cast<int>(places.size());
+    const auto is_alone = [&](int place) { return place != on_cpu && std::ranges::count(places, place) == 1; };
+    const int large = plan.limits.batch_tokens;
+    if (gpus == 1 || large <= max_decode_tokens || !std::ranges::all_of(places, is_alone)) {
+        return {};
+    }
+    // The line through the times of two sizes of batch.
+    const int small = large / 4;
+    const double large_seconds = seconds_of_a_batch(plan, machine, large, gpus);
+    const double token_seconds = (large_seconds - seconds_of_a_batch(plan, machine, small, gpus)) / (large - small);
+    return {gpus, token_seconds > 0 ? std::max(large_seconds / token_seconds - large, 1.0) : large};
 }
 
 double upload_budget(const Plan& plan, const Machine& machine, int place) {
-    double slowest = 0;
+    double longest = 0;
     for (size_t layer = 0; layer < plan.layers.size(); ++layer) {
-        slowest = std::max(slowest, plan.layers[layer].dense == place ? expert_costs(plan, machine, layer).upload : 0);
+        longest =
+            std::max(longest, plan.runs_on(layer, place) ? expert_costs_on(plan, machine, layer, place).upload : 0);
     }
-    return plan.gpus[place].pool.cache_bytes > 0 ? predict(plan, machine, 1, 0).total() / 2 / slowest : 0;
+    return plan.gpus[place].pool.cache_bytes > 0 ? predict(plan, machine, 1, 0).total() / 2 / longest : 0;
 }
 
 PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int depth) {
+    const Overlap overlap = tokens > max_decode_tokens ? overlap_of(plan, machine) : Overlap();
+    const int call_tokens = overlap.call_tokens(plan.limits.batch_tokens);
     PhaseTimes times;
-    for (int done = 0; done < tokens; done += plan.limits.batch_tokens) {
-        const int count = std::min(plan.limits.batch_tokens, tokens - done);
-        add_batch(times, plan, machine, count, depth + done, done + count == tokens);
+    double seconds = 0;
+    for (int first = 0; first < tokens; first += call_tokens) {
+        const int end = std::min(tokens, first + call_tokens);
+        const int batch_tokens = overlap.batch_tokens(end - first, plan.limits.batch_tokens);
+        const int batches = divide_up(end - first, batch_tokens);
+        std::vector<double> stage_ends(plan.layers.size() + 1);  // A batch enters a stage when the one before has left.
+        double batch_end = 0;
+        for (int number = 0; number < batches; ++number) {
+            const int done = first + number * batch_tokens;
+            const int count = std::min(batch_tokens, end - done);
+            const auto batches_at = [&](int stage) { return overlap.batches_at(number + stage, batches); };
+            batch_end = 0;
+            for (size_t stage = 0;
+                 const PhaseTimes& own :
+                 BatchCosts(plan, machine, count, depth + done).stages(done + count == tokens, batches_at)) {
+                batch_end = stage_ends[stage] = std::max(batch_end, stage_ends[stage]) + own.total();
+                times = {times.cpu_dense + own.cpu_dense, times.cpu_experts + own.cpu_experts, times.gpu + own.gpu};
+                ++stage;
+            }
+        }
+        seconds += batch_end;
     }
-    return times;
+    const double share = tokens > 0 ? seconds / times.total() : 1;
+    return {share * times.cpu_dense, share * times.cpu_experts, share * times.gpu};
 }
 
 int rated_prompt_tokens(const Plan& plan) {

@@ -9,8 +9,8 @@ namespace moe {
 /// A smaller gain is within the error of a prediction.
 constexpr double worthwhile_gain = 1.05;
 
-/// Plans are compared on a prompt of this length, which is also the largest batch that the planner chooses.
-constexpr int long_prompt_tokens = 8192;
+/// Plans are compared on a prompt of this length. It has several batches, so that GPUs can overlap them.
+constexpr int long_prompt_tokens = 32768;
 
 /// Seconds, by who does the work. They add up, because what the CPU's experts hide of a GPU's work is left out.
 struct PhaseTimes {
@@ -26,6 +26,8 @@ PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int dep
 
 /// What the engine goes by when it shares a layer's experts out. All zero for a layer that is not on a GPU.
 ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer);
+/// Several GPUs overlap their batches if each has one run of layers, and the CPU none.
+Overlap overlap_of(const Plan& plan, const Machine& machine);
 /// The experts that a GPU's cache may upload for each token: what its link carries in half a token's time.
 double upload_budget(const Plan& plan, const Machine& machine, int place);
 

@@ -107,7 +107,9 @@ void mark_preloads(Plan& plan, std::span<const Rule> preloads) {
     }
     for (int index = 0; index < std::ssize(plan.layers); ++index) {
         LayerPlace& layer = plan.layers[index];
-        for (int id = 0; id < plan.sizes.layers[index].experts && plan.cached_share(layer.dense) > 0; ++id) {
+        const bool has_cache =
+            std::ranges::any_of(plan.places_with(layer.dense), [&](int place) { return plan.cached_share(place) > 0; });
+        for (int id = 0; id < plan.sizes.layers[index].experts && has_cache; ++id) {
             const auto names = [&](const Rule& rule) { return covers(rule.layers, index) && covers(rule.ids, id); };
             if (std::ranges::any_of(preloads, names) && !std::ranges::binary_search(layer.gpu_experts, id)) {
                 layer.first_cached.push_back(id);

@@ -78,6 +78,15 @@ struct Candidate {
     double decode_speed = 0;  ///< none if it does not fit, or if speeds do not count
     double prompt_speed = 0;
 
+    std::string change_from(const Candidate& other) const {
+        if (other.decode_speed == 0) {
+            return "the model fits";
+        }
+        return fmt::format("decoding is predicted to change by {:+.0f} % and prompts by {:+.0f} %",
+                           100 * (decode_speed / other.decode_speed - 1),
+                           100 * (prompt_speed / other.prompt_speed - 1));
+    }
+
     /// By how many times it is slower than another, at worst. It is 1 if the loss is tolerated.
     double loss_to(const Candidate& other) const {
         const double loss =
@@ -88,18 +97,21 @@ struct Candidate {
 
 class Search {
 public:
-    Search(const LayoutTask& task, const Machine& machine, const PlanOptions& options)
-        : task_(task),
+    Search(const LayoutTasks& tasks, const Machine& machine, const PlanOptions& options)
+        : tasks_(tasks),
+          task_(task_for(1)),
+          tries_tensor_(options.split_mode == SplitMode::automatic),
           machine_(at_nominal_rates(machine)),
           main_(options.main_device && !machine.gpus.empty()
                     ? place_of_device(*options.main_device, machine, "`main_device`")
                     : on_cpu),
-          weighs_speed_(!options.devices && !is_tiny(task.empty.sizes)),
+          weighs_speed_(!options.devices && !is_tiny(task_.empty.sizes)),
           needs_gpu_(options.main_device || !options.gpus.empty() ||
-                     std::ranges::count(task.demands, Demand::any_gpu, &Demand::dense) > 0) {}
+                     std::ranges::count(task_.demands, Demand::any_gpu, &Demand::dense) > 0) {}
 
     const Candidate& add(const LayerSplit& split) {
-        Plan plan = lay_out(task_, split);
+        Plan plan = lay_out(
+            split.kind == LayerSplit::Kind::tensor ? task_for(static_cast<int>(split.gpus.size())) : task_, split);
         int gpus = 0;
         double budget_bytes = 0;
         for (const Plan::Memory& gpu : plan.gpus) {
@@ -119,6 +131,19 @@ public:
         return candidate;
     }
 
+    /// Empty if these GPUs can split every layer.
+    std::string why_not_tensor(const Gpus& gpus) {
+        const auto is_placed = [](const Demand& demand) { return demand.dense >= on_cpu; };
+        if (gpus.size() < 2) {
+            return "that takes two GPUs or more";
+        }
+        if (std::ranges::any_of(task_.demands, is_placed)) {
+            return "a flag or rule puts a layer or the output head on one device";
+        }
+        const auto shards = static_cast<int>(gpus.size());
+        return obstacles_.contains(shards) ? obstacles_[shards] : obstacles_[shards] = tasks_.why_not_split(shards);
+    }
+
     /// The best with some or all of these GPUs.
     const Candidate& best_with(const Gpus& gpus) {
         if (const auto known = best_.find(gpus); known != best_.end()) {
@@ -132,12 +157,28 @@ public:
         if (gpus.size() > 1) {
             with_all.push_back(&add({LayerSplit::Kind::packed, gpus}));
         }
+        if (gpus.size() > 1 && weighs_speed_) {  // The slowest stage sets the pace of a prompt.
+            std::vector<double> speeds;
+            std::ranges::transform(gpus, std::back_inserter(speeds),
+                                   [&](int gpu) { return machine_.gpus[gpu].rates.multiplies; });
+            with_all.push_back(&add({LayerSplit::Kind::by_speed, gpus, speeds}));
+        }
+        const std::vector<const Candidate*> by_layers = with_all;
+        if (tries_tensor_ && weighs_speed_ && why_not_tensor(gpus).empty()) {
+            // It is the more delicate way, so it must win by more than a prediction's error.
+            const double speed = std::ranges::max(by_layers, {}, &Candidate::decode_speed)->decode_speed;
+            if (const Candidate& tensor = add({LayerSplit::Kind::tensor, gpus});
+                tensor.decode_speed > worthwhile_gain * speed) {
+                with_all.push_back(&tensor);
+            }
+        }
         // One GPU may decode faster and another read prompts faster. The earlier one then sets the standard.
         const auto order = [&](const Candidate* candidate) {
             const auto loss_to = [&](const Candidate* other) { return candidate->loss_to(*other); };
             std::vector<double> losses;
             std::ranges::transform(with_fewer, std::back_inserter(losses), loss_to);
             losses.push_back(loss_to(std::ranges::max(with_all, {}, loss_to)));
+            losses.push_back(loss_to(std::ranges::max(by_layers, {}, loss_to)));
             return std::tuple(std::get<0>(candidate->rank), losses, candidate->rank);
         };
         std::vector<const Candidate*> all = with_fewer;
@@ -155,7 +196,22 @@ public:
             return std::ranges::any_of(
                 gpus, [&](int gpu) { return other.plan.gpus[gpu].in_use() && !plan.gpus[gpu].in_use(); });
         };
-        const Candidate& fastest = *std::ranges::max_element(candidates_, {}, &Candidate::decode_speed);
+        const auto fastest_with = [&](bool shards) -> const Candidate& {
+            return *std::ranges::max_element(candidates_, {}, [&](const Candidate& each) {
+                return each.plan.shards.empty() != shards ? each.decode_speed : 0;
+            });
+        };
+        const Candidate& fastest = fastest_with(false);
+        if (!plan.shards.empty()) {
+            plan.notes.push_back("the GPUs split every layer. Against `split_mode` layer, " +
+                                 chosen.change_from(fastest));
+            return;
+        }
+        if (const Candidate& tensor = fastest_with(true);
+            !tensor.plan.shards.empty() && tensor.decode_speed > worthwhile_gain * chosen.decode_speed) {
+            plan.notes.push_back("each layer stays on one GPU. With `split_mode` tensor, " +
+                                 tensor.change_from(chosen));
+        }
         if (fastest.decode_speed <= worthwhile_gain * chosen.decode_speed || !adds_gpus(fastest)) {
             return;
         }
@@ -167,11 +223,9 @@ public:
                 idle.push_back(fmt::format("GPU {}", machine_.gpus[gpu].device));
             }
         }
-        plan.notes.push_back(fmt::format(
-            "the plan leaves out {}, which would slow prompts. With `split` {}, decoding is predicted to change by "
-            "{:+.0f} % and prompts by {:+.0f} %",
-            fmt::join(idle, " and "), fmt::join(shares, ","), 100 * (fastest.decode_speed / chosen.decode_speed - 1),
-            100 * (fastest.prompt_speed / chosen.prompt_speed - 1)));
+        plan.notes.push_back(fmt::format("the plan leaves out {}, which would slow prompts. With `split` {}, {}",
+                                         fmt::join(idle, " and "), fmt::join(shares, ","),
+                                         fastest.change_from(chosen)));
     }
 
 private:
@@ -188,7 +242,15 @@ private:
         return subsets;
     }
 
+    const LayoutTask& task_for(int shards) {
+        return made_tasks_.contains(shards) ? made_tasks_[shards] : made_tasks_[shards] = tasks_.make(shards);
+    }
+
+    const LayoutTasks& tasks_;
+    std::map<int, LayoutTask> made_tasks_;  ///< by the number of shards
+    std::map<int, std::string> obstacles_;  ///< likewise
     const LayoutTask& task_;
+    bool tries_tensor_;
     Machine machine_;
     int main_;
     bool weighs_speed_;  ///< not of GPUs that the user has listed
@@ -199,15 +261,28 @@ private:
 
 }  // namespace
 
-Plan choose_gpus(const LayoutTask& task, const Machine& machine, const PlanOptions& options) {
+Plan choose_gpus(const LayoutTasks& tasks, const Machine& machine, const PlanOptions& options) {
     const Gpus gpus = allowed_gpus(machine, options);
-    Search search(task, machine, options);
-    if (!options.split.empty() && !gpus.empty()) {
-        return search.add(split_by_share(gpus, options)).plan;
+    const bool has_shares = !options.split.empty() && !gpus.empty();
+    const LayerSplit by_share = has_shares ? split_by_share(gpus, options) : LayerSplit{.gpus = gpus};
+    Search search(tasks, machine, options);
+    const std::string obstacle = options.split_mode == SplitMode::tensor ? search.why_not_tensor(by_share.gpus) : "";
+    Plan plan;
+    if (options.split_mode == SplitMode::tensor && obstacle.empty()) {
+        plan = search.add({LayerSplit::Kind::tensor, by_share.gpus}).plan;
+        if (std::ranges::adjacent_find(by_share.shares, std::not_equal_to()) != by_share.shares.end()) {
+            plan.notes.emplace_back("the GPUs split every layer evenly, so `split` only says which of them take part");
+        }
+    } else if (has_shares) {
+        plan = search.add(by_share).plan;
+    } else {
+        const Candidate& chosen = search.best_with(gpus);
+        plan = chosen.plan;
+        search.explain(plan, chosen, gpus);
     }
-    const Candidate& chosen = search.best_with(gpus);
-    Plan plan = chosen.plan;
-    search.explain(plan, chosen, gpus);
+    if (!obstacle.empty()) {
+        plan.notes.push_back(fmt::format("`split_mode` tensor gives way to whole layers, because {}", obstacle));
+    }
     return plan;
 }
 

@@ -50,14 +50,7 @@ public:
         for (size_t unit = 0; unit < task.demands.size(); ++unit) {
             units_.push_back(bytes_of(unit));
         }
-        const std::vector<double> targets = list_targets();
-        for (size_t unit = 0; unit < units_.size(); ++unit) {
-            if (task.demands[unit].dense >= 0) {
-                put(unit, task.demands[unit].dense);
-            }
-        }
-        deal(Demand::any_gpu, targets);
-        deal(Demand::anywhere, targets);
+        split.kind == LayerSplit::Kind::tensor ? put_shards() : put_whole_units();
         batch_bytes_ = batch_allowance();
     }
 
@@ -112,18 +105,43 @@ public:
     }
 
 private:
+    void put_whole_units() {
+        const std::vector<double> targets = list_targets();
+        for (size_t unit = 0; unit < units_.size(); ++unit) {
+            if (task_.demands[unit].dense >= 0) {
+                put(unit, task_.demands[unit].dense);
+            }
+        }
+        deal(Demand::any_gpu, targets);
+        deal(Demand::anywhere, targets);
+    }
+
+    void put_shards() {
+        plan_.shards = split_.gpus;
+        for (auto gpu = split_.gpus.rbegin(); gpu != split_.gpus.rend(); ++gpu) {  // The first names the place.
+            for (size_t unit = 0; unit < units_.size(); ++unit) {
+                units_[unit] = bytes_of(unit, plan_.shard_on(*gpu));
+                put(unit, *gpu);
+            }
+        }
+    }
+
     struct UnitBytes {
         size_t needed;  ///< with the experts that rules put there
         size_t wanted;  ///< with all that may come
     };
 
-    UnitBytes bytes_of(size_t unit) const {
+    UnitBytes bytes_of(size_t unit, int shard = 0) const {
         if (unit == plan_.layers.size()) {
             return {plan_.sizes.output_bytes_on_gpu, plan_.sizes.output_bytes_on_gpu};
         }
         const ModelSizes::Layer& layer = plan_.sizes.layers[unit];
         const auto bytes_with = [&](Demand::Expert kind) {
-            return std::ranges::count(task_.demands[unit].experts, kind) * layer.expert_bytes;
+            size_t count = 0;
+            for (int id = shard; id < layer.experts; id += plan_.limits.shards) {
+                count += task_.demands[unit].experts[id] == kind ? 1 : 0;
+            }
+            return count * layer.expert_bytes;
         };
         const size_t needed_bytes = layer.dense_bytes + bytes_with(Demand::Expert::with_dense);
         return {needed_bytes, needed_bytes + bytes_with(Demand::Expert::free)};
@@ -182,8 +200,11 @@ private:
     size_t turn_by_share(size_t unit) const {
         std::vector<float> ends(split_.shares.begin(), split_.shares.end());
         std::partial_sum(ends.begin(), ends.end(), ends.begin());
-        const float progress = static_cast<float>(static_cast<int>(unit) - split_.first_layer) /
-                               static_cast<float>(std::ssize(units_) - split_.first_layer);
+        const auto place = static_cast<float>(static_cast<int>(unit) - split_.first_layer);
+        const auto count = static_cast<float>(std::ssize(units_) - split_.first_layer);
+        // By speed, a layer that two GPUs would share goes to the later.
+        const float progress =
+            split_.kind == LayerSplit::Kind::by_speed ? (place + 0.99F) / (count - 1) : place / count;
         return std::count_if(ends.begin(), ends.end() - 1, [&](float end) { return end / ends.back() <= progress; });
     }
 
@@ -196,7 +217,7 @@ private:
     /// From the output head down, so that what is left to the CPU is the first layers.
     void deal(int demanded, const std::vector<double>& targets) {
         const std::vector<int>& gpus = split_.gpus;
-        const bool by_share = split_.kind == LayerSplit::Kind::by_share;
+        const bool by_share = !split_.shares.empty();
         const double counted_share = split_.kind == LayerSplit::Kind::packed ? 1 : 0.5;
         size_t turn = gpus.size() - 1;
         for (size_t unit = units_.size(); !gpus.empty() && unit-- > 0;) {
@@ -219,7 +240,7 @@ private:
                 plan_.why_no_gpu = Plan::NoGpu::full;
                 return;
             }
-            if (by_share && gpu != gpus[turn] && !std::exchange(has_spilt_, true)) {
+            if (split_.kind == LayerSplit::Kind::by_share && gpu != gpus[turn] && !std::exchange(has_spilt_, true)) {
                 plan_.notes.emplace_back("`split` gives a GPU more layers than it can hold, so another takes the rest");
             }
             put(unit, gpu);
@@ -234,7 +255,7 @@ private:
         for (int id = 0; id < max_experts; ++id) {
             for (size_t index = plan.layers.size(); index-- > 0;) {
                 const ModelSizes::Layer& size = plan.sizes.layers[index];
-                if (plan.layers[index].dense != gpu || id >= size.experts) {
+                if (id >= size.experts || plan.owner_of(index, id) != gpu) {
                     continue;
                 }
                 const Demand::Expert demand = task_.demands[index].experts[id];
@@ -242,7 +263,8 @@ private:
                                     fixed_bytes + size.expert_bytes <= max_bytes;
                 fixed_bytes += chosen ? size.expert_bytes : 0;
                 if (chosen || demand == Demand::Expert::with_dense) {
-                    plan.layers[index].gpu_experts.push_back(id);
+                    std::vector<int>& ids = plan.layers[index].gpu_experts;
+                    ids.insert(std::ranges::upper_bound(ids, id), id);
                 }
             }
         }
@@ -255,7 +277,7 @@ private:
         size_t layer_bytes = 0;
         size_t expert_bytes = 0;
         for (size_t index = 0; index < plan.layers.size(); ++index) {
-            if (const int in_ram = plan.experts_of(index, on_cpu); in_ram > 0 && plan.layers[index].dense == gpu) {
+            if (const int in_ram = plan.cacheable_experts(index, gpu); in_ram > 0) {
                 expert_bytes = std::max(expert_bytes, plan.sizes.layers[index].expert_bytes);
                 layer_bytes = std::max(layer_bytes, in_ram * plan.sizes.layers[index].expert_bytes);
             }

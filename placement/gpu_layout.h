@@ -26,6 +26,9 @@ struct LayerSplit {
         by_room,   ///< in proportion to the GPUs' free memory
         packed,    ///< the last GPU takes as many as fit with their experts, then the one before; the first the rest
         by_share,  ///< in proportion to `shares`, as llama.cpp does
+        by_speed,  ///< in proportion to `shares` too, but the output head, which a prompt hardly uses, counts for
+                   ///< nothing
+        tensor,    ///< every GPU takes a shard of every layer; the task has the sizes of one
     };
 
     Kind kind = Kind::by_room;

@@ -13,12 +13,13 @@ struct DataSheet {
     size_t gibibytes;
     double gigabytes_a_second;
     double teraflops;  ///< of FP16 products summed in FP32
+    bool has_tensor_cores = true;
 };
 
 constexpr DataSheet sheets[] = {
-    {"p40", 24, 346, 11.8},   {"p100", 16, 732, 9.3},  {"3060", 12, 360, 25.5}, {"3090", 24, 936, 71},
-    {"3090ti", 24, 1008, 80}, {"4090", 24, 1008, 165}, {"5090", 32, 1792, 209}, {"l40s", 45, 864, 362},
-    {"a100", 80, 1935, 312},  {"h100", 80, 2000, 756},
+    {"p40", 24, 346, 11.8, false}, {"p100", 16, 732, 9.3, false}, {"3060", 12, 360, 25.5}, {"3090", 24, 936, 71},
+    {"3090ti", 24, 1008, 80},      {"4090", 24, 1008, 165},       {"5090", 32, 1792, 209}, {"l40s", 45, 864, 362},
+    {"a100", 80, 1935, 312},       {"h100", 80, 2000, 756},
 };
 
 // The shares of the data sheet's figures that the kernels are assumed to reach.
@@ -59,7 +60,10 @@ Machine::Gpu gpu_named(std::string_view name) {
     std::string names;
     for (const DataSheet& sheet : sheets) {
         if (wanted == sheet.name || wanted == fmt::format("rtx{}", sheet.name)) {
-            return {0, free_of_gpu(sheet.gibibytes * gibibyte), std::string(sheet.name), {}, rates_of(sheet)};
+            return {.free_bytes = free_of_gpu(sheet.gibibytes * gibibyte),
+                    .name = std::string(sheet.name),
+                    .rates = rates_of(sheet),
+                    .has_tensor_cores = sheet.has_tensor_cores};
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", sheet.name);
     }

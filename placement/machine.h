@@ -44,6 +44,7 @@ struct Machine {
         std::optional<DecodeTimes> decode_times = {};  ///< for the model in hand
         bool is_examined = true;                       ///< false for a real GPU whose free memory is only estimated
         std::optional<GpuRates> nominal_rates = {};    ///< of a real GPU: what its data sheet promises
+        bool has_tensor_cores = true;                  ///< of sm_80 or later, which the kernels for prompts need
     };
 
     std::vector<Node> nodes;       ///< those with both cores and memory

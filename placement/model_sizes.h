@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/cache_type.h"
@@ -17,6 +18,7 @@ struct Limits {
     int sequences = 1;
     int batch_tokens = 0;  ///< that go through the layers together
     CacheTypes cache_types = {};
+    int shards = 1;  ///< GPUs that split every layer. The sizes are then those of the largest shard
 };
 
 /// What one token asks of a part.
@@ -67,6 +69,8 @@ struct ModelSizer {
     /// Where routes were recorded: sets a plan's hit rates, and the experts that its caches start with. Every plan that
     /// is tried calls it, so it should go by a sample.
     std::function<void(Plan&)> apply_routes = {};
+    /// Empty if so many GPUs can split every layer.
+    std::function<std::string(int gpus)> why_not_split = [](int) { return "only the model's shape is known"; };
 };
 
 }  // namespace moe

@@ -128,6 +128,22 @@ void read_gpus(const Entry& table, PlanOptions& options) {
     }
 }
 
+void read_shards(const Entry& entry, PlanOptions& options) {
+    constexpr int max_device = 1023;
+    options.split_mode = SplitMode::tensor;
+    std::vector<int> devices;
+    for (const Interval& interval : entry.intervals()) {
+        for (int device = std::min(interval.first, max_device); device <= std::min(interval.last, max_device);
+             ++device) {
+            if (std::ranges::count(devices, device) > 0) {
+                throw bad_input("{} names GPU {} twice", entry.name(), device);
+            }
+            devices.push_back(device);
+        }
+    }
+    options.devices = devices.empty() ? std::nullopt : std::optional(devices);
+}
+
 void read_cpu(const Entry& table, PlanOptions& options) {
     constexpr int max_nodes = 1024;
     constexpr int max_threads = 1 << 16;
@@ -226,7 +242,7 @@ PlanOptions read_placement(std::string_view text, const std::string& name) {
     check_version(root, name);
     PlanOptions options;
     for (const Entry& entry : root.members({"version", "context", "sequences", "batch_tokens", "cache_type_k",
-                                            "cache_type_v", "gpu", "cpu", "place", "preload"})) {
+                                            "cache_type_v", "tensor_parallel", "gpu", "cpu", "place", "preload"})) {
         if (entry.key() == "context") {
             options.context = entry.integer_or_auto(0, max_context);
         } else if (entry.key() == "sequences") {
@@ -236,6 +252,8 @@ PlanOptions read_placement(std::string_view text, const std::string& name) {
         } else if (entry.key() == "cache_type_k" || entry.key() == "cache_type_v") {
             (entry.key() == "cache_type_k" ? options.key_type : options.value_type) =
                 cache_type_named(entry.name(), lower_case(entry.text()));
+        } else if (entry.key() == "tensor_parallel") {
+            read_shards(entry, options);
         } else if (entry.key() == "preload") {
             std::ranges::transform(entry.items(), std::back_inserter(options.preloads), read_preload);
         } else if (entry.key() == "gpu") {

@@ -22,6 +22,15 @@ public:
             name_of(plan_.limits.cache_types.values));
     }
 
+    std::string shards() const {
+        std::vector<int> devices;
+        std::ranges::transform(plan_.shards, std::back_inserter(devices),
+                               [&](int place) { return machine_.gpus[place].device; });
+        return devices.empty() ? ""
+                               : fmt::format("tensor_parallel = [{}]  # the GPUs that split every layer\n",
+                                             fmt::join(devices, ", "));
+    }
+
     std::string gpus() const {
         std::string text;
         for (int place = 0; place < std::ssize(plan_.gpus); ++place) {
@@ -53,7 +62,7 @@ public:
         std::string text =
             "\n# The first rule that matches wins, and the planner places what none does. A part is \"dense\" (mixer,\n"
             "# router, shared expert and their state), \"experts\" (all, or those in `ids`) or \"output\".\n";
-        text += fmt::format("[[place]]\npart = \"output\"\non = \"{}\"\n", device(plan_.output));
+        text += fmt::format("[[place]]\npart = \"output\"\non = \"{}\"\n", target(plan_.output));
         for (int place = on_cpu; place < std::ssize(plan_.gpus); ++place) {
             text += rule(layers_where([&](int layer) { return plan_.layers[layer].dense == place; }), "dense", place);
         }
@@ -88,6 +97,9 @@ private:
         return place == on_cpu ? "cpu" : fmt::format("gpu.{}", machine_.gpus[place].device);
     }
 
+    /// What is split lies on no one GPU.
+    std::string target(int place) const { return place == on_cpu || plan_.shards.empty() ? device(place) : "gpu"; }
+
     template <class Condition>
     std::vector<int> layers_where(const Condition& holds) const {
         std::vector<int> layers;
@@ -111,7 +123,7 @@ private:
     std::string rule(const std::vector<int>& layers, std::string_view part, int place) const {
         return layers.empty() ? ""
                               : fmt::format("\n[[place]]\nlayers = \"{}\"\npart = \"{}\"\non = \"{}\"\n",
-                                            format_intervals(layers), part, device(place));
+                                            format_intervals(layers), part, target(place));
     }
 
     const Plan& plan_;
@@ -126,7 +138,7 @@ std::string write_placement(const Plan& plan, const Machine& machine, std::strin
         comment, [](char byte) { return byte < ' ' || byte > '~'; }, '?');
     const Writer writer(plan, machine);
     return fmt::format("# {}\n# Whatever you delete but the version, the planner chooses.\n", comment) +
-           writer.limits() + writer.gpus() + writer.cpu() + writer.rules() + writer.preloads();
+           writer.limits() + writer.shards() + writer.gpus() + writer.cpu() + writer.rules() + writer.preloads();
 }
 
 }  // namespace moe

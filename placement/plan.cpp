@@ -1,16 +1,49 @@
 #include "placement/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include "core/host_device.h"
+
 namespace moe {
+
+int Overlap::batch_tokens(int prompt_tokens, int max_tokens) const {
+    constexpr int least_tokens = 512;  // Fewer leave a large GPU half idle.
+    // n batches take (n + gpus - 1) * (overhead + tokens / n), which is least at this n.
+    const auto best = static_cast<int>(std::lround(std::sqrt((gpus - 1) * prompt_tokens / overhead_tokens)));
+    const int batches =
+        std::max({1, divide_up(prompt_tokens, max_tokens), std::min(best, prompt_tokens / least_tokens)});
+    return gpus == 1 ? max_tokens : divide_up(prompt_tokens, batches);
+}
+
+int Plan::shard_on(int place) const {
+    const auto found = std::ranges::find(shards, place);
+    return found == shards.end() ? 0 : static_cast<int>(found - shards.begin());
+}
+
+int Plan::owner_of(size_t layer, int expert) const {
+    return shards.empty() ? layers[layer].dense : shards[shard_of_expert(expert, static_cast<int>(shards.size()))];
+}
+
+int Plan::cacheable_experts(size_t layer, int place) const {
+    if (place == on_cpu || !runs_on(layer, place)) {
+        return 0;
+    }
+    return divide_up(sizes.layers[layer].experts - shard_on(place), std::max<int>(1, std::ssize(shards))) -
+           experts_of(layer, place);
+}
 
 int Plan::experts_of(size_t layer, int place) const {
     const auto on_gpu = static_cast<int>(layers[layer].gpu_experts.size());
     if (place == on_cpu) {
         return sizes.layers[layer].experts - on_gpu;
     }
-    return layers[layer].dense == place ? on_gpu : 0;
+    if (shards.empty()) {
+        return layers[layer].dense == place ? on_gpu : 0;
+    }
+    return static_cast<int>(
+        std::ranges::count(layers[layer].gpu_experts, place, [&](int id) { return owner_of(layer, id); }));
 }
 
 size_t Plan::excess_bytes() const {
@@ -29,7 +62,8 @@ int Plan::threads() const {
 }
 
 int Plan::layers_on(int place) const {
-    return static_cast<int>(std::ranges::count(layers, place, &LayerPlace::dense));
+    return static_cast<int>(shard_on(place) > 0 ? std::ssize(layers)
+                                                : std::ranges::count(layers, place, &LayerPlace::dense));
 }
 
 int Plan::experts_on(int place) const {
@@ -43,7 +77,7 @@ int Plan::experts_on(int place) const {
 size_t Plan::cacheable_bytes(int place) const {
     size_t size_bytes = 0;
     for (size_t layer = 0; layer < layers.size(); ++layer) {
-        size_bytes += layers[layer].dense == place ? experts_of(layer, on_cpu) * sizes.layers[layer].expert_bytes : 0;
+        size_bytes += cacheable_experts(layer, place) * sizes.layers[layer].expert_bytes;
     }
     return size_bytes;
 }
@@ -55,11 +89,11 @@ double Plan::cached_share(int place) const {
 
 size_t Plan::arena_bytes(int place) const {
     size_t size_bytes = sizes.workspace_bytes + (place == on_cpu ? sizes.embedding_bytes : 0);
-    if (output == place) {
+    if (has_output_on(place)) {
         size_bytes += place == on_cpu ? sizes.output_bytes_on_cpu : sizes.output_bytes_on_gpu;
     }
     for (size_t layer = 0; layer < layers.size(); ++layer) {
-        size_bytes += layers[layer].dense == place ? sizes.layers[layer].dense_bytes : 0;
+        size_bytes += runs_on(layer, place) ? sizes.layers[layer].dense_bytes : 0;
     }
     return size_bytes;
 }
@@ -72,7 +106,7 @@ Contents Plan::contents_of(int place) const {
     for (size_t layer = 0; layer < layers.size(); ++layer) {
         const ModelSizes::Layer& size = sizes.layers[layer];
         const int experts = experts_of(layer, place);
-        contents.state += layers[layer].dense == place ? size.state_bytes : 0;
+        contents.state += runs_on(layer, place) ? size.state_bytes : 0;
         contents.experts += experts * size.expert_bytes;
     }
     contents.dense = arena_bytes(place) - sizes.workspace_bytes - contents.state;

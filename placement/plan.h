@@ -1,6 +1,7 @@
 // Where each part of a model goes.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -31,6 +32,21 @@ struct Contents {
     size_t total() const { return dense + state + work + experts + cache; }
 };
 
+/// How GPUs that have layers of their own work on the batches of a prompt at once.
+struct Overlap {
+    int gpus = 1;                ///< 1 where they take turns
+    double overhead_tokens = 1;  ///< a batch takes as long as so many more tokens would
+
+    /// Of each batch of a prompt. More batches keep the GPUs busier, and pay the overhead more often.
+    int batch_tokens(int prompt_tokens, int max_tokens) const;
+    /// Those under way while batch number n is in stage number `turn` - n. Fewer are at the start and the end.
+    int batches_at(int turn, int batches) const {
+        return std::max(1, std::min({gpus, batches, turn + 1, batches + gpus - 1 - turn}));
+    }
+    /// A prompt is best given to the decoder in parts of this size.
+    int call_tokens(int max_tokens) const { return max_tokens * std::max(1, 4 * (gpus - 1)); }
+};
+
 struct Plan {
     struct Memory {
         size_t budget_bytes = 0;
@@ -49,6 +65,9 @@ struct Plan {
     ModelSizes sizes;
     std::vector<LayerPlace> layers;
     int output = on_cpu;
+    /// The GPUs that split every layer and the output head, or none. Those parts then have the first as their place.
+    std::vector<int> shards;
+    Overlap overlap;
     std::vector<CpuNode> nodes;
     std::vector<ExpertCosts> expert_costs;  ///< for each layer; without them nothing is streamed
 
@@ -65,10 +84,22 @@ struct Plan {
     /// Over the budgets, of RAM and VRAM together.
     size_t excess_bytes() const;
     int threads() const;
+
+    /// The places that run a part along with the one that it has, which comes first.
+    std::vector<int> places_with(int place) const { return shards.empty() ? std::vector{place} : shards; }
+    /// Zero for any place but a later shard's.
+    int shard_on(int place) const;
+    bool runs_on(size_t layer, int place) const { return layers[layer].dense == place || shard_on(place) > 0; }
+    bool has_output_on(int place) const { return output == place || shard_on(place) > 0; }
+    /// The GPU that may hold an expert, if its layer is on one.
+    int owner_of(size_t layer, int expert) const;
+
     int layers_on(int place) const;
     int experts_on(int place) const;
     int experts_of(size_t layer, int place) const;
 
+    /// The experts in RAM that a GPU may take copies of.
+    int cacheable_experts(size_t layer, int place) const;
     /// Of the experts in RAM whose layers run on a GPU: their bytes, and the share of them that its cache has room for.
     size_t cacheable_bytes(int place) const;
     double cached_share(int place) const;

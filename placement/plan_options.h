@@ -48,6 +48,9 @@ struct Rule {
     bool is_implied = false;  ///< by a flag, so that it is no mistake if other rules leave it nothing
 };
 
+/// How several GPUs share a model: each takes whole layers, or a part of every layer.
+enum class SplitMode { automatic, layer, tensor };
+
 struct PlanOptions {
     static constexpr size_t unlimited = SIZE_MAX;
 
@@ -75,7 +78,8 @@ struct PlanOptions {
     std::optional<std::vector<int>> devices;  ///< the GPUs that the planner may use, in the order of the layers
     std::vector<double> split;                ///< the share of the layers for each of those
     int first_split_layer = 0;                ///< of those that the shares count, which end with the output head
-    std::optional<int> main_device;           ///< preferred, where one GPU is enough
+    SplitMode split_mode = SplitMode::automatic;
+    std::optional<int> main_device;  ///< preferred, where one GPU is enough
 
     std::string cpu_origin;
     std::vector<int> nodes;  ///< by the system's number; empty for all

@@ -12,6 +12,7 @@ namespace moe {
 namespace {
 
 constexpr int usual_context = 32768;
+constexpr int largest_chosen_batch = 8192;
 constexpr int shortest_useful_context = 2048;
 
 bool overflows(const Plan::Memory& memory) {
@@ -47,24 +48,25 @@ void set_budgets(LayoutTask& task, const Machine& machine, const PlanOptions& op
     }
 }
 
-/// It may overflow.
-Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context) {
+LayoutTask task_for(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context,
+                    int shards) {
     const int sequences = options.sequences.value_or(1);
     const auto limits_with = [&](int batch_tokens) {
         return Limits{
             context,
             sequences,
             static_cast<int>(std::min<int64_t>({batch_tokens, options.batch_limit, int64_t{context} * sequences})),
-            {options.key_type.value_or(CacheType::f16), options.value_type.value_or(CacheType::f16)}};
+            {options.key_type.value_or(CacheType::f16), options.value_type.value_or(CacheType::f16)},
+            shards};
     };
     LayoutTask task;
     Plan& empty = task.empty;
     empty.limits = limits_with(options.batch_tokens.value_or(default_batch_tokens));
     empty.nodes = choose_threads(machine, options);
     empty.sizes = model.sizes(empty.limits, empty.nodes);
-    // A GPU unpacks a weight, and uploads an expert, once for a whole batch. The CPU gains nothing from a larger one.
+    // A GPU reads a weight, and uploads an expert, once for a whole batch. The CPU gains nothing from a larger one.
     const bool may_grow = !options.batch_tokens && !machine.gpus.empty();
-    for (int tokens = default_batch_tokens; may_grow && tokens < long_prompt_tokens; tokens *= 2) {
+    for (int tokens = default_batch_tokens; may_grow && tokens < largest_chosen_batch; tokens *= 2) {
         if (const Limits limits = limits_with(2 * tokens); limits.batch_tokens > tokens) {
             task.larger.push_back({limits, model.sizes(limits, empty.nodes)});
         }
@@ -72,7 +74,13 @@ Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& o
     task.demands = demands_of(options.rules, empty.sizes, machine);
     task.is_frozen = options.reproducible;
     set_budgets(task, machine, options);
-    return choose_gpus(task, machine, options);
+    return task;
+}
+
+/// It may overflow.
+Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context) {
+    const auto make = [&](int shards) { return task_for(model, machine, options, context, shards); };
+    return choose_gpus({make, model.why_not_split}, machine, options);
 }
 
 Plan draft_with_context(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
@@ -107,6 +115,7 @@ Plan finish(Plan plan, const ModelSizer& model, const Machine& machine, const Pl
     for (int place = 0; place < std::ssize(plan.gpus) && !options.reproducible; ++place) {
         plan.gpus[place].pool.uploads_a_token = upload_budget(plan, machine, place);
     }
+    plan.overlap = overlap_of(plan, machine);
     mark_preloads(plan, options.preloads);
     if (model.apply_routes) {
         model.apply_routes(plan);

@@ -13,8 +13,8 @@ public:
         queue_.add({.launches = 0});
         time = queue_.end();
     }
-    void wait() override { queue_.host_ = time > queue_.host_ ? time + wake_seconds : queue_.host_; }
-    bool passed() override { return time <= queue_.host_; }
+    void wait() override { queue_.host_.clock = time > queue_.host_.clock ? time + wake_seconds : queue_.host_.clock; }
+    bool passed() override { return time <= (queue_.host_.clock += call_seconds); }
     double seconds_since(const Event& earlier) const override {
         return time - static_cast<const SimulatedEvent&>(earlier).time;
     }
@@ -31,12 +31,16 @@ public:
         : queue_(queue), commands_(std::move(commands)) {}
 
     void launch() override {
-        queue_.host_ += graph_launch_seconds;
-        queue_.end_ = std::max(queue_.end(), queue_.host_);
+        queue_.host_.clock += graph_launch_seconds;
+        queue_.end_ = std::max(queue_.end(), queue_.host_.clock);
         queue_.graph_left_ = commands_;
+        if (queue_.host_.seen == queue_.host_.raised.size()) {
+            queue_.host_.raised.clear();
+            queue_.host_.seen = 0;
+        }
     }
     void start() override {
-        queue_.host_ += launcher_seconds;
+        queue_.host_.clock += launcher_seconds;
         launch();
     }
     bool poll() override { return queue_.is_idle(); }
@@ -66,20 +70,18 @@ void SimulatedQueue::wait_for(const Event& event) {
 }
 
 bool SimulatedQueue::is_idle() {
-    advance();
-    if (const std::optional<Raised> raised = std::exchange(raised_, std::nullopt)) {
-        host_ = std::max(host_, raised->time + wake_seconds);
-        *raised->flag = raised->value;
-    }
+    host_.see_flags();
     return graph_left_.empty();
 }
 
 void SimulatedQueue::synchronize() {
-    host_ = end() > host_ ? end_ + wake_seconds : host_;
+    host_.clock = end() > host_.clock ? end_ + wake_seconds : host_.clock;
 }
 
 double SimulatedQueue::end() {
-    advance();
+    if (!graph_left_.empty()) {
+        host_.advance();
+    }
     return end_;
 }
 
@@ -88,14 +90,14 @@ void SimulatedQueue::add(Command command) {
         recorded_->push_back(std::move(command));
         return;
     }
-    advance();
+    host_.advance();
     for (; launch_ends_.size() > queue_depth; launch_ends_.pop_front()) {
-        host_ = std::max(host_, launch_ends_.front());
+        host_.clock = std::max(host_.clock, launch_ends_.front());
     }
-    end_ = std::max(end_, host_ + call_seconds);
-    host_ += std::max(command.launches, 1) * call_seconds;
+    end_ = std::max(end_, host_.clock + call_seconds);
+    host_.clock += std::max(command.launches, 1) * call_seconds;
     run(command);
-    end_ = std::max(end_, host_);
+    end_ = std::max(end_, host_.clock);
     launch_ends_.insert(launch_ends_.end(), command.launches, end_);
 }
 
@@ -105,17 +107,44 @@ void SimulatedQueue::run(const Command& command) {
     busy_seconds_ += seconds;
 }
 
-void SimulatedQueue::advance() {
+bool SimulatedQueue::advance() {
+    const size_t before = graph_left_.size();
     for (; !graph_left_.empty(); graph_left_ = graph_left_.subspan(1)) {
         const Command& next = graph_left_.front();
-        if (next.awaits != nullptr && *next.awaits < next.flag_value) {
-            return;
+        if (next.awaits != nullptr) {
+            const auto raised = std::ranges::find_if(host_.raised, [&](const Host::Raised& each) {
+                return each.flag == next.awaits && each.value >= next.flag_value;
+            });
+            if (raised == host_.raised.end() && *next.awaits < next.flag_value) {
+                break;
+            }
+            if (raised != host_.raised.end()) {
+                host_.flags_between_gpus.insert(next.awaits);
+            }
+            end_ = std::max(end_, (raised == host_.raised.end() ? host_.clock : raised->time) + wake_seconds);
         }
-        end_ = next.awaits != nullptr ? std::max(end_, host_ + wake_seconds) : end_;
         run(next);
         if (next.raises != nullptr) {
-            raised_ = {next.raises, next.flag_value, end_};
+            host_.raised.push_back({next.raises, next.flag_value, end_});
         }
+    }
+    return graph_left_.size() < before;
+}
+
+void Host::advance() {
+    while (std::ranges::count_if(queues, &SimulatedQueue::advance) > 0) {
+    }
+}
+
+void Host::see_flags() {
+    advance();
+    for (bool is_called = false; seen < raised.size() && !is_called; ++seen) {
+        const auto [flag, value, time] = raised[seen];
+        is_called = !flags_between_gpus.contains(flag);
+        const bool is_last =
+            std::ranges::all_of(queues, [](const SimulatedQueue* queue) { return queue->graph_left_.empty(); });
+        clock = is_called || is_last ? std::max(clock, time + wake_seconds) : clock;
+        *flag = value;
     }
 }
 

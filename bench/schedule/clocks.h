@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "core/accelerator.h"
@@ -27,9 +28,32 @@ struct Command {
     uint32_t flag_value = 0;
 };
 
+class SimulatedQueue;
+
+/// What the queues of all GPUs share.
+struct Host {
+    struct Raised {
+        uint32_t* flag;
+        uint32_t value;
+        double time;
+    };
+
+    double clock = 0;
+    std::vector<std::span<std::byte>> pinned;
+    std::vector<SimulatedQueue*> queues;
+    std::vector<Raised> raised;  ///< by the graphs under way, in order
+    size_t seen = 0;             ///< of those, by the host
+    std::set<const uint32_t*> flags_between_gpus;
+
+    /// Runs the graphs as far as their flags allow.
+    void advance();
+    /// Takes the host to the moment when a GPU next calls on it, or else to their last flag.
+    void see_flags();
+};
+
 class SimulatedQueue final : public Queue {
 public:
-    SimulatedQueue(double& host_clock, double link_rate) : host_(host_clock), link_rate_(link_rate) {}
+    SimulatedQueue(Host& host, double link_rate) : host_(host), link_rate_(link_rate) { host.queues.push_back(this); }
 
     /// Every copy crosses the link.
     void copy(void* target, const void* source, size_t size_bytes) override;
@@ -52,24 +76,19 @@ private:
     class SimulatedEvent;
     class SimulatedRecording;
 
-    struct Raised {
-        uint32_t* flag;
-        uint32_t value;
-        double time;
-    };
+    friend Host;
 
     void run(const Command& command);
-    /// Runs a graph's commands as far as the host's flags allow.
-    void advance();
+    /// Runs a graph's commands until one has to wait. Returns whether any ran.
+    bool advance();
 
-    double& host_;
+    Host& host_;
     double link_rate_;
     double end_ = 0;
     double busy_seconds_ = 0;
     std::deque<double> launch_ends_;
     std::optional<std::vector<Command>> recorded_;
     std::span<const Command> graph_left_;
-    std::optional<Raised> raised_;
 };
 
 }  // namespace moe::schedule

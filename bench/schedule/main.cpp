@@ -1,8 +1,8 @@
 // Runs the real planner, network and expert engine against a simulated GPU and CPU, and prints simulated speeds.
-// The machine is two Xeons of 22 cores with a 3090 Ti on PCIe 3, at the rates that the planner assumes for them.
+// The machine is two Xeons of 22 cores with one or two GPUs on PCIe 3, at the rates that the planner assumes for them.
 //
 //   bench-schedule MODEL.gguf     only the header is read
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "bench/schedule/simulated_gpu.h"
 #include "gpu/gpu.h"
@@ -25,6 +25,9 @@ struct Trial {
     double link = 12e9;
     double far_link = link;
     size_t cache_bytes = PlanOptions::unlimited;
+    std::vector<std::string_view> gpus = {"3090ti"};
+    SplitMode split_mode = SplitMode::layer;
+    int context = 32768;
 };
 
 class Simulation {
@@ -32,35 +35,35 @@ public:
     Simulation(const Description& model, const Trial& trial)
         : machine_(machine_for(trial)),
           plan_(plan_for(model, trial)),
-          gpu_(clock_, machine_.gpus[0].rates, workload_of(model, plan_.limits), trial.skew),
           processor_({CpuNode()}),
           logits_(model.vocabulary) {
-        for (size_t layer = 0; layer < plan_.layers.size(); ++layer) {
-            if (plan_.layers[layer].dense != 0) {
-                throw bad_input("layer {} of this model does not fit the simulated card", layer);
-            }
-            if (plan_.sizes.layers[layer].experts > 0) {
-                costs_.push_back(plan_.expert_costs[layer]);
-            }
+        if (plan_.layers_on(on_cpu) > 0) {
+            throw bad_input("the layers of this model do not fit the simulated GPUs");
+        }
+        std::vector<Backend*> gpus;
+        for (const Machine::Gpu& gpu : machine_.gpus) {
+            gpus.push_back(&gpus_.emplace_back(host_, gpu.rates, workload_of(model, plan_.limits), trial.skew));
         }
         RunOptions options;
         options.warn = [](std::string_view text) { throw failure("{}", text); };
-        options.engine.watch_routes = [this](int, RowsOf<const Route> routes) {
-            clock_ += route_seconds * routes.count * routes.width;
+        options.engine.watch_routes = [this](int layer, RowsOf<const Route> routes) {
+            routed_layer_ = layer;
+            host_.clock += route_seconds * routes.count * routes.width;
         };
         options.engine.cpu_experts = [this](const auto& experts, ConstRows, RowsOf<const Route> routes, Rows output) {
             run_on_cpu(experts, routes, output);
         };
-        Backend* const gpus[] = {&gpu_};
         network_.emplace(model, plan_, processor_, gpus, options);
         network_->start();
-        vram_bytes_ = gpu_.allocated_bytes() + gpu::scratch_bytes(workload_of(model, plan_.limits));
+        vram_bytes_ = gpus_[0].allocated_bytes() + gpu::scratch_bytes(workload_of(model, plan_.limits));
     }
 
     const Plan& plan() const { return plan_; }
     size_t vram_bytes() const { return vram_bytes_; }
     const ExpertCounts& counts() const { return network_->engine().counts(); }
-    double predicted_seconds(int tokens) const { return predict(plan_, machine_, tokens, 0).total(); }
+    double predicted_seconds(int tokens, int depth = 0) const {
+        return predict(plan_, machine_, tokens, depth).total();
+    }
 
     struct Times {
         double all, gpu, link, cpu;
@@ -72,13 +75,18 @@ public:
         for (int step = 0; step < steps; ++step) {
             std::vector<BatchToken> batch(tokens);
             for (BatchToken& token : batch) {
-                token = {0, gpu_.depth++, 0, &token == &batch.back()};
+                token = {0, depth_++, 0, &token == &batch.back()};
             }
-            float* logits = logits_.data();
+            for (SimulatedGpu& gpu : gpus_) {
+                gpu.depth = depth_;
+            }
             for (std::span<const BatchToken> left = batch; !left.empty();) {
-                left = left.subspan(network_->run(left, logits));
+                const size_t count =
+                    std::min<size_t>(left.size(), plan_.overlap.call_tokens(plan_.limits.batch_tokens));
+                network_->run(left.first(count), logits_.data());
+                left = left.subspan(count);
             }
-            clock_ += step_seconds;
+            host_.clock += step_seconds;
         }
         const Times after = so_far();
         return {after.all - before.all, after.gpu - before.gpu, after.link - before.link, after.cpu - before.cpu};
@@ -87,20 +95,25 @@ public:
 private:
     static Machine machine_for(const Trial& trial) {
         Machine machine = machine_of_topology("pack:2 [numa(memory=256GB)] core:22 pu:2");
-        Machine::Gpu& gpu = machine.gpus.emplace_back(gpu_named("3090ti"));
-        gpu.node = 0;
-        gpu.rates.link = trial.link;
-        gpu.rates.far_link = trial.far_link;
+        for (int device = 0; const std::string_view name : trial.gpus) {
+            Machine::Gpu& gpu = machine.gpus.emplace_back(gpu_named(name));
+            gpu.node = gpu.device = device++;
+            gpu.rates.link = trial.link;
+            gpu.rates.far_link = trial.far_link;
+        }
         return machine;
     }
 
     Plan plan_for(const Description& model, const Trial& trial) const {
         PlanOptions plan_options;
         plan_options.expert_cache_bytes = trial.cache_bytes;
+        plan_options.context = trial.context;
+        plan_options.split_mode = trial.split_mode;
         return make_plan(sizer_of(model, gpu::scratch_bytes), machine_, plan_options);
     }
 
-    Times so_far() const { return {clock_, gpu_.busy_seconds(), gpu_.link_busy_seconds(), cpu_seconds_}; }
+    /// Of the first GPU.
+    Times so_far() const { return {host_.clock, gpus_[0].busy_seconds(), gpus_[0].link_busy_seconds(), cpu_seconds_}; }
 
     /// Uploads that run meanwhile take their share of the RAM's bandwidth.
     void run_on_cpu(const cpu::SlicedExperts& experts, RowsOf<const Route> routes, Rows output) {
@@ -114,19 +127,23 @@ private:
         double seconds =
             visits.empty() ? 0 : barriers_seconds + 8.0 * sizeof(float) * output.count * output.width / ram_rate;
         for (const auto& [expert, count] : visits) {
-            seconds += costs_[gpu_.routed_layer()].on_cpu(count);
+            seconds += plan_.expert_costs[routed_layer_].on_cpu(count);
         }
-        seconds += std::clamp(gpu_.uploads_end() - clock_, 0.0, seconds) * machine_.gpus[0].rates.link / ram_rate;
-        clock_ += seconds;
+        for (SimulatedGpu& gpu : gpus_) {
+            seconds +=
+                std::clamp(gpu.uploads_end() - host_.clock, 0.0, seconds) * machine_.gpus[0].rates.link / ram_rate;
+        }
+        host_.clock += seconds;
         cpu_seconds_ += seconds;
     }
 
-    double clock_ = 0;
+    Host host_;
+    int depth_ = 0;
+    int routed_layer_ = 0;
     double cpu_seconds_ = 0;
     Machine machine_;
     Plan plan_;
-    std::vector<ExpertCosts> costs_;
-    SimulatedGpu gpu_;
+    std::deque<SimulatedGpu> gpus_;
     cpu::Processor processor_;
     std::optional<Network> network_;
     std::vector<float> logits_;
@@ -162,6 +179,20 @@ void print_decoding(const Description& model, Trial trial) {
     }
 }
 
+void print_gpus(const Description& model, const std::vector<std::string_view>& gpus, SplitMode mode) {
+    constexpr int steps = 64;
+    constexpr int tokens = 32768;
+    Simulation simulation(model, {.skew = real_skew, .gpus = gpus, .split_mode = mode, .context = tokens + steps});
+    const double prompt_seconds = simulation.read(1, tokens).all;
+    const double decode_seconds = simulation.read(steps, 1).all;
+    fmt::print("| {} | {} | {:.0f} | {:.0f} | {:.1f} | {:.1f} |\n", fmt::join(gpus, " and "),
+               gpus.size() == 1                   ? ""
+               : simulation.plan().shards.empty() ? "layer"
+                                                  : "tensor",
+               tokens / prompt_seconds, tokens / simulation.predicted_seconds(tokens), steps / decode_seconds,
+               1 / simulation.predicted_seconds(1, tokens));
+}
+
 void run(const char* path) {
     const GgufFile file(path);
     const Description model = describe(file);
@@ -173,6 +204,20 @@ void run(const char* path) {
     print_prompt(model, 8192, {.skew = real_skew, .far_link = 6e9});
     for (const int tokens : {8192, 2048, 512, 64}) {
         print_prompt(model, tokens, {real_skew});
+    }
+    fmt::print(
+        "\nSimulated GPUs, in tokens/s\n\n"
+        "| GPUs | Split | Prompt of 32,768 | Predicted | Decoding after it | Predicted |\n|---|---|---|---|---|---|\n");
+    for (const std::string_view name : {"3090", "l40s"}) {
+        print_gpus(model, {name}, SplitMode::layer);
+        print_gpus(model, {name, name}, SplitMode::layer);
+        print_gpus(model, {name, name}, SplitMode::tensor);
+    }
+    for (const std::string_view second : {"", "3090", "l40s"}) {
+        print_gpus(
+            model,
+            second.empty() ? std::vector<std::string_view>{"3090ti"} : std::vector<std::string_view>{"3090ti", second},
+            SplitMode::layer);
     }
     fmt::print(
         "\nSimulated decoding, in tokens/s\n\n"

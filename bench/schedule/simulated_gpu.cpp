@@ -15,7 +15,7 @@
 namespace moe::schedule {
 namespace {
 
-/// Of a multiply outside cuBLAS, against one in it. The cost model assumes the same.
+/// Of a multiply outside the tensor cores, against one on them. The cost model assumes the same.
 constexpr double plain_kernel_cost = 10;
 
 /// Of rounded activations, against floats.
@@ -36,12 +36,12 @@ double bytes_of(const Matrix& matrix) {
 
 }  // namespace
 
-SimulatedGpu::SimulatedGpu(double& host_clock, const GpuRates& rates, const Workload& workload, double skew)
-    : host_(host_clock),
+SimulatedGpu::SimulatedGpu(Host& host, const GpuRates& rates, const Workload& workload, double skew)
+    : host_(host),
       rates_(rates),
       skew_(skew),
-      work_(host_clock, rates.link),
-      uploads_(host_clock, 2 / (1 / rates.link + 1 / rates.far_link)),
+      work_(host, rates.link),
+      uploads_(host, 2 / (1 / rates.link + 1 / rates.far_link)),
       wave_visits_(gpu::wave_visits(workload)) {}
 
 /// Addresses with no memory behind them.
@@ -56,7 +56,7 @@ Buffer SimulatedGpu::allocate(size_t size_bytes) {
 
 Buffer SimulatedGpu::allocate_pinned(size_t size_bytes) {
     Buffer memory = cpu::map_memory(size_bytes);
-    pinned_.emplace_back(memory.get(), size_bytes);
+    host_.pinned.emplace_back(memory.get(), size_bytes);
     return memory;
 }
 
@@ -65,7 +65,7 @@ Buffer SimulatedGpu::pin(std::span<std::byte> memory) {
 }
 
 bool SimulatedGpu::is_pinned(const void* address) const {
-    return std::ranges::any_of(pinned_, [&](std::span<std::byte> memory) {
+    return std::ranges::any_of(host_.pinned, [&](std::span<std::byte> memory) {
         return address >= memory.data() && address < memory.data() + memory.size();
     });
 }
@@ -105,7 +105,6 @@ void SimulatedGpu::launch_with_copies(double bytes, std::vector<MappedCopy> copi
                        seconds += crossing_seconds(start, mapped.size_bytes, is_pinned(mapped.source));
                        if (mapped.source == routes && mapped.size_bytes > 0) {
                            std::memcpy(mapped.target, routes_.data(), mapped.size_bytes);
-                           delivered_layer_ = drawn_layer_;
                        }
                    }
                    return seconds;
@@ -192,10 +191,17 @@ void SimulatedGpu::rotate(Rows heads, const Rotation& /*rotation*/, const BatchV
 }
 
 void SimulatedGpu::add_branches(Rows target, const Branches& branches) {
-    const auto from_host = static_cast<size_t>(bytes_of(branches.routed.by_cpu));
+    size_t from_host = 0;
+    for (const ConstRows part : {ConstRows(branches.dense), branches.routed.by_caller, branches.routed.by_cpu}) {
+        from_host += is_pinned(part.data) ? static_cast<size_t>(bytes_of(part)) : 0;
+    }
     work_.add({1, [=, this](double start) {
                    return 4 * bytes_of(target) / rates_.read + crossing_seconds(start, from_host, true);
                }});
+}
+
+void SimulatedGpu::sum_branches(const Branches& /*branches*/, Rows target, Rows copy) {
+    launch_with_copies(3 * bytes_of(target), {mapped_copy_of<float>(target, copy.data)});
 }
 
 BlockInput SimulatedGpu::add_and_normalise(Rows target, const Branches& branches, const Norm& /*norm*/, Rows output) {
@@ -258,8 +264,8 @@ void SimulatedGpu::attend(const Attention& attention, const BatchView& batch) {
     const KvCache& cache = attention.cache;
     const size_t bytes =
         cache.heads * (cache.position_bytes(cache.types.keys) + cache.position_bytes(cache.types.values));
-    const double position_seconds = std::max(static_cast<double>(bytes) / rates_.read,
-                                             2 * attention.queries.width * plain_kernel_cost / rates_.multiplies);
+    const double position_seconds =
+        std::max(static_cast<double>(bytes) / rates_.read, 2 * attention.queries.width / rates_.multiplies);
     work_.add({2, [=, this](double) { return attention.queries.count * (depth + 1) * position_seconds; }});
 }
 
@@ -301,7 +307,6 @@ void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Ro
 }
 
 void SimulatedGpu::draw_routes(size_t layer, int tokens, int used) {
-    drawn_layer_ = layer;
     routes_.clear();
     while (std::ssize(routes_) < tokens * used) {
         const int expert = popularity_[layer](random_);
@@ -349,7 +354,7 @@ void SimulatedGpu::add_experts(std::span<const VisitedExpert> experts) {
             bytes += count * visit_bytes +
                      static_cast<double>(std::exchange(latest, weights) == weights ? 0 : layout.expert_bytes());
             tokens += padded_tokens(count);
-            host_ += count * 10e-9;  // to list them
+            host_.clock += count * 10e-9;  // to list them
         }
         launch(4, bytes, 3 * tokens * layout.hidden * layout.width);
     });

@@ -13,15 +13,13 @@ namespace moe::schedule {
 class SimulatedGpu final : public Accelerator {
 public:
     /// The popularity of a layer's experts is log-normal, and `skew` is its spread: 0 for uniform routes.
-    SimulatedGpu(double& host_clock, const GpuRates& rates, const Workload& workload, double skew);
+    SimulatedGpu(Host& host, const GpuRates& rates, const Workload& workload, double skew);
 
     size_t allocated_bytes() const { return allocated_bytes_; }
     /// With what the work's own queue carries towards the GPU.
     double link_busy_seconds() const { return uploads_.busy_seconds() + work_link_seconds_; }
     double busy_seconds() const { return work_.busy_seconds(); }
     double uploads_end() { return uploads_.end(); }
-    /// Among the layers that have experts: the one whose routes the host got last.
-    size_t routed_layer() const { return delivered_layer_; }
 
     std::string name() const override { return "the simulated GPU"; }
     Queue& work() override { return work_; }
@@ -31,6 +29,8 @@ public:
     /// It has only the first variant of each operation.
     std::span<const std::string_view> variants(Operation /*operation*/) const override { return {}; }
     void use_variants(const VariantChoice& /*choice*/) override {}
+    std::string arithmetic() const override { return name(); }
+    bool open_peer(const Accelerator& /*peer*/) override { return false; }
     size_t free_bytes() override { return SIZE_MAX; }
     void warm_up() override {}
 
@@ -55,6 +55,7 @@ public:
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override;
     void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override;
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
+    void sum_branches(const Branches& branches, Rows target, Rows copy) override;
     void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) override;
     void add_experts(std::span<const VisitedExpert> experts) override;
     void gated_matmul(Rows values, ConstRows gates, Activation activation, const Projection& projection) override;
@@ -82,14 +83,13 @@ private:
     size_t layer_of_router(int experts);
     void draw_routes(size_t layer, int tokens, int used);
 
-    double& host_;
+    Host& host_;
     GpuRates rates_;
     double skew_;
     SimulatedQueue work_;
     SimulatedQueue uploads_;
     size_t allocated_bytes_ = 0;
     double work_link_seconds_ = 0;
-    std::vector<std::span<std::byte>> pinned_;
 
     ExpertLayout open_layout_;
     int wave_visits_ = 0;
@@ -101,8 +101,6 @@ private:
     std::vector<std::discrete_distribution<int>> popularity_;
     const Route* latest_routes_ = nullptr;
     std::vector<Route> routes_;
-    size_t drawn_layer_ = 0;
-    size_t delivered_layer_ = 0;
 };
 
 }  // namespace moe::schedule

@@ -64,21 +64,22 @@ constexpr int merge_batch = max_splits / merge_warps;
 
 /// A softmax over some positions, and one column of its weighted sums.
 struct Share {
-    Softmax softmax;
+    float peak;
+    float total;
     float sum;
 };
 
 template <int Count>
 MOE_DEVICE Share merged(const Share (&shares)[Count]) {
-    Share all = {{-FLT_MAX, 0}, 0};
+    Share all = {-FLT_MAX, 0, 0};
 #pragma unroll
     for (const Share& share : shares) {
-        all.softmax.peak = fmaxf(all.softmax.peak, share.softmax.peak);
+        all.peak = fmaxf(all.peak, share.peak);
     }
 #pragma unroll
     for (const Share& share : shares) {
-        const float weight = expf(share.softmax.peak - all.softmax.peak);
-        all.softmax.total += weight * share.softmax.total;
+        const float weight = expf(share.peak - all.peak);
+        all.total += weight * share.total;
         all.sum += weight * share.sum;
     }
     return all;
@@ -93,16 +94,17 @@ __global__ void __launch_bounds__(merge_warps* warp_lanes, 2)
     const int head = column / job.width();
     const int splits = job.splits_in_use(job.slots[token].position);
     const float gate = gates.data == nullptr ? INFINITY : gates[token][column];
-    const Share nothing = {{-FLT_MAX, 0}, 0};
+    const Share nothing = {-FLT_MAX, 0, 0};
     const float* sinks = job.attention.sinks;
-    const Share sink = sinks == nullptr ? nothing : Share{{sinks[head], 1}, 0};
+    const Share sink = sinks == nullptr ? nothing : Share{sinks[head], 1, 0};
 
     Share shares[merge_batch];
 #pragma unroll
     for (int index = 0; index < merge_batch; ++index) {
         const int split = index * merge_warps + threadIdx.y;
         const SplitAttention::Partial partial = job.partial(token, head, split);
-        shares[index] = split < splits ? Share{*partial.softmax, partial.sums[column % job.width()]} : nothing;
+        const Softmax softmax = split < splits ? *partial.softmax : Softmax{-FLT_MAX, 0};
+        shares[index] = {softmax.peak, softmax.total, split < splits ? partial.sums[column % job.width()] : 0};
     }
     of_warp[threadIdx.x][threadIdx.y] = merged(shares);
     if (threadIdx.y == 0) {
@@ -111,7 +113,7 @@ __global__ void __launch_bounds__(merge_warps* warp_lanes, 2)
     __syncthreads();
     if (threadIdx.y == 0 && grid_column() < output.floats.width) {
         const Share all = merged(of_warp[threadIdx.x]);
-        store_input(output, token, column, all.sum / all.softmax.total * sigmoid(gate));
+        store_input(output, token, column, all.sum / all.total * sigmoid(gate));
     }
 }
 

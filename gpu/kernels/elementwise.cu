@@ -32,17 +32,25 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, Activation activ
     }
 }
 
+MOE_DEVICE float sum_of(const Branches& branches, int row, int column) {
+    const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : load_afresh(rows[row] + column); };
+    const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[row]);
+    return opening * value_of(branches.dense) + value_of(branches.routed.by_caller) + value_of(branches.routed.by_cpu);
+}
+
 __global__ void add_branches_kernel(Rows target, Branches branches) {
-    const int column = grid_column();
-    if (column >= target.width) {
-        return;
+    if (const int column = grid_column(); column < target.width) {
+        target[grid_row()][column] += branches.scale * sum_of(branches, grid_row(), column);
     }
-    const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : rows[grid_row()][column]; };
-    const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[grid_row()]);
-    const ConstRows& by_cpu = branches.routed.by_cpu;
-    target[grid_row()][column] +=
-        branches.scale * (opening * value_of(branches.dense) + value_of(branches.routed.by_caller) +
-                          (by_cpu.data == nullptr ? 0 : load_afresh(by_cpu[grid_row()] + column)));
+}
+
+__global__ void sum_branches_kernel(Branches branches, Rows target, Rows copy) {
+    if (const int column = grid_column(); column < target.width) {
+        const float sum = target[grid_row()][column] = sum_of(branches, grid_row(), column);
+        if (copy.data != nullptr) {
+            copy[grid_row()][column] = sum;
+        }
+    }
 }
 
 struct MappedCopies {
@@ -122,6 +130,11 @@ void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, A
 void add_branches(const Stream& stream, Rows target, const Branches& branches) {
     const Grid grid = thread_per_value(target.count, target.width);
     launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches);
+}
+
+void sum_branches(const Stream& stream, const Branches& branches, Rows target, Rows copy) {
+    const Grid grid = thread_per_value(target.count, target.width);
+    launch(stream, "sum_branches_kernel", sum_branches_kernel, grid, branches, target, copy);
 }
 
 void copy_mapped(const Stream& stream, std::span<const MappedCopy> copies) {

@@ -18,6 +18,7 @@ void add(const Stream& stream, Rows target, ConstRows addend, float scale);
 void gate(const Stream& stream, Rows values, ConstRows gates, Activation activation);
 void rotate(const Stream& stream, Rows heads, const Rotation& rotation, const BatchView& batch);
 void add_branches(const Stream& stream, Rows target, const Branches& branches);
+void sum_branches(const Stream& stream, const Branches& branches, Rows target, Rows copy);
 void copy_mapped(const Stream& stream, std::span<const MappedCopy> copies);
 /// values[row] *= scales[row]
 void scale_rows(const Stream& stream, Rows values, const float* scales);

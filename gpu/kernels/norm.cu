@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(max_threads, 1)
             const int column = min(first + index * static_cast<int>(blockDim.x), norm.width - 1);
             const auto& [callers, cpus] = branches.routed;
             by_cpu[index] = cpus.data == nullptr ? 0 : load_afresh(cpus[row] + column);
-            by_caller[index] = callers.data == nullptr ? 0 : callers[row][column];
-            dense[index] = branches.dense.data == nullptr ? 0 : branches.dense[row][column];
+            by_caller[index] = callers.data == nullptr ? 0 : load_afresh(callers[row] + column);
+            dense[index] = branches.dense.data == nullptr ? 0 : load_afresh(branches.dense[row] + column);
             residual[index] = target[row][column];
             weights[index] = norm.weights[column];
         }

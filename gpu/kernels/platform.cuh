@@ -91,8 +91,7 @@ MOE_DEVICE float power_of_two(float exponent) {
     return power;
 }
 
-/// The first architecture that has the instructions below. For older ones they compile to nothing.
-constexpr int tensor_core_architecture = 80;
+// The rest need `tensor_core_architecture`. For older GPUs they compile to nothing.
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 constexpr bool has_tensor_cores = true;

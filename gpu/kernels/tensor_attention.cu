@@ -8,6 +8,7 @@
 //   gather    each warp multiplies the weights by its columns of the values
 #include <cfloat>
 
+#include "gpu/gpu.h"
 #include "gpu/kernels/cache_tiles.cuh"
 
 namespace moe::gpu {

@@ -12,9 +12,15 @@ constexpr int hits_an_upload = 4;
 
 CachePolicy policy_for(const GpuContext& around, size_t cache_bytes) {
     std::vector<CacheableLayer> layers(around.layers.size());
+    std::vector<std::vector<int>> excluded(layers.size());
     for (int layer = 0; layer < around.layer_count(); ++layer) {
         if (const ExpertLayer& setup = around.layers[layer].setup; around.shares(layer)) {
-            layers[layer] = {setup.experts, around.expert_bytes(layer), setup.resident};
+            for (int expert = 0; expert < setup.experts; ++expert) {
+                if (!around.owns(layer, expert) || std::ranges::binary_search(setup.resident, expert)) {
+                    excluded[layer].push_back(expert);
+                }
+            }
+            layers[layer] = {setup.experts, around.expert_bytes(layer), excluded[layer]};
         }
     }
     return {layers, cache_bytes};
@@ -46,7 +52,8 @@ ExpertCache::ExpertCache(const GpuContext& around, const ExpertPool& pool, std::
     for (int layer = 0; layer < around.layer_count(); ++layer) {
         const StoredLayer& stored = around.layers[layer];
         for (const int expert : stored.setup.resident) {
-            entry({layer, expert}) = stored.setup.caller == &around.gpu ? stored.resident->slice(expert, 0) : nullptr;
+            entry({layer, expert}) =
+                around.owns(layer, expert) ? stored.resident.at(&around.gpu).slice(expert, 0) : nullptr;
         }
     }
     arriving_.reserve(policy_.slots());
@@ -66,7 +73,7 @@ void ExpertCache::fill() {
 }
 
 bool ExpertCache::has_any(int layer) const {
-    return policy_.slots() > 0 || around_.layers[layer].resident.has_value();
+    return policy_.slots() > 0 || around_.layers[layer].resident.contains(&around_.gpu);
 }
 
 std::span<const std::byte* const> ExpertCache::host_table(int layer) const {
@@ -101,6 +108,9 @@ void ExpertCache::count_uses(int layer, RowsOf<const Route> routes) {
     int hits = 0;
     int visits = 0;
     for (const Route& route : std::span(routes.data, static_cast<size_t>(routes.count) * routes.width)) {
+        if (!around_.owns(layer, route.expert)) {
+            continue;
+        }
         const ExpertId id = {layer, route.expert};
         policy_.count_use(id);
         hits += policy_.holds(id) ? 1 : 0;

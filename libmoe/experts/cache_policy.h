@@ -14,7 +14,7 @@ namespace moe {
 struct CacheableLayer {
     int experts = 0;  ///< none for a layer that the cache does not serve
     size_t expert_bytes = 0;
-    std::span<const int> fixed = {};  ///< those that are in VRAM anyway
+    std::span<const int> fixed = {};  ///< those that are in VRAM anyway, or are another GPU's
 };
 
 struct ExpertId {

@@ -9,11 +9,17 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
     : workers_(processor.workers), options_(std::move(options)), runner_(processor, workload) {
     for (const ExpertLayer& layer : layers) {
         StoredLayer& stored = layers_.emplace_back(StoredLayer{layer});
-        if (!layer.resident.empty()) {
-            stored.resident.emplace(*layer.caller, layer.layout, layer.experts, layer.resident);
-        }
-        if (stored.resident && layer.weights) {
-            stored.resident->copy_from(*layer.weights, *layer.caller);
+        for (int shard = 0; shard < layer.shards(); ++shard) {
+            Backend& gpu = *layer.backend_of(shard);
+            std::vector<int> held;
+            std::ranges::copy_if(layer.resident, std::back_inserter(held),
+                                 [&](int id) { return layer.owner_of(id) == &gpu; });
+            if (!held.empty()) {
+                stored.resident.try_emplace(&gpu, gpu, layer.layout, layer.experts, held);
+            }
+            if (!held.empty() && layer.weights) {
+                stored.resident.at(&gpu).copy_from(*layer.weights, gpu);
+            }
         }
         if (std::ssize(layer.resident) < layer.experts) {
             stored.in_ram = layer.weights ? layer.weights
@@ -22,9 +28,12 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
         }
     }
     for (const ExpertLayer& layer : layers) {
-        if (Accelerator* gpu = layer.caller->accelerator(); gpu != nullptr && layer.experts > 0) {
-            gpus_.try_emplace(gpu, GpuContext{*gpu, layers_, timeline_, counts_}, static_cast<GpuExperts::Host&>(*this),
-                              processor.workers, workload, options_);
+        for (int shard = 0; shard < layer.shards() && layer.experts > 0; ++shard) {
+            if (Accelerator* gpu = layer.backend_of(shard)->accelerator()) {
+                gpus_.try_emplace(gpu, GpuContext{*gpu, layers_, timeline_, counts_},
+                                  static_cast<GpuExperts::Host&>(*this), processor.workers, workload, options_,
+                                  shard == 0 ? nullptr : gpu_of(layer.caller));
+            }
         }
     }
 }
@@ -50,8 +59,9 @@ size_t ExpertEngine::bytes_for_a_gpu(const Workload& workload, size_t layers, si
 
 std::byte* ExpertEngine::slice(int layer, int expert, int slice) const {
     const StoredLayer& stored = layers_[layer];
-    return stored.resident && stored.resident->holds(expert) ? stored.resident->slice(expert, slice)
-                                                             : stored.in_ram->slice(expert, slice);
+    const auto held = stored.resident.find(stored.setup.owner_of(expert));
+    return held != stored.resident.end() && held->second.holds(expert) ? held->second.slice(expert, slice)
+                                                                       : stored.in_ram->slice(expert, slice);
 }
 
 GpuExperts* ExpertEngine::gpu_of(Backend* backend) {
@@ -67,8 +77,10 @@ std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress
         gpus.back()->warm_up();
     }
     for (const StoredLayer& layer : layers_) {
-        const GpuExperts* gpu = gpu_of(layer.setup.caller);
-        if (options_.pins_experts && layer.in_ram && gpu != nullptr && gpu->uploads_experts()) {
+        const auto uploads = [&](const auto& each) {
+            return layer.setup.runs_on(each.first) && each.second.uploads_experts();
+        };
+        if (options_.pins_experts && layer.in_ram && std::ranges::any_of(gpus_, uploads)) {
             pinnable.push_back({layer.in_ram.get(), layer.setup.caller->accelerator()});
         }
     }
@@ -79,16 +91,20 @@ std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress
     return warning;
 }
 
-void ExpertEngine::open_batch(const BatchSize& size) {
+void ExpertEngine::open_batch(const BatchSize& size, const Backend* only) {
     is_trial_ = size.is_trial;
     for (auto& [backend, gpu] : gpus_) {
-        gpu.open_batch(size);
+        if (only == nullptr || only == backend) {
+            gpu.open_batch(size);
+        }
     }
 }
 
-void ExpertEngine::close_batch() {
+void ExpertEngine::close_batch(const Backend* only) {
     for (auto& [backend, gpu] : gpus_) {
-        gpu.close_batch();
+        if (only == nullptr || only == backend) {
+            gpu.close_batch();
+        }
     }
 }
 
@@ -98,20 +114,37 @@ void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes
     }
 }
 
-Mailbox ExpertEngine::mailbox(int layer, int tokens) {
-    const GpuExperts* gpu = gpu_of(layers_[layer].setup.caller);
+Mailbox ExpertEngine::mailbox(int layer, int shard, int tokens) {
+    const GpuExperts* gpu = gpu_of(layer, shard);
     return gpu != nullptr ? gpu->mailbox(layer, tokens) : Mailbox();
 }
 
 ResidentExperts ExpertEngine::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
-    GpuExperts* gpu = gpu_of(layers_[call.layer].setup.caller);
+    GpuExperts* gpu = gpu_of(call.layer, call.shard);
     return gpu != nullptr ? gpu->hand_off(call, filled) : ResidentExperts();
 }
 
 ExpertSums ExpertEngine::wait() {
-    if (GpuExperts* gpu = gpu_of(layers_[call_.layer].setup.caller)) {
-        return gpu->wait();
+    const ExpertSums sums = join(call_.layer, 0);
+    await_cpu(call_.layer, 0);
+    return sums;
+}
+
+bool ExpertEngine::is_ready(int layer) {
+    const GpuExperts* gpu = gpu_of(layer, 0);
+    return gpu == nullptr || gpu->is_ready();
+}
+
+void ExpertEngine::await_cpu(int layer, int shard) {
+    if (GpuExperts* gpu = gpu_of(layer, shard)) {
+        gpu->await_cpu();
+    }
+}
+
+ExpertSums ExpertEngine::join(int layer, int shard) {
+    if (GpuExperts* gpu = gpu_of(layer, shard)) {
+        return gpu->join();
     }
     see_routes(call_);
     run_on_cpu(call_, {});

@@ -29,9 +29,10 @@ public:
     std::optional<std::string> finish_loading(const Progress& progress = {});
 
     /// With a GPU, these two enclose each batch, whose layers come in order. The last batch's work is done before the
-    /// first; the second is best called while the GPU still has some.
-    void open_batch(const BatchSize& size);
-    void close_batch();
+    /// first; the second is best called while the GPU still has some. They serve every GPU, unless each has a batch
+    /// of its own and is named.
+    void open_batch(const BatchSize& size, const Backend* only = nullptr);
+    void close_batch(const Backend* only = nullptr);
 
     /// Queues the weighted sum of each token's experts. The caller may queue more work, which then overlaps it, but
     /// leaves the three arguments alone until `wait`. They have no gaps between rows.
@@ -39,16 +40,23 @@ public:
 
     /// The same for a caller that fuses its work. It fills the mailbox as it routes, and then runs the experts that
     /// `hand_off` returns into the call's output. Their table is null if there are none.
-    Mailbox mailbox(int layer, int tokens);
+    Mailbox mailbox(int layer, int shard, int tokens);
     ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
 
     /// Joins in the CPU's share of the work. The sums are in the spare output or pinned memory, and are ready for any
     /// operation that the caller queues before its next `submit`.
     ExpertSums wait();
 
+    /// The same in parts, for a caller with several GPUs. `join` does not block if `is_ready`. The GPU's part of the
+    /// sums can be read after it, and the CPU's after `await_cpu`.
+    bool is_ready(int layer);
+    ExpertSums join(int layer, int shard);
+    void await_cpu(int layer, int shard);
+
     /// Records a GPU's work for up to `max_decode_tokens`, with its calls of `submit` and `wait`.
     RecordedStep record(Accelerator& gpu, const std::function<void()>& queue_work);
-    /// Launches it, and returns once the CPU has done its part.
+    /// Launches it, and returns once the CPU has done its part. Where GPUs split the layers, only the first has calls,
+    /// and the caller joins its launch.
     void replay(const RecordedStep& step);
 
     Timeline& timeline() { return timeline_; }
@@ -62,6 +70,7 @@ private:
     void see_routes(const ExpertCall& call) override;
     void run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) override;
     GpuExperts* gpu_of(Backend* backend);
+    GpuExperts* gpu_of(int layer, int shard) { return gpu_of(layers_[layer].setup.backend_of(shard)); }
 
     const cpu::Workers& workers_;
     EngineOptions options_;

@@ -20,9 +20,10 @@ ExpertPool pool_of(const GpuContext& around, const EngineOptions& options) {
 }  // namespace
 
 GpuExperts::GpuExperts(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
-                       const EngineOptions& options)
+                       const EngineOptions& options, GpuExperts* lead)
     : around_(around),
       host_(host),
+      lead_(lead != nullptr ? *lead : *this),
       watches_routes_(options.watch_routes != nullptr),
       pool_(pool_of(around, options)),
       pool_memory_(pool_.size_bytes > 0 ? around.gpu.allocate(pool_.size_bytes) : nullptr),
@@ -31,7 +32,11 @@ GpuExperts::GpuExperts(const GpuContext& around, Host& host, cpu::Workers& worke
                     : std::nullopt),
       cache_(around, pool_, pool_memory_.get(), uploader_ ? &*uploader_ : nullptr),
       scheduler_(around, workload, pool_, pool_memory_.get(), cache_, uploader_ ? &*uploader_ : nullptr),
-      hand_off_(around.gpu, workload, options.timeout_seconds) {
+      hand_off_(around.gpu, leads() ? workload : Workload(), options.timeout_seconds) {
+    if (!leads()) {
+        lead_.team_.push_back(this);
+        lead_.team_table_.reserve(workload.experts);
+    }
     around.gpu.synchronize();  // The pool is zeroed by the work's queue, and written by the other.
 }
 
@@ -42,37 +47,52 @@ void GpuExperts::open_batch(const BatchSize& size) {
 }
 
 Mailbox GpuExperts::mailbox(int layer, int tokens) const {
-    return tokens <= max_decode_tokens && visits_host(layer) ? hand_off_.mailbox() : Mailbox();
+    return leads() && tokens <= max_decode_tokens && visits_host(layer) ? hand_off_.mailbox() : Mailbox();
 }
 
 ResidentExperts GpuExperts::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
-    if (scheduler_.takes(call)) {
-        hand_off_.send(cpu_is_expected_ && stored(call.layer).in_ram ? call.input : ConstRows(), call.routes);
+    is_shared_out_ =
+        std::ranges::any_of(lead_.team_, [&](const GpuExperts* each) { return each->scheduler_.takes(call); });
+    if (is_shared_out_) {
+        if (leads()) {
+            hand_off_.send(cpu_is_expected_ && stored(call.layer).in_ram ? call.input : ConstRows(), call.routes);
+        }
         return {};
     }
     const ResidentExperts experts = cache_.has_any(call.layer) ? cache_.for_kernels(call.layer) : ResidentExperts();
-    if (filled.input != nullptr) {
+    // A partner sends nothing. But the host must not change its table before the GPU has a copy.
+    if (filled.input != nullptr || (!leads() && !hand_off_.is_recording())) {
         hand_off_.announce();
-    } else if (visits_host(call.layer)) {
+    } else if (leads() && visits_host(call.layer)) {
         hand_off_.send(call.input, call.routes);
     }
     return experts;
 }
 
-ExpertSums GpuExperts::wait() {
-    if (scheduler_.takes(call_)) {
-        return share_out(call_);
+bool GpuExperts::is_ready() const {
+    return !(is_shared_out_ || visits_host(call_.layer)) || hand_off_.has_arrived();
+}
+
+ExpertSums GpuExperts::join() {
+    const ExpertCall call = lead_.on_host(call_);
+    if (is_shared_out_) {
+        uses_cpu_ = leads() ? share_out(call) : lead_.uses_cpu_;
+        return {call_.output, uses_cpu_ ? call.output : Rows()};
     }
-    const ExpertCall call = on_host(call_);
-    if (visits_host(call.layer) && hand_off_.is_recording()) {
-        hand_off_.await_reply();
+    if (leads() && visits_host(call.layer) && hand_off_.is_recording()) {
         recorded_calls_.push_back(call);
-    } else if (visits_host(call.layer)) {
+    } else if (leads() && visits_host(call.layer)) {
         receive(call.layer);
         serve(call);
     }
     return {cache_.has_any(call.layer) ? call_.output : Rows(), stored(call.layer).in_ram ? call.output : Rows()};
+}
+
+void GpuExperts::await_cpu() {
+    if (hand_off_.is_recording() && visits_host(call_.layer)) {
+        hand_off_.await_reply(lead_.hand_off_);
+    }
 }
 
 RecordedStep GpuExperts::record(const std::function<void()>& queue_work) {
@@ -83,7 +103,7 @@ RecordedStep GpuExperts::record(const std::function<void()>& queue_work) {
 }
 
 void GpuExperts::replay(const RecordedStep& step) {
-    HandOff::Replay replay(hand_off_, *step.recording);
+    HandOff::Replay replay(hand_off_, *step.recording, team_.size() == 1);
     for (const ExpertCall& call : step.calls) {
         around_.timeline.on_host({"wait", call.layer}, [&] { replay.receive(); });
         serve(call);
@@ -99,7 +119,11 @@ ExpertCall GpuExperts::on_host(const ExpertCall& call) const {
 }
 
 void GpuExperts::receive(int layer) {
-    around_.timeline.on_host({"wait", layer}, [&] { hand_off_.receive(); });
+    around_.timeline.on_host({"wait", layer}, [&] {
+        for (GpuExperts* member : team_) {
+            member->hand_off_.receive();
+        }
+    });
 }
 
 /// A faulty GPU must not send the CPU outside its tables.
@@ -110,33 +134,52 @@ void GpuExperts::take_routes(const ExpertCall& call) {
                           route.expert);
         }
     }
-    cache_.count_uses(call.layer, call.routes);
+    for (GpuExperts* member : team_) {
+        member->cache_.count_uses(call.layer, call.routes);
+    }
     host_.see_routes(call);
+}
+
+template <class TableOf>
+std::span<const std::byte* const> GpuExperts::held_by_team(const TableOf& table_of) {
+    if (team_.size() == 1) {
+        return table_of(*this);
+    }
+    team_table_.resize(table_of(*this).size());
+    for (int expert = 0; expert < std::ssize(team_table_); ++expert) {
+        team_table_[expert] = table_of(*team_[shard_of_expert(expert, static_cast<int>(team_.size()))])[expert];
+    }
+    return team_table_;
 }
 
 void GpuExperts::serve(const ExpertCall& call) {
     take_routes(call);
     if (stored(call.layer).in_ram) {
-        host_.run_on_cpu(call, cache_.host_table(call.layer));
+        host_.run_on_cpu(call,
+                         held_by_team([&](const GpuExperts& each) { return each.cache_.host_table(call.layer); }));
     }
 }
 
-ExpertSums GpuExperts::share_out(const ExpertCall& call) {
-    const ExpertCall hosts = on_host(call);
+/// Returns whether the CPU took a share.
+bool GpuExperts::share_out(const ExpertCall& call) {
     receive(call.layer);
-    take_routes(hosts);
-    const bool uses_cpu = scheduler_.split(call.layer, hosts.routes);
+    take_routes(call);
+    bool uses_cpu = false;
+    for (GpuExperts* member : team_) {
+        uses_cpu |= member->scheduler_.split(call.layer, call.routes);
+    }
     if (uses_cpu && !cpu_is_expected_) {
-        hand_off_.send(call.input, {});
+        hand_off_.send(call_.input, {});
     }
     cpu_is_expected_ = uses_cpu || !scheduler_.batch_streams();
-    scheduler_.queue(call);
-    if (!uses_cpu) {
-        return {call.output, {}};
+    for (GpuExperts* member : team_) {
+        member->scheduler_.queue(member->call_);
     }
-    receive(call.layer);
-    host_.run_on_cpu(hosts, scheduler_.on_gpu());
-    return {call.output, hosts.output};
+    if (uses_cpu) {
+        receive(call.layer);
+        host_.run_on_cpu(call, held_by_team([](const GpuExperts& each) { return each.scheduler_.on_gpu(); }));
+    }
+    return uses_cpu;
 }
 
 }  // namespace moe

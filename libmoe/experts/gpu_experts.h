@@ -2,6 +2,8 @@
 //
 // For a few tokens the GPU runs the experts that it has, finding them by itself, while the CPU runs the others. For
 // many, the host first sorts the routes, and a `PrefillSplitter` shares the experts out.
+//
+// GPUs that split their layers form a team. Only the first hands off to the CPU, and it does the host's part for all.
 #pragma once
 
 #include "libmoe/experts/hand_off.h"
@@ -29,8 +31,9 @@ public:
         ~Host() = default;
     };
 
+    /// `lead` is the first of its team, or null if that is this one.
     GpuExperts(const GpuContext& around, Host& host, cpu::Workers& workers, const Workload& workload,
-               const EngineOptions& options);
+               const EngineOptions& options, GpuExperts* lead);
 
     bool uploads_experts() const { return uploader_.has_value(); }
     void fill_cache() { cache_.fill(); }
@@ -39,7 +42,9 @@ public:
     void open_batch(const BatchSize& size);
     Mailbox mailbox(int layer, int tokens) const;
     ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
-    ExpertSums wait();
+    bool is_ready() const;
+    ExpertSums join();
+    void await_cpu();
     void close_batch() { cache_.close_batch(); }
     RecordedStep record(const std::function<void()>& queue_work);
     void replay(const RecordedStep& step);
@@ -48,14 +53,22 @@ private:
     const StoredLayer& stored(int layer) const { return around_.layers[layer]; }
     bool visits_host(int layer) const { return stored(layer).in_ram || watches_routes_; }
 
+    bool leads() const { return &lead_ == this; }
+
     ExpertCall on_host(const ExpertCall& call) const;
     void receive(int layer);
     void take_routes(const ExpertCall& call);
     void serve(const ExpertCall& call);
-    ExpertSums share_out(const ExpertCall& call);
+    bool share_out(const ExpertCall& call);
+    /// Not null for each expert that `table_of` any of the team has.
+    template <class TableOf>
+    std::span<const std::byte* const> held_by_team(const TableOf& table_of);
 
     GpuContext around_;
     Host& host_;
+    GpuExperts& lead_;
+    std::vector<GpuExperts*> team_ = {this};  ///< whole only in the lead
+    std::vector<const std::byte*> team_table_;
     bool watches_routes_;
     ExpertPool pool_;
     Buffer pool_memory_;
@@ -65,6 +78,8 @@ private:
     HandOff hand_off_;
 
     ExpertCall call_;
+    bool is_shared_out_ = false;  ///< whether that call goes by the splitters
+    bool uses_cpu_ = false;
     bool cpu_is_expected_ = true;  ///< to have a share of the next prompt's call, whose input then goes with its routes
     std::vector<ExpertCall> recorded_calls_;
 };

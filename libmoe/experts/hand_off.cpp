@@ -6,9 +6,6 @@
 namespace moe {
 namespace {
 
-/// Above every ticket, and yet not so far that the GPU's cyclic comparison would take it for less.
-constexpr uint32_t all_tickets = 1U << 30;
-
 size_t activation_floats(const Workload& workload) {
     return static_cast<size_t>(workload.tokens) * workload.expert_hidden;
 }
@@ -33,7 +30,7 @@ size_t HandOff::pinned_bytes(const Workload& workload) {
 std::unique_ptr<Recording> HandOff::record(const std::function<void()>& queue_work) {
     const std::unique_ptr<bool, void (*)(bool*)> recording(&is_recording_, [](bool* flag) { *flag = false; });
     is_recording_ = true;
-    tickets_ = 0;
+    tickets_ = replies_ = 0;
     return gpu_.record(queue_work);
 }
 
@@ -55,7 +52,8 @@ void HandOff::release_gpu() const {
     std::atomic_ref(flags_->reply).store(all_tickets);
 }
 
-HandOff::Replay::Replay(HandOff& hand_off, Recording& recording) : owner_(hand_off), recording_(recording) {
+HandOff::Replay::Replay(HandOff& hand_off, Recording& recording, bool joins)
+    : owner_(hand_off), recording_(recording), joins_(joins) {
     owner_.gpu_.synchronize();
     std::atomic_ref(owner_.flags_->request).store(0);
     std::atomic_ref(owner_.flags_->reply).store(0);
@@ -64,6 +62,9 @@ HandOff::Replay::Replay(HandOff& hand_off, Recording& recording) : owner_(hand_o
 
 HandOff::Replay::~Replay() {
     owner_.release_gpu();
+    if (!joins_) {
+        return;
+    }
     try {
         recording_.join();
     } catch (const Error&) {

@@ -13,13 +13,17 @@
 
 namespace moe {
 
+/// Above every ticket, and yet not so far that the GPU's cyclic comparison would take it for less.
+constexpr uint32_t all_tickets = 1U << 30;
+
 class HandOff {
 public:
     /// A recorded step under way. However it ends, the GPU is left waiting for nothing. While the GPU may wait for
     /// the caller's thread, that thread must make no call of the driver.
     class Replay {
     public:
-        Replay(HandOff& hand_off, Recording& recording);
+        /// The launch of a step that also waits for other GPUs is joined by whoever can free it from those.
+        Replay(HandOff& hand_off, Recording& recording, bool joins);
         Replay(const Replay&) = delete;
         Replay& operator=(const Replay&) = delete;
         ~Replay();
@@ -28,13 +32,14 @@ public:
         void receive();
         void reply();
         /// After the last reply. More work may then be queued. Returns the seconds that the launch took.
-        double finish() { return recording_.join(); }
+        double finish() { return joins_ ? recording_.join() : 0; }
 
     private:
         void end_watch() const;
 
         HandOff& owner_;
         Recording& recording_;
+        bool joins_;
         uint32_t ticket_ = 0;
     };
 
@@ -53,8 +58,9 @@ public:
     void announce();
     /// Outside a recording: waits for the latest `send`. The GPU has then read all earlier results, too.
     void receive() { arrived_->wait(); }
-    /// Within one: holds the GPU until the host has answered the latest `send`.
-    void await_reply() { gpu_.await_flag(&flags_->reply, tickets_); }
+    bool has_arrived() const { return arrived_->passed(); }
+    /// Within one: holds the GPU until the host has answered the next call of `sender`, which may be this.
+    void await_reply(const HandOff& sender) { gpu_.await_flag(&sender.flags_->reply, ++replies_); }
 
     // The host's side, for a batch of some tokens.
     Rows input(int tokens, int width) const { return dense_rows(input_, tokens, width); }
@@ -78,6 +84,7 @@ private:
     std::unique_ptr<Event> arrived_;
     bool is_recording_ = false;
     uint32_t tickets_ = 0;
+    uint32_t replies_ = 0;
     Watchdog watchdog_;
 };
 

@@ -5,7 +5,7 @@
 namespace moe {
 namespace {
 
-/// Up to this many visits, reading an expert for each is quicker than unpacking it once.
+/// Up to this many visits, reading an expert for each is quicker than sorting them on the host.
 constexpr int few_visits = 4;
 /// Smaller waves would start the GPU sooner, but leave its launches half empty.
 constexpr int least_wave_experts = 8;
@@ -20,7 +20,8 @@ PrefillSplitter::PrefillSplitter(const GpuContext& around, const Workload& workl
       cache_(cache),
       experts_used_(workload.experts_used),
       staging_offset_((pool.size_bytes - pool.staging_bytes) / Arena::alignment * Arena::alignment),
-      visits_(static_cast<size_t>(workload.tokens) * workload.experts_used) {
+      visits_(static_cast<size_t>(workload.tokens) * workload.experts_used),
+      upload_ranks_(workload.experts) {
     if (uploader != nullptr && pool.staging_bytes >= 2 * around.largest_expert_bytes()) {
         staging_.emplace(around, *uploader, std::span(memory + staging_offset_, pool.staging_bytes));
     }
@@ -36,7 +37,7 @@ int PrefillSplitter::tokens_of(int layer) const {
 
 bool PrefillSplitter::repays_streaming(int layer, int tokens) const {
     return staging_ && around_.shares(layer) && tokens > max_decode_tokens &&
-           setup(layer).costs.repays_streaming(static_cast<double>(tokens) * experts_used_ / setup(layer).experts);
+           costs(layer).repays_streaming(static_cast<double>(tokens) * experts_used_ / setup(layer).experts);
 }
 
 void PrefillSplitter::open_batch(const BatchSize& size) {
@@ -59,6 +60,25 @@ bool PrefillSplitter::takes(const ExpertCall& call) const {
            (tokens > max_decode_tokens && has_many_visits && cache_.has_any(call.layer));
 }
 
+ExpertCosts PrefillSplitter::costs(int layer) const {
+    return setup(layer).costs.shared_by(batch_.batches_at_once * setup(layer).shards());
+}
+
+/// Orders `to_send_` by what each gives for its time on the link. Of two that give as much, the nearer comes first.
+template <class UseOf>
+void PrefillSplitter::rank_uploads(int layer, const UseOf& use_of) {
+    const ExpertCosts& costs = setup(layer).costs;
+    const int slices = setup(layer).layout.slices();
+    for (const int expert : to_send_) {
+        int far_slices = 0;
+        for (int slice = 0; slice < slices && costs.near_node >= 0; ++slice) {
+            far_slices += around_.layers[layer].in_ram->node_of(expert, slice) == costs.near_node ? 0 : 1;
+        }
+        upload_ranks_[expert] = {-use_of(expert) / (slices + far_slices * (costs.far_factor - 1)), far_slices, expert};
+    }
+    std::ranges::sort(to_send_, {}, [&](int expert) { return upload_ranks_[expert]; });
+}
+
 bool PrefillSplitter::split(int layer, RowsOf<const Route> host_routes) {
     visits_.sort(host_routes);
     const std::span<const std::byte* const> held = cache_.host_table(layer);
@@ -71,13 +91,13 @@ bool PrefillSplitter::split(int layer, RowsOf<const Route> host_routes) {
     double gpu_seconds = 0;
     to_send_.clear();
     for (int expert = 0; expert < setup(layer).experts; ++expert) {
-        if (visits_.count(expert) > 0 && on_gpu_[expert] == nullptr) {
+        if (visits_.count(expert) > 0 && on_gpu_[expert] == nullptr && around_.owns(layer, expert)) {
             to_send_.push_back(expert);
-        } else if (visits_.count(expert) > 0) {
+        } else if (visits_.count(expert) > 0 && on_gpu_[expert] != nullptr) {
             gpu_seconds += setup(layer).costs.on_gpu(visits_.count(expert));
         }
     }
-    std::ranges::sort(to_send_, {}, [&](int expert) { return std::pair(-visits_.count(expert), expert); });
+    rank_uploads(layer, [&](int expert) { return visits_.count(expert); });
     missing_visits_.clear();
     std::ranges::transform(to_send_, std::back_inserter(missing_visits_),
                            [&](int expert) { return static_cast<float>(visits_.count(expert)); });
@@ -85,8 +105,7 @@ bool PrefillSplitter::split(int layer, RowsOf<const Route> host_routes) {
     int streamed = 0;
     if (may_stream(layer)) {
         const bool uses_ring = !around_.layers[layer].in_ram->is_pinned();
-        streamed =
-            best_split(setup(layer).costs, {missing_visits_, host_routes.count, gpu_seconds, uses_ring}).streamed;
+        streamed = best_split(costs(layer), {missing_visits_, host_routes.count, gpu_seconds, uses_ring}).streamed;
     }
     to_send_.resize(streamed);
     for (const int expert : to_send_) {
@@ -157,11 +176,11 @@ void PrefillSplitter::send_ahead(int first_layer) {
     }
     to_send_.clear();
     for (int expert = 0; expert < setup(layer).experts; ++expert) {
-        if (cache_.host_table(layer)[expert] == nullptr) {
+        if (cache_.host_table(layer)[expert] == nullptr && around_.owns(layer, expert)) {
             to_send_.push_back(expert);
         }
     }
-    std::ranges::sort(to_send_, {}, [&](int expert) { return std::pair(-cache_.score_of({layer, expert}), expert); });
+    rank_uploads(layer, [&](int expert) { return cache_.score_of({layer, expert}); });
     to_send_.resize(std::min<size_t>(to_send_.size(), setup(layer).costs.uploads_ahead(batch_.tokens)));
     staging_->send(layer, to_send_, max_experts);
 }

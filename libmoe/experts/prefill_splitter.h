@@ -2,6 +2,8 @@
 // of the others stream to it, and the CPU is left the rest.
 #pragma once
 
+#include <tuple>
+
 #include "libmoe/experts/cache.h"
 #include "libmoe/experts/staging.h"
 #include "libmoe/experts/tokens_by_expert.h"
@@ -29,10 +31,13 @@ public:
 
 private:
     const ExpertLayer& setup(int layer) const { return around_.layers[layer].setup; }
+    ExpertCosts costs(int layer) const;
     int tokens_of(int layer) const;
     bool repays_streaming(int layer, int tokens) const;
     bool may_stream(int layer) const { return batch_streams_ && around_.shares(layer); }
 
+    template <class UseOf>
+    void rank_uploads(int layer, const UseOf& use_of);
     void add_held_experts(const ExpertCall& call);
     void add_wave(const ExpertCall& call, const Staging::Wave& wave);
     void add_visited(const ExpertCall& call, const char* label);
@@ -47,6 +52,7 @@ private:
     bool batch_streams_ = false;
 
     TokensByExpert visits_;
+    std::vector<std::tuple<double, int, int>> upload_ranks_;  ///< for each expert; the lowest goes first
     std::vector<const std::byte*> on_gpu_;
     std::vector<int> to_send_;
     std::vector<float> missing_visits_;

@@ -1,6 +1,7 @@
 // What the expert engine is told, what it tells, and what its parts share.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 
@@ -14,11 +15,20 @@ struct ExpertLayer {
     ExpertLayout layout;
     int experts = 0;                     ///< none for a layer that is dense
     Backend* caller = nullptr;           ///< holds the layer's inputs, and reads its results
-    std::vector<int> resident = {};      ///< those that lie in a GPU caller's memory rather than in RAM, ascending
+    std::vector<int> resident = {};      ///< those that lie in a GPU's memory rather than in RAM, ascending
     std::vector<int> first_cached = {};  ///< those that the cache should start with
     ExpertCosts costs = {};              ///< without them, nothing is streamed
     /// All the weights, if they are in RAM already. The resident experts are then copies.
     std::shared_ptr<HostExperts> weights = {};
+    /// The other GPUs that run the layer along with the caller. Each has its own share of the experts.
+    std::vector<Backend*> partners = {};
+
+    int shards() const { return 1 + static_cast<int>(partners.size()); }
+    Backend* backend_of(int shard) const { return shard == 0 ? caller : partners[shard - 1]; }
+    Backend* owner_of(int expert) const { return backend_of(shard_of_expert(expert, shards())); }
+    bool runs_on(const Backend* backend) const {
+        return backend == caller || std::ranges::count(partners, backend) > 0;
+    }
 };
 
 struct EngineOptions {
@@ -42,6 +52,7 @@ struct BatchSize {
     int last_layer_tokens = tokens;  ///< fewer where only the logits need them
     bool is_trial = false;           ///< teaches the cache nothing, and is not counted or watched
     int first_layer = 0;
+    int batches_at_once = 1;  ///< on as many GPUs, which share the CPU
 };
 
 /// Of the experts in RAM whose layers run on a GPU.
@@ -68,13 +79,14 @@ struct ExpertCall {
     ConstRows input;
     RowsOf<const Route> routes;
     Rows output;
+    int shard = 0;  ///< of the GPUs that run the layer. All have the same routes, and the first calls first.
 };
 
 /// A layer's weights.
 struct StoredLayer {
     ExpertLayer setup;
     std::shared_ptr<HostExperts> in_ram = {};
-    std::optional<DeviceExperts> resident = {};
+    std::map<const Backend*, DeviceExperts> resident = {};
 };
 
 /// What the parts that serve one GPU share. All of it outlives them.
@@ -86,7 +98,9 @@ struct GpuContext {
 
     int layer_count() const { return static_cast<int>(layers.size()); }
     /// Whether a layer runs on this GPU, and has experts in RAM.
-    bool shares(int layer) const { return layers[layer].setup.caller == &gpu && layers[layer].in_ram; }
+    bool shares(int layer) const { return layers[layer].setup.runs_on(&gpu) && layers[layer].in_ram; }
+    /// Whether this GPU may hold an expert of one of its layers.
+    bool owns(int layer, int expert) const { return layers[layer].setup.owner_of(expert) == &gpu; }
     /// Of one expert, in VRAM.
     size_t expert_bytes(int layer) const { return DeviceExperts::expert_bytes(layers[layer].setup.layout); }
 

@@ -23,7 +23,8 @@ inline void add_real_gpus(Machine& machine, std::optional<int> only = {}) {
                                 .free_bytes = free_of_gpu(device.total_bytes),
                                 .name = device.name,
                                 .node = SystemFiles("/").node_of_device(device.pci_address),
-                                .is_examined = false});
+                                .is_examined = false,
+                                .has_tensor_cores = device.compute_capability >= gpu::tensor_core_architecture});
     }
     set_nominal_rates(machine.gpus);
 }

@@ -118,6 +118,13 @@ std::vector<float> small_operations(Samples& samples, const TrialSizes& sizes, i
     backend.add(rows, fresh(), 0.5F);
     backend.add_and_normalise(rows, {fresh()}, {weights, sizes.hidden, 1e-6F}, normalised);
     backend.add_branches(rows, {normalised, samples.rows(tokens, 1), {fresh(), fresh()}, 0.5F});
+    const Rows addend = fresh();
+    const Rows copy = fresh();
+    if (Accelerator* gpu = backend.accelerator()) {
+        gpu->sum_branches({rows, {}, {addend, {}}}, fresh(), copy);
+        return samples.read(copy);
+    }
+    backend.add(rows, addend, 1);
     return samples.read(rows);
 }
 

@@ -1,7 +1,7 @@
 moe_library(moe_model
     SOURCES
-        decoder.cpp description.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp network.cpp network_setup.cpp
-        shapes.cpp
+        all_reduce.cpp decoder.cpp description.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp network.cpp
+        network_setup.cpp shapes.cpp shards.cpp stage.cpp
         architectures/blocks.cpp architectures/glm4.cpp architectures/gpt_oss.cpp architectures/granite.cpp
         architectures/llama.cpp architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp
         architectures/reader.cpp

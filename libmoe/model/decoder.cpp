@@ -37,6 +37,7 @@ Decoder::Decoder(const Description& model, const Plan& plan, cpu::Processor& pro
       after_work_(options.after_work),
       vocabulary_(model.vocabulary),
       limits_(plan.limits),
+      call_tokens_(plan.overlap.call_tokens(limits_.batch_tokens)),
       lengths_(limits_.sequences),
       invalid_(limits_.sequences),
       next_lengths_(limits_.sequences) {
@@ -86,10 +87,7 @@ void Decoder::check(std::span<const BatchToken> batch, size_t logit_count) {
 void Decoder::decode(std::span<const BatchToken> batch, std::span<float> logits) {
     check(batch, logits.size());
     try {
-        float* next_row = logits.data();
-        for (std::span<const BatchToken> left = batch; !left.empty();) {
-            left = left.subspan(network_->run(left, next_row));
-        }
+        network_->run(batch, logits.data());
     } catch (...) {
         for (const BatchToken& token : batch) {
             invalid_[token.sequence] = true;

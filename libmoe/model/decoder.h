@@ -42,6 +42,8 @@ struct RunOptions {
     std::function<void(std::string_view)> warn = {};
     /// Whether a decode step is one graph on each GPU, if a trial at load goes well. Otherwise it goes by events.
     bool graphs = true;
+    /// Whether GPUs that split their layers may read each other's memory, if a trial at load goes well.
+    bool peer_access = true;
     Timeline::Sink trace = {};
     /// Gets whole rows of a route file, after each batch.
     std::function<void(std::string_view)> record_routes = {};
@@ -62,6 +64,9 @@ public:
 
     int vocabulary() const { return vocabulary_; }
     const Limits& limits() const { return limits_; }
+
+    /// The most tokens that are worth giving to one call of `decode`: a batch, or enough for several GPUs to overlap.
+    int call_tokens() const { return call_tokens_; }
 
     /// Each token's position must be the length that its sequence has reached. A batch may have any size.
     /// `logits` gets a row of `vocabulary()` values for each token that wants one. Bad input changes nothing.
@@ -97,6 +102,7 @@ private:
     std::function<void()> after_work_;
     int vocabulary_;
     Limits limits_;
+    int call_tokens_;
     std::vector<int> lengths_;
     std::vector<bool> invalid_;
     std::vector<int> next_lengths_;  ///< once the batch in hand has run

@@ -1,6 +1,7 @@
 // A model as plain data: sizes, and where in the file each weight lies. Making one reads no weights.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <variant>
@@ -14,6 +15,18 @@ namespace moe {
 /// A small tensor that is widened to floats. Null where an optional one is absent.
 using VectorSource = const TensorInfo*;
 
+/// `count` places among many: from `first` on, the first `group` of every `period`.
+struct Stripes {
+    int first = 0;
+    int count = 0;
+    int group = count;
+    int period = group;
+
+    int at(int index) const { return first + index / group * period + index % group; }
+    /// If each place stands for `width` smaller ones.
+    Stripes times(int width) const { return {first * width, count * width, group * width, period * width}; }
+};
+
 /// Some rows of a tensor: from `first_row` on, the first `group_rows` of every `period_rows`.
 struct MatrixSource {
     const TensorInfo* tensor = nullptr;
@@ -24,6 +37,9 @@ struct MatrixSource {
     int group_rows = 1;
     int period_rows = 1;
     VectorSource scales = nullptr;  ///< of FP8 weights: one for the tensor, or one for each expert
+    /// Of a shard that has only some columns: those of the tensor, and which of them it has.
+    int tensor_columns = 0;
+    Stripes own_columns = {};
 
     explicit operator bool() const { return tensor != nullptr; }
 
@@ -61,6 +77,10 @@ struct AttentionDescription {
     VectorSource query_norm = nullptr, key_norm = nullptr;  ///< as wide as one head, or as all of them
     VectorSource sinks = nullptr;
     int window = 0;
+
+    // Of a shard, whose vectors are still those of the whole layer.
+    int first_cache_head = 0;
+    int other_cache_heads = 0;
 };
 
 struct DeltaDescription {
@@ -73,7 +93,25 @@ struct DeltaDescription {
     MatrixSource gate, alpha, beta, output;
     VectorSource convolution = nullptr, decay_rate = nullptr, decay_bias = nullptr, norm = nullptr;
 
+    // Of a shard, whose vectors are still those of the whole layer.
+    int first_key_head = 0;
+    int other_key_heads = 0;
+
     int channels() const { return (2 * key_heads + value_heads) * head_width; }
+
+    /// Its value heads among those of the whole layer.
+    Stripes own_value_heads() const {
+        return grouped ? Stripes{first_key_head, key_heads}.times(value_heads / key_heads)
+                       : Stripes{first_key_head, value_heads, key_heads, key_heads + other_key_heads};
+    }
+    /// Likewise the channels of its queries, keys and values.
+    std::array<Stripes, 3> own_channels() const {
+        const int all = key_heads + other_key_heads;
+        Stripes values = own_value_heads();
+        values.first += 2 * all;
+        return {Stripes{first_key_head, key_heads}.times(head_width),
+                Stripes{all + first_key_head, key_heads}.times(head_width), values.times(head_width)};
+    }
 };
 
 /// A dense feed-forward block, or a shared expert.

@@ -58,6 +58,19 @@ public:
         });
     }
 
+    /// Some of its values.
+    const float* part_of_vector(VectorSource source, const Stripes& places) {
+        if (source == nullptr) {
+            return nullptr;
+        }
+        return floats(places.count, [&](std::vector<float>& values) {
+            const std::vector<float> all = read_floats(*source);
+            for (int index = 0; index < places.count; ++index) {
+                values[index] = all[places.at(index)];
+            }
+        });
+    }
+
     /// `fill` is called only when there is memory to fill.
     const float* floats(size_t count, const Change& fill) {
         auto* target = arena_.take<float>(count);

@@ -1,6 +1,8 @@
 #include "libmoe/model/footprint.h"
 
+#include "core/error.h"
 #include "cpu/backend.h"
+#include "libmoe/model/shards.h"
 
 namespace moe {
 namespace {
@@ -38,7 +40,8 @@ Workspace::Workspace(const Description& model, const Limits& limits, DeviceMemor
     activations.normalised = take(limits.batch_tokens, model.hidden);
     activations.branch = take(limits.batch_tokens, model.hidden);
     activations.scratch = take(limits.batch_tokens, scratch_floats).data;
-    logits = take(std::min(max_logit_rows, limits.batch_tokens), model.vocabulary);
+    logits = take(std::min(max_logit_rows, limits.batch_tokens), model.output.rows);
+    parts = take(limits.shards > 1 ? 2 * limits.batch_tokens : 0, model.hidden);
 }
 
 HostBatch::HostBatch(const Description& model, const Limits& limits, std::byte* memory) {
@@ -103,19 +106,24 @@ Workload workload_of(const Description& model, const Limits& limits) {
 
 ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes) {
     ModelSizes sizes;
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
-        sizes.layers.push_back(sizes_of_layer(model, index, limits));
-    }
+    sizes.layers.resize(model.layers.size());
     const Matrix embedding;
+    for (const Description& shard : shards_of(model, limits.shards)) {
+        for (int index = 0; index < std::ssize(model.layers); ++index) {
+            sizes.layers[index] = std::ranges::max(sizes_of_layer(shard, index, limits), sizes.layers[index], {},
+                                                   &ModelSizes::Layer::dense_bytes);
+        }
+        sizes.output_bytes_on_cpu = std::max(sizes.output_bytes_on_cpu, bytes_of<OutputHead>(shard, &embedding));
+        sizes.output_bytes_on_gpu = std::max(sizes.output_bytes_on_gpu, bytes_of<OutputHead>(shard, nullptr));
+        sizes.workspace_bytes = std::max(sizes.workspace_bytes, bytes_of<Workspace>(shard, limits));
+    }
     sizes.embedding_bytes =
         round_up(packed_bytes(model.embedding.type, model.vocabulary, model.hidden), Arena::alignment);
-    sizes.output_bytes_on_cpu = bytes_of<OutputHead>(model, &embedding);
-    sizes.output_bytes_on_gpu = bytes_of<OutputHead>(model, nullptr);
-    sizes.output = work_of(model.output.type, model.vocabulary, model.hidden);
+    sizes.output = work_of(model.output.type, divide_up(model.vocabulary, limits.shards), model.hidden);
     sizes.activation_bytes = sizeof(float) * model.hidden;
-    sizes.workspace_bytes = bytes_of<Workspace>(model, limits);
     sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes);
-    sizes.ram_bytes_a_gpu = HostBatch(model, limits, nullptr).size_bytes;
+    sizes.ram_bytes_a_gpu = HostBatch(model, limits, nullptr).size_bytes +
+                            (limits.shards > 1 ? AllReduce::pinned_bytes(limits.batch_tokens, model.hidden) : 0);
     add_engine(sizes, workload_of(model, limits), static_cast<int>(nodes.size()));
     return sizes;
 }
@@ -126,7 +134,15 @@ ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const 
         result.gpu_backend_bytes += gpu_scratch_bytes(workload_of(model, limits));
         return result;
     };
-    return {model.trained_context, sizes};
+    const auto why_not_split = [&model](int gpus) -> std::string {
+        try {
+            shards_of(model, gpus);
+        } catch (const Error& error) {
+            return error.what();
+        }
+        return "";
+    };
+    return {model.trained_context, sizes, {}, why_not_split};
 }
 
 }  // namespace moe

@@ -12,6 +12,7 @@ struct Workspace {
     TokenSlot* slots;
     Activations activations;  ///< with room for the largest batch
     Rows logits;              ///< of a GPU, which computes them a few rows at a time
+    Rows parts;               ///< of a shard, for `AllReduce`
 };
 
 /// What passes between the host and the GPUs, in one block of pinned memory.

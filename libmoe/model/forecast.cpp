@@ -49,9 +49,15 @@ void apply_routes(Plan& plan, const RecordedRoutes& routes, std::string_view nam
             continue;
         }
         std::vector<CacheableLayer> layers(plan.layers.size());
+        std::vector<std::vector<int>> excluded(layers.size());
         for (size_t index = 0; index < layers.size(); ++index) {
-            if (const ModelSizes::Layer& size = plan.sizes.layers[index]; plan.layers[index].dense == place) {
-                layers[index] = {size.experts, size.expert_bytes, plan.layers[index].gpu_experts};
+            const ModelSizes::Layer& size = plan.sizes.layers[index];
+            for (int id = 0; id < size.experts && plan.runs_on(index, place); ++id) {
+                if (plan.owner_of(index, id) != place ||
+                    std::ranges::binary_search(plan.layers[index].gpu_experts, id)) {
+                    excluded[index].push_back(id);
+                }
+                layers[index] = {size.experts, size.expert_bytes, excluded[index]};
             }
         }
         if (const ReplayResult result = replay_routes(sample, layers, pool.cache_bytes, pool.uploads_a_token);
@@ -60,9 +66,10 @@ void apply_routes(Plan& plan, const RecordedRoutes& routes, std::string_view nam
         }
         const std::vector<std::vector<int>> experts = max_used(routes, layers, pool.cache_bytes);
         for (size_t index = 0; index < layers.size(); ++index) {
-            if (plan.layers[index].dense == place) {
-                plan.layers[index].first_cached = experts[index];
-            }
+            std::vector<int>& cached = plan.layers[index].first_cached;
+            std::erase_if(cached, [&](int id) { return plan.owner_of(index, id) == place; });
+            cached.insert(cached.end(), experts[index].begin(), experts[index].end());
+            std::ranges::sort(cached);
         }
     }
 }

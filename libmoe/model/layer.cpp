@@ -4,8 +4,12 @@ namespace moe {
 namespace {
 
 Step start_block(Activations& activations, const Norm& norm) {
-    return {*activations.backend, activations.batch, activations.settle_and_normalise(norm), activations.branch,
-            Scratch(activations.scratch, activations.residual.count)};
+    return {*activations.backend,
+            activations.batch,
+            activations.settle_and_normalise(norm),
+            activations.branch,
+            Scratch(activations.scratch, activations.residual.count),
+            activations.shard};
 }
 
 }  // namespace
@@ -32,8 +36,8 @@ void Layer::mix(Activations& activations) const {
     activations.pending = {.dense = activations.branch, .scale = branch_scale_};
 }
 
-void Layer::feed_forward(Activations& activations, ExpertEngine& engine) const {
-    activations.pending = feed_forward_.run(start_block(activations, feed_forward_norm_), engine);
+void Layer::start_feed_forward(Activations& activations, ExpertEngine& engine, AllReduce* peers) const {
+    activations.pending = feed_forward_.start(start_block(activations, feed_forward_norm_), engine, peers);
     activations.pending.scale = branch_scale_;
 }
 

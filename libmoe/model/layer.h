@@ -17,10 +17,12 @@ struct Activations {
     float* scratch = nullptr;
     /// What the latest block gave. It joins the residual along with the next norm.
     Branches pending = {};
+    int shard = 0;
 
     /// It drops whatever is pending.
     Activations first_rows(int count) const {
-        return {backend, batch, residual.rows(0, count), normalised.rows(0, count), branch.rows(0, count), scratch};
+        return {backend, batch, residual.rows(0, count), normalised.rows(0, count), branch.rows(0, count), scratch,
+                {},      shard};
     }
 
     void settle() { backend->add_branches(residual, std::exchange(pending, {})); }
@@ -40,7 +42,9 @@ public:
     const Mixer& mixer() const { return *mixer_; }
 
     void mix(Activations& activations) const;
-    void feed_forward(Activations& activations, ExpertEngine& engine) const;
+    bool has_experts() const { return feed_forward_.has_experts(); }
+    /// It leaves the routed sums out of what is pending.
+    void start_feed_forward(Activations& activations, ExpertEngine& engine, AllReduce* peers) const;
 
 private:
     float branch_scale_;

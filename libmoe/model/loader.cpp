@@ -88,6 +88,9 @@ void Loader::add_jobs(const MatrixSource& source, WeightType target_type, int ta
 
 void Loader::read_rows(const Job& job, cpu::Range rows, std::byte* target) {
     const MatrixSource& source = job.source;
+    if (source.tensor_columns > source.columns) {
+        return read_own_columns(job, rows, target);
+    }
     if (source.tensor->is_fp8()) {
         return read_fp8_rows(job, rows, target);
     }
@@ -97,6 +100,22 @@ void Loader::read_rows(const Job& job, cpu::Range rows, std::byte* target) {
         const int count = std::min(rows.end - row, has_gaps ? source.group_rows - row % source.group_rows : INT32_MAX);
         source.tensor->file->read(job.offset(row), {target + (row - rows.begin) * stride_bytes, count * stride_bytes});
         row += count;
+    }
+}
+
+void Loader::read_own_columns(const Job& job, cpu::Range rows, std::byte* target) {
+    const MatrixSource& source = job.source;
+    const Stripes& own = source.own_columns;
+    Job whole = job;
+    whole.source.columns = source.tensor_columns;
+    const size_t stride_bytes = row_bytes(source.type, source.tensor_columns);
+    std::vector<std::byte> bytes(rows.size() * stride_bytes);
+    read_rows(whole, rows, bytes.data());
+    for (size_t start = 0; start < bytes.size(); start += stride_bytes) {
+        for (int column = 0; column < own.count; column += own.group) {
+            target = std::copy_n(&bytes[start + row_bytes(source.type, own.at(column))],
+                                 row_bytes(source.type, own.group), target);
+        }
     }
 }
 

@@ -42,7 +42,8 @@ private:
         size_t size_bytes(int target) const { return packed_bytes(target_type, rows.size(), columns(target)); }
         size_t size_bytes() const { return packed_bytes(target_type, rows.size(), source.columns); }
         uint64_t offset(int row) const {
-            const size_t stride = source.tensor->is_fp8() ? source.columns : row_bytes(source.type, source.columns);
+            const int columns = std::max(source.columns, source.tensor_columns);
+            const size_t stride = source.tensor->is_fp8() ? columns : row_bytes(source.type, columns);
             return source.tensor->offset + source.file_row(row) * stride;
         }
     };
@@ -62,6 +63,7 @@ private:
     void run_round(cpu::Workers& workers, std::span<const Job> round, std::byte* staging);
     /// Gives the rows as GGUF would store them in `source.type`.
     static void read_rows(const Job& job, cpu::Range rows, std::byte* target);
+    static void read_own_columns(const Job& job, cpu::Range rows, std::byte* target);
     static void read_fp8_rows(const Job& job, cpu::Range rows, std::byte* target);
     static void pack_rows(const Job& job, std::byte* const* targets, std::vector<std::byte>& buffer);
 

@@ -1,64 +1,143 @@
 #include "libmoe/model/network.h"
 
-#include <cstring>
 #include <utility>
 
+#include "cpu/spinner.h"
+
 namespace moe {
-namespace {
 
-size_t size_bytes(ConstRows rows) {
-    return sizeof(float) * rows.count * rows.width;
-}
-
-}  // namespace
-
-size_t Network::run(std::span<const BatchToken> batch, float*& logits) {
+void Network::run(std::span<const BatchToken> tokens, float* logits) {
     if (may_be_running_) {
         synchronize();
+        std::ranges::for_each(stages_, &Stage::abandon);
     }
-    batch = list_runs(batch);
-    const auto tokens = static_cast<int>(batch.size());
-    const auto wanted = static_cast<int>(std::ranges::count(batch, true, &BatchToken::wants_logits));
-    const bool by_graphs = wanted == tokens && tokens <= graph_tokens_;
-    try {
-        run_pass({batch, wanted, tokens, logits}, by_graphs);
-    } catch (const std::exception& error) {
-        if (by_graphs) {
-            drop_graphs(error.what());
-        }
-        throw;
-    }
-    logits += static_cast<size_t>(wanted) * head_->weights.rows;
-    if (recorder_) {
-        options_.record_routes(recorder_->rows(batch, runs_));
-    }
-    engine_->timeline().flush();
-    return batch.size();
-}
-
-void Network::run_pass(Pass pass, bool by_graphs) {
     may_be_running_ = true;
     lap_ = {};
-    Timeline& timeline = engine_->timeline();
-    engine_->open_batch({pass.rows, recorder_ ? pass.rows : pass.wanted, is_trial_});
-    timeline.on_host({"embedding"}, [&] { embed(pass.batch); });
+    const int batch_tokens = overlap_.batch_tokens(static_cast<int>(tokens.size()), limits_.batch_tokens);
+    if (passes_.size() > 1 && std::ssize(tokens) > batch_tokens) {
+        run_overlapped(std::exchange(tokens, {}), batch_tokens, logits);
+    }
+    while (!tokens.empty()) {
+        Pass& pass = passes_.front();
+        open_pass(pass, tokens, limits_.batch_tokens, logits);
+        const bool by_graphs = pass.wanted == pass.rows && pass.rows <= graph_tokens_;
+        try {
+            run_alone(pass, by_graphs);
+        } catch (const std::exception& error) {
+            if (by_graphs) {
+                drop_graphs(error.what());
+            }
+            throw;
+        }
+        if (recorder_) {
+            options_.record_routes(recorder_->rows(pass.batch, pass.runs));
+        }
+    }
+    may_be_running_ = false;
+    engine_->timeline().flush();
+}
+
+void Network::open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max_tokens, float*& logits) {
+    pass.runs.clear();
+    pass.rows = pass.wanted = 0;
+    pass.stage = 0;
+    for (; pass.rows < std::ssize(tokens) && pass.rows < max_tokens; ++pass.rows) {
+        const BatchToken& token = tokens[pass.rows];
+        if (pass.runs.empty() || pass.runs.back().sequence != token.sequence) {
+            if (std::ranges::count(pass.runs, token.sequence, &Run::sequence) > 0) {
+                break;
+            }
+            pass.runs.push_back({token.sequence, pass.rows, token.position, 0});
+        }
+        ++pass.runs.back().count;
+        pass.wanted += token.wants_logits ? 1 : 0;
+        pass.host.slots[pass.rows] = {token.sequence, token.position};
+    }
+    pass.batch = tokens.first(pass.rows);
+    tokens = tokens.subspan(pass.rows);
+    pass.logits = std::exchange(logits, logits + static_cast<size_t>(pass.wanted) * vocabulary_);
+
+    engine_->timeline().on_host({"embedding"}, [&] {
+        constexpr int unpacking_cost = 16;
+        processor_.for_rows(pass.rows, embedding_.columns * unpacking_cost, [&](int row) {
+            float* values = pass.host.residual[row];
+            unpack_row(embedding_, pass.batch[row].token, values);
+            std::transform(values, values + embedding_.columns, values,
+                           [&](float value) { return value * embedding_scale_; });
+        });
+    });
     count_time(*cpu_);
-    for (const Stage& stage : stages_) {
+}
+
+BatchSize Network::size_of(const Pass& pass) const {
+    return {pass.rows, recorder_ ? pass.rows : pass.wanted, is_trial_};
+}
+
+void Network::run_alone(Pass& pass, bool by_graphs) {
+    Timeline& timeline = engine_->timeline();
+    engine_->open_batch(size_of(pass));
+    for (Stage& stage : stages_) {
         if (by_graphs && !stage.backend().is_host()) {
-            timeline.on_backend(stage.backend(), {"graph"}, [&] { engine_->replay(stage.graphs[pass.rows - 1]); });
-        } else if (pass.rows > 0) {
-            queue_stage(stage, pass);
+            timeline.on_backend(stage.backend(), {"graph"}, [&] { stage.replay(pass); });
+        } else {
+            stage.begin(pass);
+        }
+        while (stage.has_layers_left()) {
+            stage.advance();
         }
         if (&stage == &stages_.back()) {
             timeline.on_host({"cache"}, [&] { engine_->close_batch(); });  // while the GPU works on the logits
         }
-        stage.backend().synchronize();
+        stage.finish();
         count_time(stage.backend());
     }
-    if (logits_are_mapped(pass.wanted)) {
-        std::memcpy(pass.logits, pinned_logits_.data, size_bytes(pinned_logits_.rows(0, pass.wanted)));
+}
+
+/// The host serves whichever stage is ready. No result depends on that order, since no two stages share a device.
+void Network::run_overlapped(std::span<const BatchToken> tokens, int batch_tokens, float* logits) {
+    const auto gpus = static_cast<int>(passes_.size());
+    const int batches = divide_up(static_cast<int>(tokens.size()), batch_tokens);
+    int opened = 0;
+    cpu::Spinner spinner;
+    for (int finished = 0; finished < opened || !tokens.empty();) {
+        const bool is_first_free = opened == finished || passes_[(opened - 1) % gpus].stage > 0;
+        if (!tokens.empty() && opened - finished < gpus && is_first_free) {
+            open_pass(passes_[opened++ % gpus], tokens, batch_tokens, logits);
+        }
+        bool has_moved = false;
+        for (int number = finished; number < opened; ++number) {
+            Pass& pass = passes_[number % gpus];
+            has_moved |= move_on(pass, overlap_.batches_at(number + static_cast<int>(pass.stage), batches));
+        }
+        finished += passes_[finished % gpus].stage == stages_.size() ? 1 : 0;
+        if (!has_moved) {
+            spinner.pause();
+        }
     }
-    may_be_running_ = false;
+}
+
+/// Takes one step, unless that would block.
+bool Network::move_on(Pass& pass, int batches_at_once) {
+    if (pass.stage == stages_.size()) {
+        return false;
+    }
+    Stage& stage = stages_[pass.stage];
+    if (stage.pass() == nullptr) {
+        BatchSize size = size_of(pass);
+        size.batches_at_once = batches_at_once;
+        engine_->open_batch(size, &stage.backend());
+        stage.begin(pass);
+    } else if (stage.pass() != &pass || !stage.is_ready()) {
+        return false;
+    } else if (stage.has_layers_left()) {
+        stage.advance();
+    } else {
+        engine_->close_batch(&stage.backend());
+        stage.finish();
+        ++pass.stage;
+    }
+    count_time(stage.backend());
+    return true;
 }
 
 /// Charges a device with the time since the last call, less that of the CPU's experts.
@@ -68,132 +147,15 @@ void Network::count_time(Backend& backend) {
     (backend.is_host() ? times_.cpu_dense : times_.gpu) += std::exchange(lap_, {}).seconds() - expert_seconds;
 }
 
-std::span<const BatchToken> Network::list_runs(std::span<const BatchToken> batch) {
-    runs_.clear();
-    int row = 0;
-    for (; row < std::ssize(batch) && row < limits_.batch_tokens; ++row) {
-        const BatchToken& token = batch[row];
-        if (runs_.empty() || runs_.back().sequence != token.sequence) {
-            if (std::ranges::any_of(runs_, [&](const Run& run) { return run.sequence == token.sequence; })) {
-                break;
-            }
-            runs_.push_back({token.sequence, row, token.position, 0});
-        }
-        ++runs_.back().count;
-        host().workspace.slots[row] = {token.sequence, token.position};
-    }
-    return batch.first(row);
-}
-
-void Network::embed(std::span<const BatchToken> batch) {
-    constexpr int unpacking_cost = 16;
-    const Rows residual = host().workspace.activations.residual;
-    processor_.for_rows(static_cast<int>(batch.size()), embedding_.columns * unpacking_cost, [&](int row) {
-        float* values = residual[row];
-        unpack_row(embedding_, batch[row].token, values);
-        std::transform(values, values + embedding_.columns, values,
-                       [&](float value) { return value * embedding_scale_; });
-    });
-}
-
-/// It takes the residual from the host, and leaves there either that or the logits.
-void Network::queue_stage(const Stage& stage, Pass& pass) {
-    Accelerator* gpu = stage.backend().accelerator();
-    const Workspace& hosts = host().workspace;
-    Activations activations = stage.device->workspace.activations.first_rows(pass.rows);
-    activations.batch = {stage.device->workspace.slots, runs_};
-    if (gpu != nullptr) {
-        const MappedCopy copies[] = {
-            {activations.residual.data, hosts.activations.residual.data, size_bytes(activations.residual)},
-            {stage.device->workspace.slots, hosts.slots, pass.rows * sizeof(TokenSlot)}};
-        gpu->copy_mapped(copies);
-    }
-    Timeline& timeline = engine_->timeline();
-    for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
-        const Layer& layer = layers_[index];
-        const bool is_last = index + 1 == layers_.size();
-        timeline.on_backend(stage.backend(), {"mixer", static_cast<int>(index)}, [&] { layer.mix(activations); });
-        // What is left feeds nothing but the logits, and any record of the routes.
-        activations = is_last && !recorder_ ? keep_wanted(activations, pass.batch) : activations;
-        if (activations.residual.count > 0) {
-            timeline.on_backend(stage.backend(), {"feed-forward", static_cast<int>(index)},
-                                [&] { layer.feed_forward(activations, *engine_); });
-        }
-        activations = is_last && recorder_ ? keep_wanted(activations, pass.batch) : activations;
-    }
-    pass.rows = activations.residual.count;
-    if (pass.rows > 0 && &stage == &stages_.back()) {
-        timeline.on_backend(stage.backend(), {"logits"}, [&] { queue_logits(stage, activations, pass.logits); });
-        return;
-    }
-    if (pass.rows > 0) {
-        activations.settle();
-    }
-    if (pass.rows > 0 && gpu != nullptr) {
-        const MappedCopy residual = {hosts.activations.residual.data, activations.residual.data,
-                                     size_bytes(activations.residual)};
-        gpu->copy_mapped({&residual, 1});
-    }
-}
-
-Activations Network::keep_wanted(Activations activations, std::span<const BatchToken> batch) {
-    const auto count = static_cast<int>(std::ranges::count(batch, true, &BatchToken::wants_logits));
-    if (count == std::ssize(batch)) {
-        return activations;
-    }
-    const Activations wanted = activations.first_rows(count);
-    if (count == 0) {
-        return wanted;
-    }
-    activations.settle();
-    // A copy may not overlap itself, so the rows gather in the free `branch` and then come back.
-    const Rows rows = activations.residual;
-    for (int row = 0, kept = 0; row < rows.count; ++row) {
-        if (batch[row].wants_logits) {
-            activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
-        }
-    }
-    activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
-    return wanted;
-}
-
-bool Network::logits_are_mapped(int rows) const {
-    return rows > 0 && rows <= pinned_logits_.count && !stages_.back().backend().is_host();
-}
-
-void Network::queue_logits(const Stage& stage, Activations& activations, float* logits) {
-    Backend& backend = stage.backend();
-    const int count = activations.residual.count;
-    const int vocabulary = head_->weights.rows;
-    const BlockInput input = activations.settle_and_normalise(head_->norm);
-    if (backend.is_host()) {
-        backend.project(input, {{{head_->weights, dense_rows(logits, count, vocabulary)}}});
-        return;
-    }
-    const Rows buffer = stage.device->workspace.logits;
-    for (int first = 0; first < count; first += buffer.count) {
-        const Rows rows = buffer.rows(0, std::min(buffer.count, count - first));
-        backend.project(rows.count == count ? input : BlockInput{input.rows.rows(first, rows.count)},
-                        {{{head_->weights, rows}}});
-        if (logits_are_mapped(count)) {
-            const MappedCopy mapped = {pinned_logits_.data, rows.data, size_bytes(rows)};
-            backend.accelerator()->copy_mapped({&mapped, 1});
-        } else {
-            backend.copy(logits + static_cast<size_t>(first) * vocabulary, rows.data, size_bytes(rows));
-        }
-    }
-}
-
 std::vector<Network::Region> Network::state(int sequence, int length, Part part) const {
     std::vector<Region> regions;
     for (const Stage& stage : stages_) {
-        for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
-            const Mixer& mixer = layers_[index].mixer();
-            if (part == Part::checkpoint && mixer.sequence_state().reach == INT_MAX) {
+        for (int layer = 0; layer < stage.layer_count(); ++layer) {
+            if (part == Part::checkpoint && stage.sequence_state(layer).reach == INT_MAX) {
                 continue;
             }
-            for (const std::span<std::byte> bytes : mixer.state(sequence, length)) {
-                regions.push_back({&stage.backend(), bytes});
+            for (const auto& [backend, own] : stage.state(layer, sequence, length)) {
+                regions.push_back({backend, own.bytes});
             }
         }
     }
@@ -201,20 +163,19 @@ std::vector<Network::Region> Network::state(int sequence, int length, Part part)
 }
 
 int Network::reach() const {
-    const auto reach_of = [](const Layer& layer) { return layer.mixer().sequence_state().reach; };
-    return reach_of(*std::ranges::min_element(layers_, {}, reach_of));
+    int least = INT_MAX;
+    for (const Stage& stage : stages_) {
+        for (int layer = 0; layer < stage.layer_count(); ++layer) {
+            least = std::min(least, stage.sequence_state(layer).reach);
+        }
+    }
+    return least;
 }
 
+/// Only recurrent state has any bytes at length 0.
 void Network::clear(int sequence) const {
-    for (const Stage& stage : stages_) {
-        for (size_t index = stage.first_layer; index < stage.end_layer; ++index) {
-            if (const Mixer& mixer = layers_[index].mixer();
-                mixer.sequence_state().kind == SequenceState::Kind::recurrent) {
-                for (const std::span<std::byte> bytes : mixer.state(sequence, 0)) {
-                    stage.backend().zero(bytes.data(), bytes.size());
-                }
-            }
-        }
+    for (const auto& [backend, bytes] : state(sequence, 0)) {
+        backend->zero(bytes.data(), bytes.size());
     }
 }
 

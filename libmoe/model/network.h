@@ -1,14 +1,15 @@
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "core/stopwatch.h"
-#include "libmoe/model/footprint.h"
 #include "libmoe/model/route_recorder.h"
+#include "libmoe/model/stage.h"
 
 namespace moe {
 
-/// The layers of a model on their devices, and the path of one batch through them. `Decoder` checks what comes in.
+/// The layers of a model on their devices, and the path of batches through them. `Decoder` checks what comes in.
 class Network {
 public:
     /// A stretch of a sequence's state.
@@ -28,9 +29,8 @@ public:
 
     // network.cpp
 
-    /// Runs the longest start of `batch` that is one batch to the backends, and returns its length.
-    /// Advances `logits` past the rows that it writes.
-    size_t run(std::span<const BatchToken> batch, float*& logits);
+    /// Cuts the tokens into batches. Where several GPUs have layers, each works on a batch of its own.
+    void run(std::span<const BatchToken> tokens, float* logits);
 
     /// Of all mixers, or of those that cannot be cut back to any length.
     enum class Part { all, checkpoint };
@@ -45,69 +45,41 @@ public:
     bool uses_graphs() const { return graph_tokens_ > 0; }
 
 private:
-    struct Device {
-        Device(Backend& backend, size_t size_bytes, const Description& model, const Limits& limits)
-            : memory(backend, size_bytes), workspace(model, limits, memory) {}
-
-        DeviceMemory memory;
-        Workspace workspace;
-    };
-
-    /// Neighbouring layers on one device. The last stage has the output head too.
-    struct Stage {
-        Device* device;
-        size_t first_layer;
-        size_t end_layer;
-        std::vector<RecordedStep> graphs = {};  ///< for one token, two, and so on
-
-        Backend& backend() const { return *device->memory.backend(); }
-    };
-
-    /// One batch on its way.
-    struct Pass {
-        std::span<const BatchToken> batch;
-        int wanted;     ///< rows of logits
-        int rows;       ///< still in the residual
-        float* logits;  ///< the caller's
-    };
-
-    Device& device(int place) { return devices_.at(place); }
-    Device& host() { return device(on_cpu); }
-    void allocate(const Description& model, const Plan& plan, std::span<Backend* const> gpus);
+    Device& host() { return devices_.at(on_cpu); }
+    void allocate(const Plan& plan, std::span<Backend* const> gpus);
     void add_experts(const Description& model, const Plan& plan, std::span<Backend* const> gpus);
-    void add_to_stages(Device& place, size_t layers);
+    Stage& stage_on(const Plan& plan, int place, int layer);
     void record_graphs();
     void try_graphs();
     void drop_graphs(std::string_view reason);
 
-    std::span<const BatchToken> list_runs(std::span<const BatchToken> batch);
-    void run_pass(Pass pass, bool by_graphs);
-    void embed(std::span<const BatchToken> batch);
-    void queue_stage(const Stage& stage, Pass& pass);
-    static Activations keep_wanted(Activations activations, std::span<const BatchToken> batch);
-    void queue_logits(const Stage& stage, Activations& activations, float* logits);
-    bool logits_are_mapped(int rows) const;
+    /// Takes from the front of the tokens and of the logits what makes one batch.
+    void open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max_tokens, float*& logits);
+    BatchSize size_of(const Pass& pass) const;
+    void run_alone(Pass& pass, bool by_graphs);
+    void run_overlapped(std::span<const BatchToken> tokens, int batch_tokens, float* logits);
+    bool move_on(Pass& pass, int batches_at_once);
     void count_time(Backend& backend);
 
     cpu::Processor& processor_;
     Limits limits_;
+    Overlap overlap_;
+    int vocabulary_;
     RunOptions options_;
     bool ram_is_tight_;
     float embedding_scale_;
     std::unique_ptr<Backend> cpu_;
     std::optional<Loader> loader_;
+    std::vector<Description> shards_;
     std::map<int, Device> devices_;  ///< by place; only those in use
-    Buffer pinned_;
-    Rows pinned_logits_;
+    std::vector<Buffer> pinned_;
+    std::vector<Pass> passes_;  ///< one for each batch that can be under way
     Matrix embedding_;
-    std::vector<Layer> layers_;
-    std::optional<OutputHead> head_;
     std::optional<RouteRecorder> recorder_;
     std::optional<ExpertEngine> engine_;
-    std::vector<Stage> stages_;
+    std::deque<Stage> stages_;
     int graph_tokens_ = 0;  ///< the most that there are graphs for
 
-    std::vector<Run> runs_;
     bool is_trial_ = false;
     bool may_be_running_ = false;  ///< after a failure
     PhaseTimes times_;

@@ -2,6 +2,7 @@
 #include "core/error.h"
 #include "cpu/backend.h"
 #include "libmoe/model/network.h"
+#include "libmoe/model/shards.h"
 
 namespace moe {
 
@@ -9,41 +10,47 @@ Network::Network(const Description& model, const Plan& plan, cpu::Processor& pro
                  RunOptions options)
     : processor_(processor),
       limits_(plan.limits),
+      overlap_(plan.overlap),
+      vocabulary_(model.vocabulary),
       options_(std::move(options)),
       ram_is_tight_(plan.ram_is_tight),
       embedding_scale_(model.embedding_scale),
       cpu_(cpu::open_backend(processor, dense_workload_of(model, plan.limits))),
-      loader_(std::in_place) {
-    allocate(model, plan, gpus);
+      loader_(std::in_place),
+      shards_(shards_of(model, plan.limits.shards)) {
+    allocate(plan, gpus);
     add_experts(model, plan, gpus);
     embedding_ = host().memory.matrix(model.embedding);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
-        layers_.emplace_back(model, index, limits_, device(plan.layers[index].dense).memory);
-        add_to_stages(device(plan.layers[index].dense), 1);
+    const auto layers = static_cast<int>(model.layers.size());
+    for (int index = 0; index < layers; ++index) {
+        stage_on(plan, plan.layers[index].dense, index).add_layer(limits_);
     }
-    head_.emplace(model, plan.output == on_cpu ? &embedding_ : nullptr, device(plan.output).memory);
-    add_to_stages(device(plan.output), 0);
+    stage_on(plan, plan.output, layers).add_head(plan.output == on_cpu ? &embedding_ : nullptr);
     for (auto& [place, each] : devices_) {
         each.memory.load_with(nullptr);
     }
-    runs_.reserve(limits_.sequences);
 }
 
-void Network::allocate(const Description& model, const Plan& plan, std::span<Backend* const> gpus) {
+void Network::allocate(const Plan& plan, std::span<Backend* const> gpus) {
     for (int place = on_cpu; place < std::ssize(plan.gpus); ++place) {
         if (place == on_cpu || plan.gpus[place].in_use()) {
-            devices_.try_emplace(place, place == on_cpu ? *cpu_ : *gpus[place], plan.arena_bytes(place), model,
-                                 limits_);
-            device(place).memory.load_with(&*loader_);
+            devices_.try_emplace(place, place == on_cpu ? *cpu_ : *gpus[place], plan.arena_bytes(place),
+                                 shards_[plan.shard_on(place)], limits_);
+            devices_.at(place).memory.load_with(&*loader_);
         }
     }
     // The residual passes from device to device by way of the host's, which every GPU can then reach.
-    if (Accelerator* gpu = devices_.rbegin()->second.memory.backend()->accelerator()) {
-        pinned_ = gpu->allocate_pinned(HostBatch(model, limits_, nullptr).size_bytes);
-        const HostBatch pinned(model, limits_, pinned_.get());
-        host().workspace.slots = pinned.slots;
-        host().workspace.activations.residual = pinned.residual;
-        pinned_logits_ = pinned.logits;
+    const Description& model = shards_.front();
+    Accelerator* gpu = devices_.rbegin()->second.memory.backend()->accelerator();
+    for (int count = options_.record_routes ? 1 : overlap_.gpus; count > 0; --count) {
+        HostBatch batch(model, limits_, nullptr);
+        if (gpu != nullptr) {
+            batch = HostBatch(model, limits_, pinned_.emplace_back(gpu->allocate_pinned(batch.size_bytes)).get());
+        } else {
+            batch.slots = host().workspace.slots;
+            batch.residual = host().workspace.activations.residual;
+        }
+        passes_.emplace_back(Pass{batch}).runs.reserve(limits_.sequences);
     }
 }
 
@@ -53,8 +60,11 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
         const LayerPlace& place = plan.layers[index];
         const std::optional<RoutedDescription>& routed = model.layers[index].routed;
         layers.push_back({routed ? routed->layout() : ExpertLayout(), routed ? routed->experts : 0,
-                          device(place.dense).memory.backend(), place.gpu_experts, place.first_cached,
+                          devices_.at(place.dense).memory.backend(), place.gpu_experts, place.first_cached,
                           plan.expert_costs.empty() ? ExpertCosts() : plan.expert_costs[index]});
+        for (size_t shard = 1; shard < plan.shards.size(); ++shard) {
+            layers.back().partners.push_back(gpus[plan.shards[shard]]);
+        }
     }
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         options_.engine.pools.emplace_back(gpus[place], plan.gpus[place].pool);
@@ -72,17 +82,21 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
                 slices[slice] = engine_->slice(layer, expert, slice);
             }
             const bool resident = std::ranges::binary_search(layers[layer].resident, expert);
-            loader_->add_expert(*model.layers[layer].routed, expert, resident ? layers[layer].caller : nullptr, slices);
+            loader_->add_expert(*model.layers[layer].routed, expert,
+                                resident ? layers[layer].owner_of(expert) : nullptr, slices);
         }
     }
 }
 
-void Network::add_to_stages(Device& place, size_t layers) {
-    if (stages_.empty() || stages_.back().device != &place) {
-        const size_t first = stages_.empty() ? 0 : stages_.back().end_layer;
-        stages_.push_back({&place, first, first});
+/// The last stage, or a new one that starts at this layer.
+Stage& Network::stage_on(const Plan& plan, int place, int layer) {
+    if (stages_.empty() || &stages_.back().backend() != devices_.at(place).memory.backend()) {
+        std::vector<Device*> devices;
+        std::ranges::transform(plan.places_with(place), std::back_inserter(devices),
+                               [&](int each) { return &devices_.at(each); });
+        stages_.emplace_back(devices, layer, *engine_, options_);
     }
-    stages_.back().end_layer += layers;
+    return stages_.back();
 }
 
 void Network::load() {
@@ -95,7 +109,7 @@ void Network::start() {
         warning && options_.warn) {
         options_.warn(*warning);
     }
-    if (options_.graphs && pinned_) {
+    if (options_.graphs && !pinned_.empty()) {
         try {
             record_graphs();
             try_graphs();
@@ -103,6 +117,7 @@ void Network::start() {
             drop_graphs(error.what());
         }
         is_trial_ = false;
+        std::ranges::for_each(stages_, &Stage::abandon);
         for (int sequence = 0; sequence < std::min(limits_.sequences, max_decode_tokens); ++sequence) {
             clear(sequence);
         }
@@ -116,9 +131,8 @@ void Network::record_graphs() {
     const int max_tokens = std::min({limits_.sequences, limits_.batch_tokens, max_decode_tokens});
     for (Stage& stage : stages_) {
         for (int tokens = 1; tokens <= max_tokens && !stage.backend().is_host(); ++tokens) {
-            const std::vector<BatchToken> batch(tokens, {.wants_logits = true});
-            Pass pass = {batch, tokens, tokens, nullptr};
-            stage.graphs.push_back(engine_->record(*stage.backend().accelerator(), [&] { queue_stage(stage, pass); }));
+            Pass pass = {.host = passes_.front().host, .wanted = tokens, .rows = tokens};
+            stage.record(pass);
         }
     }
     graph_tokens_ = max_tokens;
@@ -134,8 +148,11 @@ void Network::try_graphs() {
             clear(sequence);
             batch.push_back({sequence, 0, embedding_.rows / 2, true});
         }
-        std::vector<float> logits(static_cast<size_t>(tokens) * head_->weights.rows);
-        run_pass({list_runs(batch), tokens, tokens, logits.data()}, by_graphs);
+        std::vector<float> logits(static_cast<size_t>(tokens) * vocabulary_);
+        std::span<const BatchToken> all = batch;
+        float* rows = logits.data();
+        open_pass(passes_.front(), all, tokens, rows);
+        run_alone(passes_.front(), by_graphs);
         return logits;
     };
     const std::vector<float> by_graphs = logits_of(1, true);

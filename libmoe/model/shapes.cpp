@@ -1,5 +1,7 @@
 #include "libmoe/model/shapes.h"
 
+#include "libmoe/model/shards.h"
+
 namespace moe {
 namespace {
 
@@ -83,6 +85,10 @@ ModelShapes shapes_of(const Description& model, const Limits& limits) {
     }
     add_products(shapes, {model.output}, 0);
     return shapes;
+}
+
+ModelShapes shapes_on(const Description& model, const Plan& plan, int place) {
+    return shapes_of(shards_of(model, plan.limits.shards)[plan.shard_on(place)], plan.limits);
 }
 
 }  // namespace moe

@@ -15,7 +15,7 @@ LoadedModel::LoadedModel(const PlanInputs& inputs, Plan plan, Measurements& meas
     for (size_t place = 0; place < backends.size(); ++place) {
         if (plan_.gpus[place].in_use()) {
             const CheckedGpu& checked =
-                measurements.check_gpu(inputs.machine, plan_, place, shapes_of(model, plan_.limits));
+                measurements.check_gpu(inputs.machine, plan_, place, shapes_on(model, plan_, static_cast<int>(place)));
             std::unique_ptr<Accelerator> backend =
                 gpu::open_backend(inputs.machine.gpus[place].device, workload_of(model, plan_.limits));
             backend->use_variants(checked.choice);

@@ -26,7 +26,8 @@ void PlanInputs::learn_decode_times(const Plan& plan, Measurements& measurements
     for (size_t place = 0; place < plan.gpus.size(); ++place) {
         if (plan.gpus[place].in_use()) {
             machine.gpus[place].decode_times =
-                measurements.check_gpu(machine, plan, place, shapes_of(*description, plan.limits)).times;
+                measurements.check_gpu(machine, plan, place, shapes_on(*description, plan, static_cast<int>(place)))
+                    .times;
         }
     }
 }
@@ -66,6 +67,10 @@ PlanOptions with_placement_file(PlanOptions given, const PlanOptions& stored) {
     if (!given.threads) {
         given.threads = stored.threads;
         given.threads_per_node = stored.threads_per_node;
+    }
+    if (given.split_mode == SplitMode::automatic && !given.devices && given.split.empty()) {
+        given.split_mode = stored.split_mode;
+        given.devices = stored.devices;
     }
     given.rules.insert(given.rules.end(), stored.rules.begin(), stored.rules.end());
     given.preloads = stored.preloads;

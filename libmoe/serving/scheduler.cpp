@@ -78,7 +78,7 @@ Scheduler::Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes)
       cache_(decoder, cache_bytes),
       logits_(static_cast<size_t>(decoder.limits().sequences) * decoder.vocabulary()) {
     running_.reserve(decoder.limits().sequences);
-    batch_.reserve(decoder.limits().batch_tokens + decoder.limits().sequences);
+    batch_.reserve(decoder.call_tokens() + decoder.limits().sequences);
 }
 
 void Scheduler::add(std::shared_ptr<Job> job) {
@@ -219,7 +219,7 @@ bool Scheduler::fill_batch() {
     std::ranges::sort(running_, {}, [](const Running& each) { return std::pair(each.unread(), each.sequence); });
     const int generating = static_cast<int>(std::ranges::count(running_, 0, &Running::unread));
     const bool is_shared = running_.size() > 1 && running_.front().unread() <= shared_chunk_tokens;
-    int room = std::max(decoder_.limits().batch_tokens - generating, 1);
+    int room = std::max(decoder_.call_tokens() - generating, 1);
     room = is_shared ? std::min(room, shared_chunk_tokens) : room;
     const bool long_prompts_wait = generating > 0 && steps_owed_ > 0;
     steps_owed_ = long_prompts_wait ? steps_owed_ - 1 : 0;

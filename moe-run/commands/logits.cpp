@@ -70,7 +70,7 @@ void run(const LogitsCommand& options) {
 
     announce(plan, inputs, options.placement);
     const std::unique_ptr<LoadedModel> model = load(inputs, plan, &logs);
-    const size_t batch_tokens = model->plan().limits.batch_tokens;
+    const size_t batch_tokens = std::min(model->decoder().call_tokens(), std::max(plan.limits.batch_tokens, 512));
     std::vector<float> logits;
     for (size_t first = 0; first < tokens.size(); first += batch_tokens) {
         stop_if_interrupted();

@@ -98,7 +98,7 @@ std::string holdings(const Plan& plan, int place, const Contents& contents) {
     for (int layer = 0; layer < std::ssize(plan.layers); ++layer) {
         const int all = plan.sizes.layers[layer].experts;
         const int held = plan.experts_of(layer, place);
-        if (plan.layers[layer].dense == place) {
+        if (plan.runs_on(layer, place)) {
             dense.push_back(layer);
         }
         if (held > 0) {
@@ -115,10 +115,11 @@ std::string holdings(const Plan& plan, int place, const Contents& contents) {
     const auto row = [](std::string_view what, size_t size_bytes, const std::string& detail) {
         return size_bytes == 0 ? "" : fmt::format("  {:<8}{:>10}  {}\n", what, format_bytes(size_bytes), detail);
     };
+    const std::string part = plan.shards.empty() ? "" : "a shard of ";
     return row("dense", contents.dense,
                list({{place == on_cpu, "the embedding"},
-                     {!dense.empty(), "layers " + format_intervals(dense)},
-                     {plan.output == place, "the output head"}})) +
+                     {!dense.empty(), part + "layers " + format_intervals(dense)},
+                     {plan.has_output_on(place), part + "the output head"}})) +
            row("state", contents.state, "of those layers") +
            row("work", contents.work, fmt::format("for batches of {}", counted(plan.limits.batch_tokens, "token"))) +
            row("experts", contents.experts,
@@ -138,6 +139,9 @@ std::string reasons(const Plan& plan, const PlanInputs& inputs) {
         const ModelSizes::Layer& layer = plan.sizes.layers.back();
         text += layer.experts > 0 ? fmt::format(", but only {} of {} experts.\n", layer.experts_used, layer.experts)
                                   : ".\n";
+    }
+    if (plan.overlap.gpus > 1) {
+        text += "The GPUs work on different batches of a long prompt at once.\n";
     }
     return text + (plan.nodes.size() > 1 ? "What is in RAM is sliced over the nodes, and each reads its own.\n" : "");
 }
@@ -240,14 +244,14 @@ std::vector<std::string> summarise(const Plan& plan, const Machine& machine) {
     }
     for (int place = 0; place < std::ssize(plan.gpus); ++place) {
         if (const Plan::Memory& memory = plan.gpus[place]; memory.in_use()) {
-            lines.push_back(
-                fmt::format("GPU {} ({}): {} of {}, for {}{} of {} layers and {} of {} experts{}",
-                            machine.gpus[place].device, machine.gpus[place].name, format_bytes(memory.contents.total()),
-                            format_bytes(memory.budget_bytes), plan.output == place ? "the output head, " : "",
-                            plan.layers_on(place), plan.layers.size(), plan.experts_on(place), all_experts,
-                            plan.cached_share(place) > 0
-                                ? fmt::format(", with {:.0f} % of the rest cached", 100 * plan.cached_share(place))
-                                : ""));
+            lines.push_back(fmt::format(
+                "GPU {} ({}): {} of {}, for {}{}{} of {} layers and {} of {} experts{}", machine.gpus[place].device,
+                machine.gpus[place].name, format_bytes(memory.contents.total()), format_bytes(memory.budget_bytes),
+                plan.shards.empty() ? "" : "shards of ", plan.has_output_on(place) ? "the output head, " : "",
+                plan.layers_on(place), plan.layers.size(), plan.experts_on(place), all_experts,
+                plan.cached_share(place) > 0
+                    ? fmt::format(", with {:.0f} % of the rest cached", 100 * plan.cached_share(place))
+                    : ""));
         }
     }
     if (std::ranges::none_of(plan.gpus, &Plan::Memory::in_use)) {
@@ -304,6 +308,10 @@ std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const Pla
                                     {"first_cached", format_intervals(layer.first_cached)}});
     }
     result["output"] = device_name(machine, plan.output);
+    result["tensor_parallel"] = Json::array();
+    for (const int place : plan.shards) {
+        result["tensor_parallel"].push_back(machine.gpus[place].device);
+    }
     result["predicted"] = {{"prompt_tokens_per_second", predict_prompt_speed(plan, machine)},
                            {"prompt_tokens", rated_prompt_tokens(plan)},
                            {"seconds_to_read_full_context", seconds_to_read_context(plan, machine)},

@@ -22,8 +22,7 @@ double Speed::deviation() const {
 void SpeedMeter::feed(int count) {
     while (count > 0) {
         batch_.clear();
-        for (int position = decoder_.length(0); count > 0 && std::ssize(batch_) < decoder_.limits().batch_tokens;
-             ++position) {
+        for (int position = decoder_.length(0); count > 0 && std::ssize(batch_) < decoder_.call_tokens(); ++position) {
             batch_.push_back({0, position, static_cast<int32_t>(random_() % decoder_.vocabulary()), --count == 0});
         }
         decoder_.decode(batch_, logits_);

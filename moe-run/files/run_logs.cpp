@@ -87,8 +87,10 @@ RunLogs::RunLogs(const RunFlags& flags, const GgufFile& model, const PlacementOp
 }
 
 RunOptions RunLogs::run_options() {
-    RunOptions options = {
-        .graphs = !flags_.by_events, .after_work = [this] { flush(); }, .engine = {.pins_experts = !flags_.unpinned}};
+    RunOptions options = {.graphs = !flags_.by_events,
+                          .peer_access = !flags_.without_peer_access,
+                          .after_work = [this] { flush(); },
+                          .engine = {.pins_experts = !flags_.unpinned}};
     if (routes_) {
         options.record_routes = [this](std::string_view rows) { routes_->add(rows); };
     }

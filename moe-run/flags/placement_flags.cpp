@@ -194,13 +194,18 @@ void PlacementFlags::add_gpus() {
         [&plan_options](const std::string& list) { plan_options.split = parse_split(list); },
         "each GPU's share of the layers");
     flags_.integer("-mg,--main-gpu", plan_options.main_device, 0, INT_MAX, "the GPU to use where one is enough");
-    const auto set_mode = [this](const std::string& mode) {
-        if (mode != "none" && mode != "layer") {
-            throw bad_input("-sm {} is not supported; use -sm layer, which gives each GPU whole layers, or none", mode);
+    const auto set_mode = [this, &plan_options](const std::string& mode) {
+        const bool is_tensor = mode == "tensor" || mode == "row" || mode == "graph";
+        if (!is_tensor && mode != "none" && mode != "layer" && mode != "auto") {
+            throw bad_input("-sm is \"{}\"; expected auto, layer, tensor (also spelled row and graph) or none", mode);
         }
         one_gpu_ = mode == "none";
+        plan_options.split_mode = is_tensor        ? SplitMode::tensor
+                                  : mode == "auto" ? SplitMode::automatic
+                                                   : SplitMode::layer;
     };
-    flags_.add("-sm,--split-mode", "MODE", set_mode, "none uses only the main GPU [layer]");
+    flags_.add("-sm,--split-mode", "MODE", set_mode,
+               "layer: whole layers on each GPU; tensor: a part of every layer; none: one GPU [auto]");
 }
 
 std::vector<PlacementOptions> PlacementFlags::combinations() const {

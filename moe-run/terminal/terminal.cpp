@@ -75,6 +75,7 @@ std::string with_flags(std::string_view text) {
     constexpr std::pair<std::string_view, std::string_view> flags[] = {{"`context`", "-c"},
                                                                        {"`batch_tokens`", "-ub"},
                                                                        {"`split`", "-ts"},
+                                                                       {"`split_mode`", "-sm"},
                                                                        {"`main_device`", "-mg"},
                                                                        {"`path`", "-m"},
                                                                        {"`hub_name`", "-hf"},

@@ -2,6 +2,7 @@
 //
 //   MOE_EMULATED_GPUS=256MiB,256MiB   the memory of each GPU; empty for none; one of 256 MiB when unset
 //   MOE_EMULATED_SEED=7               decides every order that CUDA leaves open
+//   MOE_EMULATED_PEERS=1              the GPUs have peer access
 //   MOE_EMULATED_FAULTS=no-flags      any of no-registration, no-flags, lost-flags, broken-kernel, wrong-variant and
 //                                     crashing-variant
 #pragma once
@@ -27,6 +28,9 @@ constexpr int l2_cache_bytes = 64 * kibibyte;
 
 /// What becomes of a stream's writes to flags, and of its waits for them.
 enum class Flags { work, missing, writes_are_lost, waits_do_not_hold };
+
+/// Whether a GPU can read another's memory once it has asked to. Some machines grant it and then deliver nonsense.
+enum class PeerAccess { refused, works, reads_nonsense };
 
 struct KernelLaunch {
     std::string_view name;  ///< mangled
@@ -60,6 +64,7 @@ struct Setup {
     /// Whether a kernel's first use waits for its GPU to drain, and holds the lock that every call needs meanwhile.
     bool loading_drains = false;
     Flags flags = Flags::work;
+    PeerAccess peer_access = PeerAccess::refused;
     bool graph_launch_blocks = false;  ///< as under CUDA_LAUNCH_BLOCKING
     int broken_kernel = -1;            ///< does nothing; kernels are numbered by their first launches
     int stalled_wait = -1;   ///< takes 0.15 s longer, as on a busy machine; the host's waits are numbered from 0
@@ -85,6 +90,9 @@ void reset(const Setup& setup);
 /// Changes `Setup::flags` in the running machine.
 void change_flags(Flags flags);
 
+/// From now on, a GPU runs nothing and fails every call.
+void break_gpu(int device);
+
 /// From now on, copies from registered memory do nothing.
 void lose_uploads();
 
@@ -105,6 +113,7 @@ struct Counts {
     int waits = 0;     ///< of the host for a stream or an event
     int events = 0;
     int contexts = 0;
+    int peer_reads = 0;         ///< launches that read another GPU's memory
     int waits_for_uploads = 0;  ///< of the host, for unfinished work of a stream that has never run a kernel
     int live = 0;               ///< allocations not yet returned
     std::set<int> events_that_streams_await;

@@ -61,6 +61,7 @@ Setup setup_from_environment() {
             throw bad_input("MOE_EMULATED_SEED is '{}'; expected a whole number", seed);
         }
     }
+    setup.peer_access = std::getenv("MOE_EMULATED_PEERS") != nullptr ? PeerAccess::works : PeerAccess::refused;
     if (const char* faults = std::getenv("MOE_EMULATED_FAULTS")) {
         std::istringstream list(faults);
         for (std::string fault; std::getline(list, fault, ',');) {

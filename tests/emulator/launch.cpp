@@ -22,10 +22,19 @@ public:
 
     Allocation allocation_at(const std::byte* address) override {
         const std::span<std::byte> own = gpu_.memory.allocations().around(address);
+        for (const Gpu* peer : gpu_.peers) {
+            if (const std::span<std::byte> theirs = peer->memory.allocations().around(address); !theirs.empty()) {
+                has_read_peer = true;
+                return {theirs, true};
+            }
+        }
         return own.empty() ? Allocation{machine_.pinned().around(address), true} : Allocation{own};
     }
 
     std::byte* through_cache(std::byte* address) override {
+        if (machine_.pinned().around(address).empty()) {
+            return nonsense_.data();  // A line of a peer's memory may be stale too.
+        }
         if (!gpu_.host_lines) {
             return address;
         }
@@ -39,11 +48,18 @@ public:
         return &line->second[address - start];
     }
 
+    std::byte* past_cache(std::byte* address) override {
+        const bool is_lost = machine_.setup.peer_access == PeerAccess::reads_nonsense;
+        return is_lost && machine_.pinned().around(address).empty() ? nonsense_.data() : address;
+    }
+
     void evict(std::byte* address) override {
         if (gpu_.host_lines) {
             gpu_.host_lines->erase(line_of(address));
         }
     }
+
+    bool has_read_peer = false;
 
 private:
     static std::byte* line_of(std::byte* address) {
@@ -52,6 +68,7 @@ private:
 
     const Machine& machine_;
     Gpu& gpu_;
+    Gpu::Line nonsense_ = {};
 };
 
 RegisteredKernel& kernel_at(const void* stub) {
@@ -116,6 +133,7 @@ void launch(Machine& machine, const cudaLaunchConfig_t& config, const void* stub
                                 const auto count = static_cast<double>(ptx::run_grid(call, memory, machine.random));
                                 gpu.clock_seconds += launch_seconds + instruction_seconds * count +
                                                      is_named(kernel, machine.setup.slow_kernel) * slow_kernel_seconds;
+                                machine.counts.peer_reads += memory.has_read_peer ? 1 : 0;
                                 kernel.has_run = true;
                             }});
 }

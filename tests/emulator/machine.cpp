@@ -22,7 +22,7 @@ std::optional<Machine> the_machine;
 thread_local int current_index = 0;
 thread_local bool in_call = false;
 
-/// Keeps at most one GPU's memory open, so that no GPU's work can touch another's.
+/// Keeps open only the memory of one GPU and its peers, so that no GPU's work can touch another's.
 class OpenGpu {
 public:
     OpenGpu() = default;
@@ -32,15 +32,22 @@ public:
 
     void change_to(Gpu* gpu) {
         if (gpu != gpu_ && gpu_ != nullptr) {
-            gpu_->memory.set_open(false);
+            set_open(*gpu_, false);
         }
         if (gpu != gpu_ && gpu != nullptr) {
-            gpu->memory.set_open(true);
+            set_open(*gpu, true);
         }
         gpu_ = gpu;
     }
 
 private:
+    static void set_open(Gpu& gpu, bool open) {
+        gpu.memory.set_open(open);
+        for (Gpu* peer : gpu.peers) {
+            peer->memory.set_open(open);
+        }
+    }
+
     Gpu* gpu_ = nullptr;
 };
 
@@ -292,6 +299,10 @@ LockedMachine::~LockedMachine() {
 
 bool is_in_call() {
     return in_call;
+}
+
+void break_gpu(int device) {
+    LockedMachine()->gpu(device).fault = Fault(cudaErrorLaunchFailure, "a planted breakdown");
 }
 
 void lose_uploads() {

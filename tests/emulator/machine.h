@@ -28,6 +28,7 @@ struct Gpu {
     /// While a graph runs: what its kernels have read of the host's memory, and may read again though it is stale.
     std::optional<std::map<const std::byte*, Line>> host_lines;
     std::set<const void*> loaded_kernels;
+    std::set<Gpu*> peers;
     std::optional<Fault> fault;  ///< spoils every later call, as on a real GPU
 };
 

@@ -94,6 +94,16 @@ cudaError_t cudaSetDevice(int device) {
     return call([&](Machine& machine) { machine.select(device); });
 }
 
+cudaError_t cudaDeviceEnablePeerAccess(int device, unsigned /*flags*/) {
+    return call([&](Machine& machine) {
+        require(machine.setup.peer_access != PeerAccess::refused, cudaErrorPeerAccessUnsupported,
+                "there is no peer access");
+        require(&machine.gpu(device) != &machine.current_gpu(), cudaErrorInvalidDevice, "a GPU is not its own peer");
+        require(machine.current_gpu().peers.insert(&machine.gpu(device)).second, cudaErrorPeerAccessAlreadyEnabled,
+                "peer access is enabled already");
+    });
+}
+
 cudaError_t cudaGetDevice(int* device) {
     return call([&](Machine& machine) {
         machine.gpu(0);

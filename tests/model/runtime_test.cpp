@@ -37,7 +37,8 @@ using doctest::Contains;
 
 constexpr double tolerance = 0.002;
 constexpr int prompt_tokens = 10;
-constexpr int context = prompt_tokens + 6;
+constexpr int context = 3 * prompt_tokens + 6;
+constexpr int short_text = prompt_tokens + 6;
 
 struct Arrangement {
     int gpus = 1;
@@ -46,6 +47,8 @@ struct Arrangement {
     double timeout_seconds = 10;
     size_t pin_limit_bytes = SIZE_MAX;
     std::function<void(int, RowsOf<const Route>)> watch_routes = {};
+    bool splits_layers = false;
+    bool computes_alike = true;  ///< or else the second GPU takes the plainest kernels
 };
 
 /// Each GPU caches a third of its experts, and a prompt streams about half of the others.
@@ -62,14 +65,16 @@ public:
         static const Description model = describe(file);
         const int count = arrangement_.gpus;
         Plan plan;
-        plan.limits = {context, 1, prompt_tokens};
+        plan.limits = {context, 1, prompt_tokens, {}, arrangement_.splits_layers ? count : 1};
+        plan.shards = arrangement_.splits_layers ? std::vector{0, 1} : std::vector<int>();
+        plan.overlap.gpus = arrangement_.splits_layers ? 1 : std::max(count, 1);
         plan.layers.resize(model.layers.size());
         plan.sizes = sizes_of(model, plan.limits, processor_.workers.nodes());
         plan.pin_limit_bytes = arrangement_.pin_limit_bytes;
         layer_expert_bytes = plan.sizes.layers[0].experts * plan.sizes.layers[0].expert_bytes;
         plan.expert_costs.assign(plan.layers.size(), {.cpu_read = 2, .upload = 1, .token_lead = 1.5 / prompt_tokens});
         for (int layer = 0; layer < 4 && count > 0; ++layer) {
-            plan.output = plan.layers[layer].dense = layer * count / 4;
+            plan.output = plan.layers[layer].dense = arrangement_.splits_layers ? 0 : layer * count / 4;
         }
         std::vector<Backend*> backends;
         for (int place = 0; place < count; ++place) {
@@ -80,6 +85,9 @@ public:
                                  {(slots + (arrangement_.frozen ? 2 : 1)) * slot_bytes, slots * slot_bytes,
                                   2 * slot_bytes, arrangement_.frozen ? 0 : 2.0}});
             backends.push_back(gpus_.emplace_back(gpu::open_backend(place, workload_of(model, plan.limits))).get());
+        }
+        if (!arrangement_.computes_alike) {
+            gpus_[1]->use_variants(plainest_variants(*gpus_[1]));
         }
         const auto warn = [this](std::string_view text) { warnings += text; };
         decoder_.emplace(model, plan, processor_, backends,
@@ -104,15 +112,18 @@ public:
     }
 
     /// A prompt, and then single tokens.
-    const std::vector<float>& read_text() {
-        for (read(prompt_tokens); decoder_->length(0) < context;) {
+    const std::vector<float>& read_text(int tokens = short_text) {
+        for (read(tokens - 6); decoder_->length(0) < tokens;) {
             read(1);
         }
         return logits_;
     }
 
     /// Of any token.
-    double worst_error();
+    double worst_error(int tokens = short_text);
+
+    double error_of_next_token();
+    Backend& gpu(int place) { return *gpus_[place]; }
 
     std::string warnings;
     size_t layer_expert_bytes = 0;
@@ -130,21 +141,28 @@ private:
 const std::vector<double>& expected_logits() {
     static const std::vector<double> logits = [] {
         Model on_cpu({}, {.gpus = 0});
-        const std::vector<float>& floats = on_cpu.load().read_text();
+        const std::vector<float>& floats = on_cpu.load().read_text(context);
         return std::vector<double>(floats.begin(), floats.end());
     }();
     return logits;
 }
 
-double Model::worst_error() {
+double Model::worst_error(int tokens) {
     const size_t width = decoder_->vocabulary();
-    read_text();
+    read_text(tokens);
     double worst = 0;
-    for (size_t start = 0; start < logits_.size(); start += width) {
+    for (size_t start = 0; start < tokens * width; start += width) {
         worst = std::max(worst, relative_error(std::span(logits_).subspan(start, width),
                                                std::span(expected_logits()).subspan(start, width)));
     }
     return worst;
+}
+
+double Model::error_of_next_token() {
+    const size_t width = decoder_->vocabulary();
+    const size_t start = decoder_->length(0) * width;
+    read(1);
+    return relative_error(std::span(logits_).subspan(start, width), std::span(expected_logits()).subspan(start, width));
 }
 
 struct WithReference {
@@ -176,6 +194,98 @@ TEST_CASE_FIXTURE(WithReference, "each of those holds over 50 seeds" * doctest::
     }
 }
 
+TEST_CASE_FIXTURE(WithReference, "two or three GPUs work on the batches of one prompt at once") {
+    for (uint32_t seed = 0; seed < 8; ++seed) {
+        std::vector<int> layers;
+        const auto watch = [&](int layer, RowsOf<const Route> /*routes*/) { layers.push_back(layer); };
+        Model model({.seed = seed, .can_register = seed % 4 < 2},
+                    {.gpus = 2 + static_cast<int>(seed % 2), .watch_routes = watch});
+        CHECK(model.load().worst_error(context) < tolerance);
+        // The second batch has its first layer routed before the first batch has its last.
+        const auto second_start = std::find(layers.begin() + 1, layers.end(), 0);
+        CHECK(second_start < std::ranges::find(layers, 3));
+        CHECK(model->expert_counts().streamed > 0);
+    }
+}
+
+/// The bits of `variant` choose events, GPUs that compute differently, and peer access.
+void check_shards(uint32_t variant, uint32_t seed) {
+    const auto peer_access = static_cast<emulator::PeerAccess>(variant / 4);
+    const bool graphs = (variant & 1) == 0;
+    Model model({.seed = seed, .peer_access = peer_access},
+                {.gpus = 2, .graphs = graphs, .splits_layers = true, .computes_alike = (variant & 2) == 0});
+    INFO("variant ", variant, ", seed ", seed);
+    model.load();
+    const int peer_reads = emulator::counts().peer_reads;
+    CHECK(model.worst_error() < tolerance);
+    CHECK(model.warnings == "");
+    CHECK(model->uses_graphs() == graphs);
+    CHECK((emulator::counts().peer_reads > peer_reads) == (peer_access == emulator::PeerAccess::works));
+    const ExpertCounts& counts = model->expert_counts();
+    CHECK((counts.streamed > 0 && counts.cache_uploads > 0 && counts.decode_hits > 0));
+    CHECK(counts.decode_visits == 6 * 4 * 2);
+}
+
+TEST_CASE_FIXTURE(WithReference, "GPUs that split every layer give the CPU's logits, however they reach each other") {
+    for (uint32_t seed = 0; seed < 12; ++seed) {
+        check_shards(seed, seed);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "split layers hold over 20 seeds" * doctest::test_suite("full") * doctest::skip()) {
+    for (uint32_t run = 0; run < 12 * 20; ++run) {
+        check_shards(run % 12, run / 12);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "a sequence is saved alike, whether or not its layers are split") {
+    const auto saved_by = [](const Arrangement& arrangement) {
+        Model model({}, arrangement);
+        model.load().read(prompt_tokens);
+        return model->save(0);
+    };
+    const Arrangement on_cpu = {.gpus = 0};
+    const Arrangement split = {.gpus = 2, .splits_layers = true};
+    for (const auto& [writer, reader] : {std::pair(on_cpu, split), {split, on_cpu}}) {
+        const SavedSequence saved = saved_by(writer);
+        Model model({}, reader);
+        model.load()->restore(0, saved);
+        CHECK(model.error_of_next_token() < tolerance);
+    }
+}
+
+TEST_CASE_FIXTURE(WithReference, "a split decode step allocates nothing, and is one launch for each GPU") {
+    Model model({}, {.gpus = 2, .splits_layers = true});
+    model.load().read(prompt_tokens);
+    const int launches = emulator::counts().launches;
+    const int heap_before = heap_allocations;
+    model.read(1);
+    CHECK(heap_allocations == heap_before);
+    CHECK(emulator::counts().launches - launches == 2);
+}
+
+TEST_CASE_FIXTURE(WithReference, "the watchdog frees both GPUs of a split step, and decoding goes on by events") {
+    Model model({}, {.gpus = 2, .timeout_seconds = 1, .splits_layers = true});
+    model.load().read(1);
+    emulator::change_flags(emulator::Flags::writes_are_lost);
+    CHECK_THROWS_WITH_AS(model.read(1), Contains("a decode step made no progress"), Error);
+    model->clear(0);
+    CHECK(model.worst_error() < tolerance);
+    CHECK_FALSE(model->uses_graphs());
+}
+
+TEST_CASE_FIXTURE(WithReference, "where one GPU of a split step breaks down, the other is not left waiting") {
+    for (const int broken : {0, 1}) {
+        const auto break_down = [&](int layer, RowsOf<const Route> /*routes*/) {
+            layer == 1 ? emulator::break_gpu(broken) : void();
+        };
+        Model model({}, {.gpus = 2, .timeout_seconds = 1, .watch_routes = break_down, .splits_layers = true});
+        model.load();
+        CHECK_THROWS_AS(model.read(1), Error);
+        CHECK_NOTHROW(model.gpu(1 - broken).synchronize());
+    }
+}
+
 TEST_CASE_FIXTURE(WithReference, "a stale cache slot shows in the logits") {
     Model model({}, {});
     model.load();
@@ -200,7 +310,7 @@ TEST_CASE_FIXTURE(WithReference, "a decode step allocates nothing, and is one la
             model.load().read(prompt_tokens);
             const emulator::Counts before = emulator::counts();
             const int heap_before = heap_allocations;
-            constexpr int steps = context - prompt_tokens;
+            constexpr int steps = short_text - prompt_tokens;
             for (int step = 0; step < steps; ++step) {
                 model.read(1);
             }
@@ -322,17 +432,23 @@ TEST_CASE_FIXTURE(WithReference,
 }
 
 TEST_CASE_FIXTURE(WithReference, "a failed launch anywhere in a prompt is named, and the next prompt is right") {
-    Model model({}, {});
-    model.load();
-    const int before = emulator::counts().launches;
-    model.read(prompt_tokens);
-    const int launches = emulator::counts().launches - before;
-    for (int index = 0; index < launches * 3 / 4; index += 23) {
-        model->clear(0);
-        emulator::fail_after(emulator::Call::launch, index);
-        CHECK_THROWS_WITH_AS(model.read(prompt_tokens), Contains("CUDA0: "), Error);
-        model->clear(0);
-        CHECK(model.worst_error() < tolerance);
+    const std::tuple<Arrangement, int, int> cases[] = {{{}, prompt_tokens, 23},
+                                                       {{.gpus = 2}, 3 * prompt_tokens, 211},
+                                                       {{.gpus = 2, .splits_layers = true}, prompt_tokens, 101}};
+    for (const auto& [arrangement, count, step] : cases) {
+        const int tokens = count;
+        Model model({}, arrangement);
+        model.load();
+        const int before = emulator::counts().launches;
+        model.read(tokens);
+        const int launches = emulator::counts().launches - before;
+        for (int index = 0; index < launches * 3 / 4; index += step) {
+            model->clear(0);
+            emulator::fail_after(emulator::Call::launch, index);
+            CHECK_THROWS_WITH_AS(model.read(tokens), Contains(arrangement.gpus == 1 ? "CUDA0: " : "CUDA"), Error);
+            model->clear(0);
+            CHECK(model.worst_error() < tolerance);
+        }
     }
 }
 

@@ -27,14 +27,15 @@ struct Shape {
 
     ModelSizes sizes(const Limits& limits) const {
         const auto work_of = [](double weights) { return Work{weights * 4.5 / 8, weights, weights}; };
+        const double part = 1.0 / limits.shards;
         ModelSizes result;
         for (int index = 1; index <= layers; ++index) {
             ModelSizes::Layer& layer = result.layers.emplace_back();
-            layer.matrices = work_of(7.0 * hidden * hidden);
+            layer.matrices = work_of(7 * part * hidden * hidden);
             layer.expert = work_of(3.0 * hidden * width);
             if (index % attention_period == 0) {
-                layer.position = {2048, 16384, 32768};
-                layer.query_heads = 32;
+                layer.position = {2048 * part, 16384 * part, 32768 * part};
+                layer.query_heads = 32 / limits.shards;
             }
             layer.state_bytes = static_cast<size_t>(layer.position.bytes) * limits.context;
             layer.dense_bytes = static_cast<size_t>(layer.matrices.bytes) + layer.state_bytes;
@@ -43,9 +44,9 @@ struct Shape {
             layer.expert_bytes = static_cast<size_t>(layer.expert.bytes);
             layer.token_bytes = 12 * sizeof(float) * hidden;
         }
-        result.output = work_of(150000.0 * hidden);
-        result.embedding_bytes = static_cast<size_t>(result.output.bytes);
-        result.output_bytes_on_cpu = result.output_bytes_on_gpu = result.embedding_bytes;
+        result.output = work_of(150000 * part * hidden);
+        result.embedding_bytes = static_cast<size_t>(result.output.bytes / part);
+        result.output_bytes_on_cpu = result.output_bytes_on_gpu = static_cast<size_t>(result.output.bytes);
         result.activation_bytes = sizeof(float) * hidden;
         result.workspace_bytes = result.cpu_backend_bytes = result.layers[0].token_bytes * limits.batch_tokens;
         result.gpu_backend_bytes = 160 * mebibyte;
@@ -94,7 +95,10 @@ struct Outcome {
 
 std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, const PlanOptions& options) {
     const Machine machine = hardware.machine();
-    const ModelSizer model = {262144, [&](const Limits& limits, auto) { return shape.sizes(limits); }};
+    const ModelSizer model = {262144,
+                              [&](const Limits& limits, auto) { return shape.sizes(limits); },
+                              {},
+                              [](int gpus) { return gpus == 2 ? "" : "there are two heads"; }};
     const std::optional<Plan> plan = plan_if_it_fits(model, machine, options);
     if (!plan) {
         return std::nullopt;
@@ -104,6 +108,7 @@ std::optional<Outcome> outcome_of(const Shape& shape, const Hardware& hardware, 
         fmt::format("decode {:.1f}, prompt {:.0f}, context {}, batch {}; {} x {} cores, {} of {}", outcome.decode_speed,
                     outcome.prompt_speed, plan->limits.context, plan->limits.batch_tokens, hardware.sockets,
                     hardware.cores, format_bytes(plan->ram.contents.total()), format_bytes(hardware.ram_bytes));
+    outcome.text += plan->shards.empty() ? "" : "; tensor";
     for (int place = 0; place < std::ssize(machine.gpus); ++place) {
         const Plan::Memory& gpu = plan->gpus[place];
         outcome.text += fmt::format("; {} of {}: {} layers, {} fixed, {} cached", machine.gpus[place].name,
@@ -121,6 +126,11 @@ bool has_rivals(const Hardware& hardware) {
         return gpu.name != hardware.gpus.front().name || gpu.rates.read < 4 * hardware.sockets * cpu.node_read ||
                gpu.rates.multiplies < 8 * hardware.sockets * hardware.cores * cpu.core_multiplies;
     });
+}
+
+bool has_unequal_sizes(const Hardware& hardware) {
+    return std::ranges::adjacent_find(hardware.gpus, std::not_equal_to(), &Machine::Gpu::free_bytes) !=
+           hardware.gpus.end();
 }
 
 /// Such a machine gives up context, batch and staging to hold the model at all.
@@ -150,7 +160,10 @@ void check_upgrades(uint32_t seed, const Upgrade& upgrade) {
         ++compared;
         if (after->decode_speed * tolerated_loss < before->decode_speed ||
             after->prompt_speed * tolerated_loss < before->prompt_speed) {
-            const bool has_excuse = hardware.gpus.size() == gpus && (has_rivals(hardware) || barely_fits(before->plan));
+            // More layers on a larger GPU decode faster, but even shares overlap a prompt best.
+            const bool is_trade = after->decode_speed > before->decode_speed && has_unequal_sizes(hardware);
+            const bool has_excuse =
+                hardware.gpus.size() == gpus && (has_rivals(hardware) || barely_fits(before->plan) || is_trade);
             CHECK_MESSAGE(has_excuse, "\n  from ", before->text, "\n  to   ", after->text);
             ++excused;
         }

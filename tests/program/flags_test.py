@@ -57,7 +57,7 @@ class Typed(ProgramTest):
 
     def test_all_refusals_come_at_once_with_their_way_out(self):
         self.assert_refused(
-            "serve -m none.gguf --lora-scaled a 0.5 --mirostat 2 --ssl-key-file k -ngll 3 -c big --chunks 2 -sm row",
+            "serve -m none.gguf --lora-scaled a 0.5 --mirostat 2 --ssl-key-file k -ngll 3 -c big --chunks 2 -sm rows",
             "7 problems",
             "llama-export-lora",
             "--mirostat 2 is not supported; sample with",
@@ -65,7 +65,7 @@ class Typed(ProgramTest):
             "did you mean -ngl?",
             '-c is "big"',
             "moe-run perplexity",
-            "use -sm layer",
+            "expected auto, layer, tensor",
         )
         for flags in "--reasoning-budget 100", "--reasoning-format none", "--samplers 'temp;top_k'", "--kv-offload 0":
             self.assert_refused(f"serve -m none.gguf {flags}", "not supported")

@@ -45,6 +45,38 @@ def fp8_value(code):
     return (-1 if code & 128 else 1) * (fraction / 8 + (exponent > 0)) * 2.0 ** (max(exponent, 1) - 7)
 
 
+def rounded_to_fp8(model):
+    """Gives the matrices values that FP8 holds, and returns them as FP8 tensors."""
+    generator, stored = random.Random(1), {}
+    for name, tensor in model.tensors.items():
+        if name.startswith("blk") and len(tensor.shape) > 1 and not re.search("gate_inp|conv1d", name):
+            count = tensor.shape[2] if len(tensor.shape) > 2 else 1
+            scales = array("f", [generator.uniform(1, 3) / 400 / tensor.shape[0] ** 0.5 for _ in range(count)])
+            codes = array("B", generator.choices([*range(96, 127), *range(224, 255), 0, 1], k=len(tensor.values)))
+            each = len(codes) // count
+            tensor.values = array("f", [fp8_value(code) * scales[at // each] for at, code in enumerate(codes)])
+            stored[name] = Tensor(tensor.shape, codes, F8_E4M3)
+            stored[name.replace(".weight", ".scale")] = Tensor((count,), scales)
+            stored[name.replace(".weight", ".input_scale")] = Tensor((count,), array("f", [7] * count))
+    return stored
+
+
+def with_one_input_projection(model):
+    """As early Qwen3-Next files have it."""
+    key_rows, value_rows = DELTA_WIDTH, VALUE_HEADS // KEY_HEADS * DELTA_WIDTH
+    for layer in range(3):
+        mixed, gate = (model.tensors.pop(f"blk.{layer}.attn_{name}.weight") for name in ("qkv", "gate"))
+        values = joined(
+            mixed.rows(head * key_rows, key_rows)
+            + mixed.rows((KEY_HEADS + head) * key_rows, key_rows)
+            + mixed.rows(2 * KEY_HEADS * key_rows + head * value_rows, value_rows)
+            + gate.rows(head * value_rows, value_rows)
+            for head in range(KEY_HEADS)
+        )
+        model.tensors[f"blk.{layer}.ssm_in.weight"] = Tensor((HIDDEN, len(values) // HIDDEN), values)
+    return model
+
+
 class Layouts(ProgramTest):
     def start(self, kind="qwen35moe"):
         self.choose_tokens(20)
@@ -139,17 +171,8 @@ class Layouts(ProgramTest):
     def test_fp8_with_a_scale_for_each_matrix_and_expert(self):
         """It runs as Q8_0, so its logits are only close."""
         self.choose_tokens(20)
-        model, generator, stored = TinyModel(), random.Random(1), {}
-        for name, tensor in model.tensors.items():
-            if name.startswith("blk") and len(tensor.shape) > 1 and not re.search("gate_inp|conv1d", name):
-                count = tensor.shape[2] if len(tensor.shape) > 2 else 1
-                scales = array("f", [generator.uniform(1, 3) / 400 / tensor.shape[0] ** 0.5 for _ in range(count)])
-                codes = array("B", generator.choices([*range(96, 127), *range(224, 255), 0, 1], k=len(tensor.values)))
-                each = len(codes) // count
-                tensor.values = array("f", [fp8_value(code) * scales[at // each] for at, code in enumerate(codes)])
-                stored[name] = Tensor(tensor.shape, codes, F8_E4M3)
-                stored[name.replace(".weight", ".scale")] = Tensor((count,), scales)
-                stored[name.replace(".weight", ".input_scale")] = Tensor((count,), array("f", [7] * count))
+        model = TinyModel()
+        stored = rounded_to_fp8(model)
         expected = self.logits(model.write(self.folder / "plain.gguf"))
         model.tensors.update(stored)
         self.assert_close(self.logits(model.write(self.folder / "fp8.gguf")), expected, QUANTISED_TOLERANCE, "FP8")
@@ -194,18 +217,7 @@ class Layouts(ProgramTest):
     def test_early_qwen3next_has_one_input_projection(self):
         model = self.start("qwen3next")
         del model.keys["qwen3next.full_attention_interval"]
-        key_rows, value_rows = DELTA_WIDTH, VALUE_HEADS // KEY_HEADS * DELTA_WIDTH
-        for layer in range(3):
-            mixed, gate = (model.tensors.pop(f"blk.{layer}.attn_{name}.weight") for name in ("qkv", "gate"))
-            values = joined(
-                mixed.rows(head * key_rows, key_rows)
-                + mixed.rows((KEY_HEADS + head) * key_rows, key_rows)
-                + mixed.rows(2 * KEY_HEADS * key_rows + head * value_rows, value_rows)
-                + gate.rows(head * value_rows, value_rows)
-                for head in range(KEY_HEADS)
-            )
-            model.tensors[f"blk.{layer}.ssm_in.weight"] = Tensor((HIDDEN, len(values) // HIDDEN), values)
-        self.check(model)
+        self.check(with_one_input_projection(model))
 
     def test_ollamas_names(self):
         model = self.start().set({"attention.head_count_kv": [0, 0, 0, CACHE_HEADS]})

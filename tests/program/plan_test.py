@@ -150,7 +150,7 @@ class Placements(ProgramTest):
         self.assertGreater(predicted["seconds_to_read_full_context"], 20000 / predicted["prompt_tokens_per_second"])
         self.assertRegex(
             self.succeed(*flags).stdout,
-            r"(?s)for one of 8192 tokens; .* to read the full context.*Measured +cpu: .*"
+            r"(?s)for one of 20000 tokens; .* to read the full context.*Measured +cpu: .*"
             r"Assumed +gpu.0: 702 GB/s.*the CPU is this machine's",
         )
 

@@ -198,14 +198,20 @@ class Schedule(ProgramTest):
         model = self.folder / "122b.gguf"
         self.succeed(ROOT / "bench/random_model.py", model, "--hollow", program=sys.executable)
         text = self.succeed(model, program=BUILD / "bench-schedule").stdout
-        rows = [line.strip("| ").split(" | ") for line in text.splitlines() if line[2:3].isdigit()]
+        rows = [line.strip("| ").split(" | ") for line in text.splitlines() if line.startswith("| ")]
         prompts = [row for row in rows if row[0] == "8192" and row[2] == "12"]
         self.assertEqual(len(prompts), 2)
         for _, _, _, speed, *_, over_busiest, vram, budget in prompts:
-            self.assertGreaterEqual(float(speed), 1000)
-            self.assertLessEqual(float(over_busiest), 1.15)
+            self.assertGreaterEqual(float(speed), 1400)
+            self.assertLessEqual(float(over_busiest), 1.1)
             self.assertLessEqual(float(vram), float(budget))
-        decoding = [row for row in rows if len(row) == 6]
+        gpus = {tuple(row[:2]): row[2:] for row in rows if len(row) == 6}
+        for one, two in ("3090", "3090"), ("3090ti", "3090"), ("3090ti", "l40s"), ("l40s", "l40s"):
+            alone, together = gpus[one, ""], gpus[f"{one} and {two}", "layer"]
+            self.assertGreaterEqual(float(together[0]), 1.5 * float(alone[0]))
+            self.assertGreaterEqual(float(together[1]), 1.3 * float(alone[1]))
+        self.assertGreater(float(gpus["3090 and 3090", "tensor"][2]), float(gpus["3090 and 3090", "layer"][2]))
+        decoding = [row for row in rows if len(row) == 6 and row[1] in ("uniform", "skewed")]
         self.assertEqual({row[0] for row in decoding}, {"2", "6", "12", "25", "50"})
         for _, _, without, small, large, _ in decoding:
             self.assertLess(float(without), float(small))

@@ -20,14 +20,17 @@ Norm load_norm(VectorSource source, float epsilon, DeviceMemory& memory) {
     return {memory.vector(source), source == nullptr ? 0 : static_cast<int>(source->shape[0]), epsilon};
 }
 
-/// `first` is where this bias starts if the tensor holds those of the queries, keys and values together.
-const float* load_bias(VectorSource source, int first, int count, DeviceMemory& memory) {
-    if (source == nullptr || source->shape[0] == count) {
-        return memory.vector(source);
+/// Of the queries, keys or values, which are parts 0 to 2 of a tensor that holds them all.
+const float* load_bias(const AttentionDescription& source, int part, DeviceMemory& memory) {
+    const VectorSource bias = std::array{source.query_bias, source.key_bias, source.value_bias}[part];
+    const int group = source.heads / source.cache_heads;
+    const int all_keys = (source.cache_heads + source.other_cache_heads) * source.head_width;
+    Stripes own =
+        Stripes{source.first_cache_head, source.cache_heads}.times((part == 0 ? group : 1) * source.head_width);
+    if (bias != nullptr && part > 0 && bias->shape[0] != all_keys) {
+        own.first += (group + part - 1) * all_keys;
     }
-    return memory.floats(count, [&](std::vector<float>& values) {
-        std::copy_n(read_floats(*source).begin() + first, count, values.begin());
-    });
+    return memory.part_of_vector(bias, own);
 }
 
 class AttentionMixer final : public Mixer {
@@ -38,16 +41,18 @@ public:
           value_(memory.matrix(source.value)),
           gate_(memory.matrix(source.gate)),
           output_(memory.matrix(source.output)),
-          query_bias_(load_bias(source.query_bias, 0, query_.rows, memory)),
-          key_bias_(load_bias(source.key_bias, query_.rows, key_.rows, memory)),
-          value_bias_(load_bias(source.value_bias, query_.rows + key_.rows, value_.rows, memory)),
+          query_bias_(load_bias(source, 0, memory)),
+          key_bias_(load_bias(source, 1, memory)),
+          value_bias_(load_bias(source, 2, memory)),
           output_bias_(memory.vector(source.output_bias)),
-          sinks_(memory.vector(source.sinks)),
+          sinks_(memory.part_of_vector(source.sinks, Stripes{source.first_cache_head, source.cache_heads}.times(
+                                                         source.heads / source.cache_heads))),
           query_norm_(load_norm(source.query_norm, epsilon, memory)),
           key_norm_(load_norm(source.key_norm, epsilon, memory)),
           rotation_(load_rotation(source.rope, source.head_width, memory)),
           scale_(source.scale),
           window_(source.window),
+          first_head_(source.first_cache_head),
           cache_{nullptr,           nullptr, source.cache_heads, source.head_width, round_up(limits.context, tile_rows),
                  limits.cache_types} {
         cache_.keys = memory.zeroed<std::byte>(cache_.head_offset(cache_.types.keys, limits.sequences, 0));
@@ -103,15 +108,17 @@ public:
         add_bias(backend, step.output, output_bias_);
     }
 
-    std::vector<std::span<std::byte>> state(int sequence, int length) const override {
+    std::vector<StatePart> state(int sequence, int length) const override {
         const size_t positions = round_up(length, tile_rows);
-        std::vector<std::span<std::byte>> regions;
+        std::vector<StatePart> parts;
         for (int head = 0; head < cache_.heads && length > 0; ++head) {
-            regions.emplace_back(cache_.keys_of(sequence, head), positions * cache_.position_bytes(cache_.types.keys));
-            regions.emplace_back(cache_.values_of(sequence, head),
-                                 positions * cache_.position_bytes(cache_.types.values));
+            const size_t place = 2 * (first_head_ + head);
+            parts.push_back(
+                {{cache_.keys_of(sequence, head), positions * cache_.position_bytes(cache_.types.keys)}, place});
+            parts.push_back({{cache_.values_of(sequence, head), positions * cache_.position_bytes(cache_.types.values)},
+                             place + 1});
         }
-        return regions;
+        return parts;
     }
 
 private:
@@ -121,6 +128,7 @@ private:
     Rotation rotation_;
     float scale_;
     int window_;
+    size_t first_head_;
     KvCache cache_;
 };
 

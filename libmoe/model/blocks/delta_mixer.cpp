@@ -7,12 +7,46 @@ namespace {
 
 /// The file has each channel's taps together; the kernels want each tap's channels together.
 const float* load_convolution(const DeltaDescription& source, DeviceMemory& memory) {
-    return memory.vector(source.convolution, [&](std::vector<float>& values) {
-        const std::vector<float> by_channel = values;
-        for (size_t index = 0; index < values.size(); ++index) {
-            values[index % source.taps * source.channels() + index / source.taps] = by_channel[index];
+    return memory.floats(static_cast<size_t>(source.taps) * source.channels(), [&](std::vector<float>& values) {
+        const std::vector<float> by_channel = read_floats(*source.convolution);
+        auto next = values.begin();
+        for (int tap = 0; tap < source.taps; ++tap) {
+            for (const Stripes& channels : source.own_channels()) {
+                for (int index = 0; index < channels.count; ++index) {
+                    *next++ = by_channel[channels.at(index) * source.taps + tap];
+                }
+            }
         }
     });
+}
+
+/// Floats that are neighbours both in a shard's state and in the whole layer's.
+struct StateRun {
+    size_t place;  ///< in the whole layer's history and state, which follow each other
+    size_t count;
+};
+
+/// Those of the history, and then those of the state.
+std::array<std::vector<StateRun>, 2> list_state_runs(const DeltaDescription& source) {
+    const auto add = [](std::vector<StateRun>& runs, size_t start, const Stripes& places) {
+        for (int index = 0; index < places.count; index += places.group) {
+            const size_t place = start + places.at(index);
+            if (runs.empty() || runs.back().place + runs.back().count != place) {
+                runs.push_back({place, 0});
+            }
+            runs.back().count += places.group;
+        }
+    };
+    const size_t all_channels = source.channels() / source.key_heads * (source.key_heads + source.other_key_heads);
+    std::array<std::vector<StateRun>, 2> runs;
+    for (int age = 0; age < source.taps - 1; ++age) {
+        for (const Stripes& channels : source.own_channels()) {
+            add(runs[0], age * all_channels, channels);
+        }
+    }
+    add(runs[1], (source.taps - 1) * all_channels,
+        source.own_value_heads().times(source.head_width * source.head_width));
+    return runs;
 }
 
 class DeltaMixer final : public Mixer {
@@ -20,7 +54,8 @@ public:
     DeltaMixer(const DeltaDescription& source, float epsilon, const Limits& limits, DeviceMemory& memory)
         : channels_(source.channels()),
           history_floats_(static_cast<size_t>(source.taps - 1) * channels_),
-          state_floats_(static_cast<size_t>(source.value_heads) * source.head_width * source.head_width) {
+          state_floats_(static_cast<size_t>(source.value_heads) * source.head_width * source.head_width),
+          state_runs_(list_state_runs(source)) {
         for (const MatrixSource& part : source.mixed) {
             mixed_.push_back(memory.matrix(part));
         }
@@ -34,8 +69,8 @@ public:
         convolution_.taps = source.taps;
         convolution_.history = memory.zeroed<float>(limits.sequences * history_floats_);
 
-        rule_.decay_rate = memory.vector(source.decay_rate);
-        rule_.decay_bias = memory.vector(source.decay_bias);
+        rule_.decay_rate = memory.part_of_vector(source.decay_rate, source.own_value_heads());
+        rule_.decay_bias = memory.part_of_vector(source.decay_bias, source.own_value_heads());
         rule_.key_heads = source.key_heads;
         rule_.value_heads = source.value_heads;
         rule_.head_width = source.head_width;
@@ -87,15 +122,23 @@ public:
         backend.run_delta_block(block, step.batch);
     }
 
-    std::vector<std::span<std::byte>> state(int sequence, int /*length*/) const override {
-        return {std::as_writable_bytes(std::span(convolution_.history + sequence * history_floats_, history_floats_)),
-                std::as_writable_bytes(std::span(rule_.state + sequence * state_floats_, state_floats_))};
+    std::vector<StatePart> state(int sequence, int /*length*/) const override {
+        std::vector<StatePart> parts;
+        for (size_t index = 0; float* next : {convolution_.history + sequence * history_floats_,
+                                              rule_.state + sequence * state_floats_}) {
+            for (const auto [place, count] : state_runs_[index++]) {
+                parts.push_back({std::as_writable_bytes(std::span(next, count)), place});
+                next += count;
+            }
+        }
+        return parts;
     }
 
 private:
     int channels_;
     size_t history_floats_;  ///< of one sequence
     size_t state_floats_;    ///< likewise
+    std::array<std::vector<StateRun>, 2> state_runs_;
     std::vector<Matrix> mixed_;
     Matrix gate_, alpha_, beta_, output_;
     Norm norm_;

@@ -32,28 +32,32 @@ void FeedForwardBlock::add_cost(ModelSizes::Layer& sizes) const {
     }
 }
 
-Branches FeedForwardBlock::run(Step step, ExpertEngine& engine) const {
+Branches FeedForwardBlock::start(Step step, ExpertEngine& engine, AllReduce* peers) const {
     const Rows dense_gates = step.scratch.take(output_gate_.rows);
     FeedForward operation = {
         {gate_, step.scratch.take(gate_.rows)}, {up_, step.scratch.take(up_.rows)}, {down_, step.output}};
     if (experts_used_ > 0) {
-        submit_experts(step, dense_gates, engine, operation);
+        const RowsOf<Route> routes = submit_experts(step, dense_gates, engine, operation);
+        if (peers != nullptr) {
+            peers->share_routes(step.shard, routes);
+        }
     }
     step.backend.run_feed_forward(step.input, operation);  // on a GPU, while the CPU runs its experts
-    return {down_.rows > 0 ? step.output : Rows(), output_gate_.rows > 0 ? dense_gates : Rows(),
-            experts_used_ > 0 ? engine.wait() : ExpertSums()};
+    return {down_.rows > 0 ? step.output : Rows(), output_gate_.rows > 0 ? dense_gates : Rows()};
 }
 
-void FeedForwardBlock::submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine,
-                                      FeedForward& operation) const {
+RowsOf<Route> FeedForwardBlock::submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine,
+                                               FeedForward& operation) const {
     const Rows logits = step.scratch.take(router_.rows);
     const RowsOf<Route> routes = step.scratch.take_dense<Route>(experts_used_);
-    const Mailbox mailbox = engine.mailbox(layer_, routes.count);
+    const Mailbox mailbox = engine.mailbox(layer_, step.shard, routes.count);
     step.backend.run_router(step.input,
                             {{router_, logits}, router_bias_, routing_, routes, {output_gate_, dense_gates}, mailbox});
     operation.routes = routes;
     operation.routed_output = step.scratch.take_dense<float>(hidden_);
-    operation.experts = engine.hand_off({layer_, step.input.rows, routes, operation.routed_output}, mailbox);
+    operation.experts =
+        engine.hand_off({layer_, step.input.rows, routes, operation.routed_output, step.shard}, mailbox);
+    return routes;
 }
 
 void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "libmoe/experts/engine.h"
+#include "libmoe/model/all_reduce.h"
 #include "libmoe/model/blocks/block.h"
 
 namespace moe {
@@ -13,12 +14,15 @@ public:
     int scratch_floats() const override;
     void add_cost(ModelSizes::Layer& sizes) const override;
 
-    /// Gives what is to be added to the residual.
-    Branches run(Step step, ExpertEngine& engine) const;
+    bool has_experts() const { return experts_used_ > 0; }
+
+    /// Queues the backend's own work, and gives its branches. The caller joins the engine for the routed ones.
+    /// `peers` is null unless several GPUs run the layer.
+    Branches start(Step step, ExpertEngine& engine, AllReduce* peers) const;
 
 private:
     /// Routes the tokens, starts the CPU on its experts, and adds the others to the operation.
-    void submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& operation) const;
+    RowsOf<Route> submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& operation) const;
 
     int layer_;
     int hidden_;

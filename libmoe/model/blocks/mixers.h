@@ -18,13 +18,19 @@ struct SequenceState {
     int reach;
 };
 
+/// A stretch of a sequence's state.
+struct StatePart {
+    std::span<std::byte> bytes;
+    size_t place;  ///< orders the parts of all shards as those of the whole layer lie
+};
+
 class Mixer : public Block {
 public:
     virtual void run(Step step) const = 0;
     virtual SequenceState sequence_state() const = 0;
     /// The device memory that holds all that is known of a sequence of this length.
     /// For a recurrent state, zeros are an empty sequence.
-    virtual std::vector<std::span<std::byte>> state(int sequence, int length) const = 0;
+    virtual std::vector<StatePart> state(int sequence, int length) const = 0;
 };
 
 std::unique_ptr<Mixer> make_mixer(const AttentionDescription& description, float epsilon, const Limits& limits,

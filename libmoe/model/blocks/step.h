@@ -39,6 +39,7 @@ struct Step {
     BlockInput input;
     Rows output;
     Scratch scratch;
+    int shard = 0;
 };
 
 }  // namespace moe

@@ -43,11 +43,12 @@ std::byte* in_global_memory(Block& block, const Instruction& instruction, uint64
     const GlobalMemory::Allocation allocation = allocation_of(block, address, size_bytes);
     require(!allocation.bytes.empty(), cudaErrorIllegalAddress,
             "a kernel touched memory that is past an allocation, pageable, freed or another device's");
-    if (allocation.is_on_host && direction == Direction::load && !instruction.bypasses_cache) {
+    if (allocation.is_remote && direction == Direction::load && !instruction.bypasses_cache) {
         return block.memory.through_cache(pointer_to(address));
     }
-    if (allocation.is_on_host) {
+    if (allocation.is_remote) {
         block.memory.evict(pointer_to(address));
+        return block.memory.past_cache(pointer_to(address));
     }
     return pointer_to(address);
 }
@@ -136,7 +137,7 @@ Lanes<std::byte*> locate_all(Warp& warp, const Instruction& instruction, size_t 
         first = &warp.block->launch.arguments[lowest];
     } else if (instruction.space <= Space::global && highest >> space_shift == 0) {
         const GlobalMemory::Allocation allocation = allocation_of(*warp.block, lowest, span_bytes);
-        first = allocation.bytes.empty() || allocation.is_on_host ? nullptr : pointer_to(lowest);
+        first = allocation.bytes.empty() || allocation.is_remote ? nullptr : pointer_to(lowest);
     }
     if (first != nullptr) {
         for (int lane = 0; lane < warp_lanes; ++lane) {

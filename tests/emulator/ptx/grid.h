@@ -14,13 +14,14 @@ class GlobalMemory {
 public:
     struct Allocation {
         std::span<std::byte> bytes;
-        bool is_on_host = false;
+        bool is_remote = false;  ///< the host's or a peer's
     };
 
     /// An empty one if the address is out of reach.
     virtual Allocation allocation_at(const std::byte* address) = 0;
-    /// Where a load that the GPU may cache finds the host's bytes.
+    /// Where a load that the GPU may cache finds remote bytes, and where one that it may not does.
     virtual std::byte* through_cache(std::byte* address) = 0;
+    virtual std::byte* past_cache(std::byte* address) = 0;
     virtual void evict(std::byte* address) = 0;
 
 protected:

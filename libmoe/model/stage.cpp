@@ -1,0 +1,273 @@
+#include "libmoe/model/stage.h"
+
+#include <algorithm>
+
+namespace moe {
+namespace {
+
+size_t size_bytes(ConstRows rows) {
+    return sizeof(float) * rows.count * rows.width;
+}
+
+Activations wanted_rows(Activations activations, const Pass& pass) {
+    const Activations wanted = activations.first_rows(pass.wanted);
+    if (pass.wanted == 0) {
+        return wanted;
+    }
+    activations.settle();
+    // A copy may not overlap itself, so the rows gather in the free `branch` and then come back.
+    const Rows rows = activations.residual;
+    for (int row = 0, kept = 0; row < rows.count; ++row) {
+        if (pass.batch[row].wants_logits) {
+            activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
+        }
+    }
+    activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
+    return wanted;
+}
+
+}  // namespace
+
+Stage::Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& engine, const RunOptions& options)
+    : first_layer_(first_layer),
+      model_layers_(static_cast<int>(devices[0]->model.layers.size())),
+      vocabulary_(devices[0]->model.vocabulary),
+      engine_(engine),
+      routes_every_token_(options.record_routes != nullptr) {
+    std::vector<AllReduce::Member> members;
+    for (Device* device : devices) {
+        shards_.push_back({device});
+        members.push_back({device->memory.backend()->accelerator(), device->workspace.parts});
+    }
+    if (devices.size() > 1) {
+        all_reduce_ = std::make_unique<AllReduce>(members, options.peer_access, options.engine.timeout_seconds);
+    }
+    if (Accelerator* gpu = backend().accelerator()) {
+        done_ = gpu->work().create_event(Event::Kind::plain);
+    }
+    graphs_in_hand_.resize(devices.size());
+}
+
+void Stage::add_layer(const Limits& limits) {
+    const int index = first_layer_ + layer_count();
+    for (Shard& shard : shards_) {
+        shard.layers.emplace_back(shard.device->model, index, limits, shard.device->memory);
+    }
+}
+
+void Stage::add_head(const Matrix* embedding) {
+    for (int first_token = 0; Shard & shard : shards_) {
+        shard.head.emplace(shard.device->model, embedding, shard.device->memory);
+        shard.first_token = std::exchange(first_token, first_token + shard.head->weights.rows);
+    }
+}
+
+void Stage::begin(Pass& pass) {
+    pass_ = &pass;
+    active_ = shards_;
+    is_recording_ = false;
+    if (pass.rows > 0) {
+        enter();
+    }
+}
+
+/// It takes the residual from the host.
+void Stage::enter() {
+    for (Shard& shard : active_) {
+        const Workspace& own = shard.device->workspace;
+        const Rows residual = pass_->host.residual.rows(0, pass_->rows);
+        Activations& activations = shard.activations = own.activations.first_rows(pass_->rows);
+        activations.shard = static_cast<int>(&shard - shards_.data());
+        activations.batch = {own.slots, pass_->runs};
+        if (Accelerator* gpu = shard.backend().accelerator()) {
+            const MappedCopy copies[] = {mapped_copy_of<float>(residual, activations.residual.data),
+                                         {own.slots, pass_->host.slots, pass_->rows * sizeof(TokenSlot)}};
+            gpu->copy_mapped(copies);
+        } else {
+            activations.residual = residual;
+            activations.batch.slots = pass_->host.slots;
+        }
+        if (all_reduce_) {
+            all_reduce_->begin(activations.shard, is_recording_);
+        }
+    }
+    layer_ = 0;
+    start_layer();
+}
+
+void Stage::start_layer() {
+    const int index = first_layer_ + layer_;
+    const auto on_each = [&](const char* label, const auto& work) {
+        for (Shard& shard : active_) {
+            engine_.timeline().on_backend(shard.backend(), {label, index},
+                                          [&] { work(shard.layers[layer_], shard.activations); });
+        }
+    };
+    if (has_layers_left()) {
+        on_each("mixer", [](const Layer& layer, Activations& activations) { layer.mix(activations); });
+        publish();
+        collect();
+        if (!routes_every_token_) {
+            keep_wanted();
+        }
+    }
+    if (has_layers_left()) {
+        on_each("feed-forward", [&](const Layer& layer, Activations& activations) {
+            layer.start_feed_forward(activations, engine_, all_reduce_.get());
+        });
+    } else {
+        leave();
+    }
+}
+
+bool Stage::is_ready() const {
+    if (has_layers_left()) {
+        return !shards_[0].layers[layer_].has_experts() || engine_.is_ready(first_layer_ + layer_);
+    }
+    return done_ == nullptr || done_->passed();
+}
+
+void Stage::advance() {
+    const int index = first_layer_ + layer_;
+    const std::span<Shard> routing = shards_[0].layers[layer_].has_experts() ? active_ : std::span<Shard>();
+    for (Shard& shard : routing) {
+        shard.activations.pending.routed = engine_.join(index, shard.activations.shard);
+    }
+    publish();  // while the CPU still works
+    for (const Shard& shard : routing) {
+        engine_.await_cpu(index, shard.activations.shard);
+    }
+    collect();
+    keep_wanted();
+    ++layer_;
+    start_layer();
+}
+
+void Stage::publish() {
+    for (const Shard& shard : all_reduce_ ? active_ : std::span<Shard>()) {
+        all_reduce_->publish(shard.activations.shard, shard.activations.pending, pass_->rows);
+    }
+}
+
+void Stage::collect() {
+    for (Shard& shard : all_reduce_ ? active_ : std::span<Shard>()) {
+        Activations& own = shard.activations;
+        own.pending = all_reduce_->collect(own.shard, own.pending, own.residual);
+    }
+}
+
+/// After the last mixer, the other rows feed nothing but a record of the routes.
+void Stage::keep_wanted() {
+    if (first_layer_ + layer_ + 1 == model_layers_ && pass_->rows > pass_->wanted) {
+        for (Shard& shard : active_) {
+            shard.activations = wanted_rows(shard.activations, *pass_);
+        }
+        pass_->rows = pass_->wanted;
+    }
+}
+
+/// It leaves on the host either the residual or the logits.
+void Stage::leave() {
+    for (Shard& shard : pass_->rows > 0 ? active_ : std::span<Shard>()) {
+        if (shard.head) {
+            engine_.timeline().on_backend(shard.backend(), {"logits"}, [&] { queue_logits(shard); });
+            continue;
+        }
+        shard.activations.settle();
+        if (Accelerator* gpu = shard.backend().accelerator()) {
+            gpu->copy_mapped({{mapped_copy_of<float>(shard.activations.residual, pass_->host.residual.data)}});
+        }
+    }
+    if (done_ && !is_recording_) {
+        done_->record();
+    }
+}
+
+bool Stage::maps_logits() const {
+    return shards_[0].head && !backend().is_host() && pass_->wanted <= pass_->host.logits.count;
+}
+
+/// Each shard has a stretch of its own.
+Rows Stage::mapped_logits(const Shard& shard) const {
+    const Rows& all = pass_->host.logits;
+    return dense_rows(all.data + static_cast<size_t>(all.count) * shard.first_token, pass_->wanted,
+                      shard.head->weights.rows);
+}
+
+void Stage::queue_logits(Shard& shard) {
+    Backend& backend = shard.backend();
+    const Matrix& weights = shard.head->weights;
+    const Rows logits = dense_rows(pass_->logits, pass_->rows, vocabulary_);
+    const BlockInput input = shard.activations.settle_and_normalise(shard.head->norm);
+    if (backend.is_host()) {
+        backend.project(input, {{{weights, logits}}});
+        return;
+    }
+    const Rows buffer = shard.device->workspace.logits;
+    for (int first = 0; first < logits.count; first += buffer.count) {
+        const Rows rows = buffer.rows(0, std::min(buffer.count, logits.count - first));
+        backend.project(rows.count == logits.count ? input : BlockInput{input.rows.rows(first, rows.count)},
+                        {{{weights, rows}}});
+        if (maps_logits()) {
+            backend.accelerator()->copy_mapped({{mapped_copy_of<float>(rows, mapped_logits(shard).data)}});
+        }
+        for (int row = 0; row < rows.count && !maps_logits(); ++row) {
+            backend.copy(logits[first + row] + shard.first_token, rows[row], sizeof(float) * rows.width);
+        }
+    }
+}
+
+void Stage::finish() {
+    for (const Shard& shard : shards_) {
+        shard.backend().synchronize();
+        for (int row = 0; row < pass_->wanted && maps_logits(); ++row) {
+            const Rows own = mapped_logits(shard);
+            std::copy_n(own[row], own.width,
+                        pass_->logits + static_cast<size_t>(row) * pass_->host.logits.width + shard.first_token);
+        }
+    }
+    pass_ = nullptr;
+}
+
+void Stage::record(Pass& pass) {
+    pass_ = &pass;
+    is_recording_ = true;
+    for (Shard& shard : shards_) {
+        active_ = {&shard, 1};
+        shard.graphs.push_back(engine_.record(*shard.backend().accelerator(), [&] {
+            for (enter(); has_layers_left();) {
+                advance();
+            }
+        }));
+    }
+    pass_ = nullptr;
+}
+
+void Stage::replay(Pass& pass) {
+    pass_ = &pass;
+    layer_ = layer_count();
+    const RecordedStep& first = shards_[0].graphs[pass.rows - 1];
+    if (!all_reduce_) {
+        engine_.replay(first);
+        return;
+    }
+    std::ranges::transform(shards_, graphs_in_hand_.begin(),
+                           [&](const Shard& shard) { return shard.graphs[pass.rows - 1].recording.get(); });
+    AllReduce::Replay replay(*all_reduce_, graphs_in_hand_);
+    std::ranges::for_each(std::span(graphs_in_hand_).subspan(1), &Recording::start);
+    first.calls.empty() ? first.recording->start() : engine_.replay(first);
+    replay.finish();
+}
+
+std::vector<std::pair<Backend*, StatePart>> Stage::state(int layer, int sequence, int length) const {
+    std::vector<std::pair<Backend*, StatePart>> parts;
+    for (const Shard& shard : shards_) {
+        for (const StatePart& part : shard.layers[layer].mixer().state(sequence, length)) {
+            parts.emplace_back(&shard.backend(), part);
+        }
+    }
+    std::ranges::sort(parts, {}, [](const auto& each) { return each.second.place; });
+    return parts;
+}
+
+}  // namespace moe
