@@ -26,7 +26,9 @@ void ExpertGroups::open(const Context& context, const ExpertLayout& layout, Cons
     context.stream.zero(output.data, sizeof(float) * output.count * output.width);
     if (context.uses_tensor_cores(Operation::prompt_experts) && is_quantised(layout)) {
         rounded_input_ = context.scratch.wave_input.rows(input.count, spans_of(input.width));
-        round_spans(context.stream, {input, {}, {}, rounded_input_});
+        // A scale for each span serves Q8_0 too.
+        const int block = std::max(prompt_rounding_block(layout.gate_type), prompt_rounding_block(layout.up_type));
+        round_spans(context.stream, {input, {}, {}, rounded_input_, block});
     }
 }
 
@@ -77,9 +79,9 @@ void ExpertGroups::add_wave(const Context& context) {
     const RowsOf<RoundedSpan> units = scratch.wave_units.rows(count, spans_of(width));
     const TileProduct widening[] = {{matrices_.gate, matrices_.gate_bias, nullptr, gates},
                                     {matrices_.up, matrices_.up_bias, nullptr, ups}};
-    multiply_tiles_of_tokens(
-        context.stream, widening, {rounded_input_, tile_count, tiles, rows},
-        {{ups, gates, matrices_.activation, units}, scratch.tickets.rows(tile_count, units.width)});
+    multiply_tiles_of_tokens(context.stream, widening, {rounded_input_, tile_count, tiles, rows},
+                             {{ups, gates, matrices_.activation, units, prompt_rounding_block(matrices_.down.type)},
+                              scratch.tickets.rows(tile_count, units.width)});
 
     const Rows results = scratch.wave_floats.rows(count, output_.width);
     const TileProduct narrowing = {matrices_.down, matrices_.down_bias, nullptr, results};

@@ -22,16 +22,24 @@ bool multiplies_tiles(const Context& context, int tokens) {
 void multiply_by_tiles(const Context& context, ConstRows values, ConstRows gates, Activation activation,
                        std::span<const Projection> projections) {
     const RowsOf<RoundedSpan> rounded = context.scratch.prompt_input.rows(values.count, spans_of(values.width));
-    round_spans(context.stream, {values, gates, activation, rounded});
-    std::array<TileProduct, 8> products;
-    while (!projections.empty()) {
-        const size_t count = std::min(projections.size(), products.size());
-        std::ranges::transform(projections.first(count), products.begin(), [](const Projection& each) {
-            return TileProduct{single_slice(each.weights), {}, each.weights.tiles, each.output};
-        });
-        multiply_tiles_of_tokens(context.stream, {products.data(), count},
-                                 {rounded, divide_up(values.count, product_tokens)});
-        projections = projections.subspan(count);
+    for (const int block : {span_columns, rounding_block}) {
+        const auto is_wanted = [&](const Projection& each) {
+            return has_codes(each) && prompt_rounding_block(each.weights.type) == block;
+        };
+        auto next = std::ranges::find_if(projections, is_wanted);
+        if (next != projections.end()) {
+            round_spans(context.stream, {values, gates, activation, rounded, block});
+        }
+        while (next != projections.end()) {
+            std::array<TileProduct, 8> products;
+            size_t count = 0;
+            for (; count < products.size() && next != projections.end(); ++count) {
+                products[count] = {single_slice(next->weights), {}, next->weights.tiles, next->output};
+                next = std::find_if(next + 1, projections.end(), is_wanted);
+            }
+            multiply_tiles_of_tokens(context.stream, {products.data(), count},
+                                     {rounded, divide_up(values.count, product_tokens)});
+        }
     }
 }
 

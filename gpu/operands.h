@@ -33,6 +33,12 @@ struct VectorOutput {
     MOE_HOST_DEVICE operator VectorInput() const { return {floats, rounded}; }
 };
 
+/// So many of a prompt's activations share a scale when they meet weights of this type. One scale for a whole span
+/// saves 3 of the 8 multiply-adds that follow each `mma`. Q8_0 is chosen for its accuracy, so it keeps small blocks.
+MOE_HOST_DEVICE constexpr int prompt_rounding_block(WeightType type) {
+    return type == WeightType::q8_0 ? rounding_block : span_columns;
+}
+
 /// Four blocks of a prompt's rounded activations. Zeros fill a row's last span. Its size is an odd number of 16 bytes,
 /// so that the same part of eight neighbours lies in different banks of shared memory.
 struct alignas(16) SpanContents {

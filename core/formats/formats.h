@@ -11,13 +11,10 @@
 //   codes(block, quad)       gives values 4 * quad ... 4 * quad + 3 as signed bytes, the first lowest
 //   scale(block, group)      serves `group_values` values
 //   minimum(block, group)    likewise, and exists only if `has_minimum`
-//
-// Unless it has an AVX2 kernel of its own, it also has
-//
 //   peak_code                the largest size of a code; with a minimum, none is negative
 //
-// and its functions use only what `words.h` offers. A format of the KV cache also has `encode(values, block)`, which
-// writes through `word(index)` and `half()`.
+// Unless it has an AVX2 kernel of its own, its functions use only what `words.h` offers. A format of the KV cache also
+// has `encode(values, block)`, which writes through `word(index)` and `half()`.
 #pragma once
 
 #include "core/formats/floats.h"

@@ -17,7 +17,7 @@ struct IQ2XS : QuantisedFormat<256, 74, 16, 43> {
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
         const auto word = block.word(2 * stripe + index / 2);
         const auto sizes = look_up(IQ2XSBook{}, word >> (index % 2 * 16) & 511U);
-        return with_signs(sizes, even_signs(word >> 9 & 0x007f007fU), index % 2 * 2);
+        return with_even_signs(sizes, word, index % 2 * 16 + 9);
     }
 
     template <class Block>

@@ -16,7 +16,7 @@ struct IQ2XXS : QuantisedFormat<256, 66, 32, 43> {
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
         const auto sizes = look_up(IQ2XXSBook{}, block, 2 * stripe, index);
-        return with_signs(sizes, even_signs(spread_sevens(block.word(2 * stripe + 1))), index);
+        return with_even_signs(sizes, block.word(2 * stripe + 1), 7 * index);
     }
 
     template <class Block>

@@ -18,7 +18,7 @@ struct IQ3XXS : QuantisedFormat<256, 98, 32, 62> {
         const IQ3XXSBook book;
         const auto sizes =
             octet_of(look_up(book, block, 2 * stripe, 2 * index), look_up(book, block, 2 * stripe, 2 * index + 1));
-        return with_signs(sizes, even_signs(spread_sevens(block.word(16 + stripe))), index);
+        return with_even_signs(sizes, block.word(16 + stripe), 7 * index);
     }
 
     template <class Block>

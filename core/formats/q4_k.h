@@ -7,19 +7,13 @@
 //   words 4-35   8 words for each pair of groups: the even one in the low nibbles, the odd one in the high
 #pragma once
 
-#include "core/host_device.h"
-#include "core/weight_type.h"
+#include "core/formats/words.h"
 
 namespace moe {
 
 /// Words 0 to 3, which Q4_K and Q5_K share.
-struct SixBitScales {
-    static constexpr int block_values = 256;
-    static constexpr bool quantised = true;
-    static constexpr bool half_first = false;
-    static constexpr int group_values = 32;
-    static constexpr bool has_minimum = true;
-
+template <int BlockBytes, int PeakCode>
+struct SixBitScales : QuantisedFormat<256, BlockBytes, 32, PeakCode, Codes::above_minimum> {
     template <class Block>
     static MOE_HOST_DEVICE float scale(const Block& block, int group) {
         return block_factor(block, 0) * level(block, group, 0);
@@ -48,10 +42,9 @@ struct SixBitScales {
     }
 };
 
-struct Q4K : SixBitScales {
+struct Q4K : SixBitScales<144, 15> {
     static constexpr WeightType type = WeightType::q4_k;
     static constexpr const char* name = "Q4_K";
-    static constexpr int block_bytes = 144;
     static constexpr int first_code_word = 4;
 
     template <class Block>

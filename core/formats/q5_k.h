@@ -9,10 +9,9 @@
 
 namespace moe {
 
-struct Q5K : SixBitScales {
+struct Q5K : SixBitScales<176, 31> {
     static constexpr WeightType type = WeightType::q5_k;
     static constexpr const char* name = "Q5_K";
-    static constexpr int block_bytes = 176;
     static constexpr int first_high_word = 4;
     static constexpr int first_code_word = 12;
 

@@ -8,20 +8,14 @@
 //   half          D
 #pragma once
 
-#include "core/host_device.h"
-#include "core/weight_type.h"
+#include "core/formats/words.h"
 
 namespace moe {
 
-struct Q6K {
+struct Q6K : QuantisedFormat<256, 210, 16, 32> {
     static constexpr WeightType type = WeightType::q6_k;
     static constexpr const char* name = "Q6_K";
-    static constexpr int block_values = 256;
-    static constexpr int block_bytes = 210;
-    static constexpr bool quantised = true;
     static constexpr bool half_first = false;
-    static constexpr int group_values = 16;
-    static constexpr bool has_minimum = false;
     static constexpr int first_high_word = 32;
     static constexpr int first_scale_word = 48;
 

@@ -4,20 +4,13 @@
 //   words 0-7    the codes, in order
 #pragma once
 
-#include "core/host_device.h"
-#include "core/weight_type.h"
+#include "core/formats/words.h"
 
 namespace moe {
 
-struct Q80 {
+struct Q80 : QuantisedFormat<32, 34, 32, 128> {
     static constexpr WeightType type = WeightType::q8_0;
     static constexpr const char* name = "Q8_0";
-    static constexpr int block_values = 32;
-    static constexpr int block_bytes = 34;
-    static constexpr bool quantised = true;
-    static constexpr bool half_first = true;
-    static constexpr int group_values = 32;
-    static constexpr bool has_minimum = false;
 
     template <class Block>
     static MOE_HOST_DEVICE uint32_t codes(const Block& block, int quad) {

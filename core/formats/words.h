@@ -35,9 +35,14 @@ MOE_HOST_DEVICE uint32_t larger(uint32_t left, uint32_t right) {
     return static_cast<int32_t>(left) > static_cast<int32_t>(right) ? left : right;
 }
 
-/// Byte i is 0xff where bit i is set, and else 0. Higher bits than the fourth do not count.
+/// Byte i is bit i. Higher bits than the fourth do not count.
+MOE_HOST_DEVICE uint32_t spread_bits(uint32_t bits) {
+    return (bits & 15U) * 0x00204081U & 0x01010101U;
+}
+
+/// The same with 0xff for 1.
 MOE_HOST_DEVICE uint32_t bytes_of_bits(uint32_t bits) {
-    return ((bits & 15U) * 0x00204081U & 0x01010101U) * 0xffU;
+    return spread_bits(bits) * 0xffU;
 }
 
 /// Each of the low four nibbles of `choices` picks one of the eight bytes, by a number below 8.
@@ -73,18 +78,26 @@ MOE_HOST_DEVICE Octet<Word> octet_of(Word first, Word second) {
     return {first, second};
 }
 
-/// Negates the codes, none of which is zero, whose bits are set in byte number `byte` of `signs`.
-MOE_HOST_DEVICE Octet<uint32_t> with_signs(const Octet<uint32_t>& sizes, uint32_t signs, int byte) {
-    const uint32_t first = bytes_of_bits(signs >> (8 * byte));
-    const uint32_t second = bytes_of_bits(signs >> (8 * byte + 4));
-    return {(sizes.first ^ first) + (first & 0x01010101U), (sizes.second ^ second) + (second & 0x01010101U)};
+/// Negates the four codes, none of which is zero, whose bits are set.
+MOE_HOST_DEVICE uint32_t negated(uint32_t sizes, uint32_t signs) {
+    const uint32_t ones = spread_bits(signs);
+    return (sizes ^ ones * 0xffU) + ones;
 }
 
-/// Gives each byte of seven bits an eighth, that makes an even number of them set.
-MOE_HOST_DEVICE uint32_t even_signs(uint32_t sevens) {
-    const uint32_t four = sevens ^ sevens << 4;
-    const uint32_t two = four ^ four << 2;
-    return sevens | ((two ^ two << 1) & 0x80808080U);
+/// The same for eight codes, by byte number `byte` of `signs`.
+MOE_HOST_DEVICE Octet<uint32_t> with_signs(const Octet<uint32_t>& sizes, uint32_t signs, int byte) {
+    return {negated(sizes.first, signs >> (8 * byte)), negated(sizes.second, signs >> (8 * byte) >> 4)};
+}
+
+/// The same with seven signs from `first_bit` on, and an eighth that makes an even number of codes negative.
+MOE_HOST_DEVICE Octet<uint32_t> with_even_signs(const Octet<uint32_t>& sizes, uint32_t signs, int first_bit) {
+    const uint32_t seven = signs >> first_bit & 0x7fU;
+#ifdef __CUDA_ARCH__
+    const uint32_t negatives = __popc(seven);
+#else
+    const uint32_t negatives = __builtin_popcount(seven);
+#endif
+    return {negated(sizes.first, seven), negated(sizes.second, (seven >> 4) + (negatives << 3))};
 }
 
 // The rest serve any kind of word.
@@ -106,13 +119,6 @@ MOE_HOST_DEVICE auto nibbles(const Block& block, int first_word, int quad) {
 template <class Word>
 MOE_HOST_DEVICE Word each_less(Word bytes, uint32_t amount) {
     return (bytes + (0x80U - amount) * 0x01010101U) ^ 0x80808080U;
-}
-
-/// Four fields of seven bits, each in a byte of its own.
-template <class Word>
-MOE_HOST_DEVICE Word spread_sevens(Word bits) {
-    const Word pairs = (bits & 0x3fffU) | (bits << 2 & 0x3fff0000U);
-    return pairs + (pairs & 0x3f803f80U);
 }
 
 /// For a format whose codebook gives eight codes at a time. `octet(block, stripe, index)` has one of the four octets

@@ -149,6 +149,7 @@ struct SpanRounding {
     ConstRows gates;
     Activation activation;
     RowsOf<RoundedSpan> rounded;
+    int block;  ///< as `prompt_rounding_block` gives it
 };
 
 struct TileProduct {

@@ -144,7 +144,7 @@ private:
         constexpr int quads = Format::group_values / 4;
         constexpr int groups_in_rounded = rounding_block / Format::group_values;
         // Where all groups share two factors, those are applied once, at the end.
-        constexpr bool has_factors = std::is_base_of_v<SixBitScales, Format>;
+        constexpr bool has_factors = std::is_same_v<Format, Q4K> || std::is_same_v<Format, Q5K>;
         float scaled[Tokens] = {};
         float lowered[Tokens] = {};
 #pragma unroll

@@ -26,8 +26,14 @@ MOE_DEVICE void add_stretch(float (&sums)[4], const Matrix& weights, int row, in
         const uint32_t* words = rounded_of(lane_g())[block].words + group % block_groups * 4 + lane_t();
         const uint32_t codes[] = {words[0], block_groups == 1 ? words[4] : 0};
         const RoundedBlock* own[] = {rounded_of(2 * lane_t()) + block, rounded_of(2 * lane_t() + 1) + block};
-        stretch.fragment(group).add_product(sums, codes, {exists ? own[0]->scale : 0, exists ? own[1]->scale : 0},
-                                            dot_starts());
+        const GroupFragment<Format> fragment = stretch.fragment(group);
+        int dots[4] = {};
+        multiply_codes(dots, fragment.codes, codes, {});
+#pragma unroll
+        for (int index = 0; index < 4; ++index) {
+            const float scaled = static_cast<float>(dots[index]) * fragment.scales[index / 2];
+            sums[index] = fmaf(scaled, exists ? own[index % 2]->scale : 0, sums[index]);
+        }
         if constexpr (Format::has_minimum) {
 #pragma unroll
             for (int index = 0; index < 4; ++index) {

@@ -20,10 +20,6 @@ constexpr int warp_panels = 2;
 constexpr int product_warps = product_rows / tile_rows / warp_panels;
 constexpr int product_threads = product_warps * warp_lanes;
 constexpr int token_fragments = product_tokens / fragment_tokens;
-/// A lane unpacks so many groups, and then meets all the tokens with them.
-constexpr int round_groups = 2;
-/// One product takes the minimums of so many groups off.
-constexpr int minimum_groups = 4;
 
 static_assert(product_threads == product_tokens && product_rows == span_columns);
 
@@ -38,15 +34,73 @@ struct SplitFloat {
     MOE_DEVICE uint32_t packed() const { return pack_bf16(high, low); }
 };
 
+// A dot product that starts from a large enough number stays positive, and its bits then read as a subnormal float of
+// 2^-149 times its value. A GPU multiplies those at full speed, so no dot is converted. These two factors undo that.
+constexpr float weight_scale_factor = 0x1p100F;
+constexpr float token_scale_factor = 0x1p49F;
+
+template <class Format>
+constexpr int positive_start = Format::peak_code* static_cast<int>(largest_code) * Format::group_values;
+
+/// A lane's part of the groups that a panel has in one round.
+template <class Format>
+class RoundFragment {
+public:
+    /// A lane unpacks so many groups, and then meets all the tokens with them.
+    static constexpr int round_groups = prompt_rounding_block(Format::type) == span_columns ? 4 : 2;
+    /// So many groups share the scale of a token.
+    static constexpr int run_groups =
+        std::min(round_groups, prompt_rounding_block(Format::type) / Format::group_values);
+    static constexpr int runs = round_groups / run_groups;
+
+    MOE_DEVICE RoundFragment(const PanelStretch<Format>& stretch, int first_group) {
+        const float start = __int_as_float(positive_start<Format>);
+#pragma unroll
+        for (int group = 0; group < round_groups; ++group) {
+            groups_[group] = stretch.fragment(first_group + group);
+#pragma unroll
+            for (int second = 0; second < 2; ++second) {
+                const float scale = groups_[group].scales[second] *= weight_scale_factor;
+                float& offset = offsets_[group / run_groups][second];
+                offset = group % run_groups == 0 ? -start * scale : fmaf(-start, scale, offset);
+            }
+        }
+    }
+
+    /// Adds the product of one run with eight tokens, of which the lane has the round's words and two scales.
+    MOE_DEVICE void add_run(float (&sums)[4], int run, const uint32_t (*tokens)[4], float2 token_scales,
+                            int4 starts) const {
+        float scaled[4] = {offsets_[run][0], offsets_[run][0], offsets_[run][1], offsets_[run][1]};
+#pragma unroll
+        for (int group = run * run_groups; group < (run + 1) * run_groups; ++group) {
+            int dots[4] = {};
+            const int word = group * groups_[group].lane_quads;
+            multiply_codes(dots, groups_[group].codes, &tokens[word / 4][word % 4], starts);
+#pragma unroll
+            for (int index = 0; index < 4; ++index) {
+                scaled[index] = fmaf(__int_as_float(dots[index]), groups_[group].scales[index / 2], scaled[index]);
+            }
+        }
+#pragma unroll
+        for (int index = 0; index < 4; ++index) {
+            sums[index] = fmaf(scaled[index], index % 2 == 0 ? token_scales.x : token_scales.y, sums[index]);
+        }
+    }
+
+private:
+    GroupFragment<Format> groups_[round_groups];
+    float offsets_[runs][2];  ///< take the starts of a run's dots off
+};
+
 /// As `round_in_warp` does, for a whole span. Each lane brings four values.
-MOE_DEVICE void round_span(const float (&values)[4], SpanContents& span) {
+MOE_DEVICE void round_span(const float (&values)[4], bool has_one_scale, SpanContents& span) {
     constexpr int block_lanes = rounding_block / 4;
     float peak = 0;
 #pragma unroll
     for (const float value : values) {
         peak = fmaxf(peak, size_of_input(value));
     }
-    peak = reduce_lanes<block_lanes>(peak, Maximum{});
+    peak = has_one_scale ? reduce_lanes<warp_lanes>(peak, Maximum{}) : reduce_lanes<block_lanes>(peak, Maximum{});
     uint32_t codes = 0;
     int half_sum = 0;
 #pragma unroll
@@ -60,7 +114,7 @@ MOE_DEVICE void round_span(const float (&values)[4], SpanContents& span) {
     span.codes[threadIdx.x] = codes;
     if (const int block = threadIdx.x / block_lanes; threadIdx.x % block_lanes == 0) {
         const float scale = peak / largest_code;
-        span.scales[block] = scale;
+        span.scales[block] = scale * token_scale_factor;
         span.sums[0][block] = SplitFloat(scale * static_cast<float>(sum)).packed();
         span.sums[1][block] = SplitFloat(scale * static_cast<float>(half_sum)).packed();
     }
@@ -80,7 +134,7 @@ MOE_DEVICE void activate_and_round(const SpanRounding& job, int row, int span, c
         }
         values[index] = column == wanted ? value : 0;
     }
-    round_span(values, job.rounded[row][span]);
+    round_span(values, job.block == span_columns, job.rounded[row][span]);
 }
 
 /// A warp for each span.
@@ -109,12 +163,11 @@ struct LaunchProducts {
 template <class Format>
 class PanelProducts {
 public:
-    MOE_DEVICE PanelProducts(const BlockTask& task, const TileTokens& tokens) : task_(task) {
+    MOE_DEVICE PanelProducts(const BlockTask& task, const TileTokens& tokens) : task_(task), input_(tokens.input.data) {
 #pragma unroll
         for (int second = 0; second < 2; ++second) {
             const int row = task.tile.first_row + min(copied_token(second), task.tile.count - 1);
-            const RoundedSpan* spans = tokens.input[tokens.visitors == nullptr ? row : tokens.visitors[row].token];
-            sources_[second] = reinterpret_cast<const std::byte*>(spans) + threadIdx.x % 2 * copy_bytes;
+            next_spans_[second] = (tokens.visitors == nullptr ? row : tokens.visitors[row].token) * tokens.input.stride;
         }
     }
 
@@ -138,6 +191,7 @@ public:
     }
 
 private:
+    static constexpr int round_groups = RoundFragment<Format>::round_groups;
     static constexpr int span_groups = span_columns / Format::group_values;
     static constexpr int block_groups = rounding_block / Format::group_values;
 
@@ -179,13 +233,14 @@ private:
 #pragma unroll
         for (int second = 0; second < 2; ++second) {
             auto* target = reinterpret_cast<std::byte*>(buffer(number) + copied_token(second));
+            const auto* source = reinterpret_cast<const std::byte*>(input_ + next_spans_[second]++);
 #pragma unroll
             for (int offset = 0; offset < wanted_bytes; offset += 2 * copy_bytes) {
                 if (offset + copy_bytes < wanted_bytes || threadIdx.x % 2 == 0) {
-                    start_copy(target + threadIdx.x % 2 * copy_bytes + offset, sources_[second] + offset);
+                    start_copy(target + threadIdx.x % 2 * copy_bytes + offset,
+                               source + threadIdx.x % 2 * copy_bytes + offset);
                 }
             }
-            sources_[second] += sizeof(RoundedSpan);
         }
     }
 
@@ -198,53 +253,59 @@ private:
         }
 #pragma unroll
         for (int first = 0; first < span_groups; first += round_groups) {
+            if constexpr (Format::has_minimum) {
+                take_minimums(stretches, number * span_groups + first, buffer(number));
+            }
             add_round(stretches, number * span_groups + first, buffer(number));
+            __syncwarp();  // Without it the compiler keeps loads for the next round, and runs out of registers.
         }
     }
 
     MOE_DEVICE void add_round(const Stretches& stretches, int first_group, const SpanContents* tokens) {
         constexpr int block_words = rounding_block / 4;
         const int block = first_group % span_groups / block_groups;
-        const bool lowers = Format::has_minimum && first_group % minimum_groups == 0;
-        GroupFragment<Format> groups[warp_panels][round_groups];
-        Operand minimums[warp_panels] = {};
-#pragma unroll
-        for (int panel = 0; panel < warp_panels; ++panel) {
-            groups[panel][0] = stretches[panel].fragment(first_group);
-            groups[panel][1] = stretches[panel].fragment(first_group + 1);
-            if constexpr (Format::has_minimum) {
-                minimums[panel] = lowers ? minimums_of(stretches[panel], first_group) : Operand();
-            }
-        }
-        const int count = task_.tile.count;
+        const RoundFragment<Format> rounds[warp_panels] = {{stretches[0], first_group}, {stretches[1], first_group}};
         const int4 starts = task_.dot_starts;
-        uint32_t codes[4] = {};
+        for_each_fragment([&](int fragment) {
+            const SpanContents* eight = tokens + fragment * fragment_tokens;
+            // Four matrices are two blocks of eight tokens.
+            uint32_t codes[round_groups / block_groups / 2][4];
+#pragma unroll
+            for (int pair = 0; pair < round_groups / block_groups / 2; ++pair) {
+                load_matrices(codes[pair],
+                              &eight[threadIdx.x % 8].codes[(block + 2 * pair) * block_words + threadIdx.x / 8 * 4]);
+            }
+#pragma unroll
+            for (int run = 0; run < RoundFragment<Format>::runs; ++run) {
+                const float2 scales = {eight[2 * lane_t()].scales[block + run],
+                                       eight[2 * lane_t() + 1].scales[block + run]};
+                rounds[0].add_run(sums_[0][fragment], run, codes, scales, starts);
+                rounds[1].add_run(sums_[1][fragment], run, codes, scales, starts);
+            }
+        });
+    }
+
+    MOE_DEVICE void take_minimums(const Stretches& stretches, int first_group, const SpanContents* tokens) {
+        const int block = first_group % span_groups / block_groups + lane_t() / block_groups;
+        const Operand minimums[warp_panels] = {minimums_of(stretches[0], first_group),
+                                               minimums_of(stretches[1], first_group)};
+        for_each_fragment([&](int fragment) {
+            const uint32_t sum = tokens[fragment * fragment_tokens + lane_g()].sums[lane_t() % block_groups][block];
+            multiply_bf16_tiles(sums_[0][fragment], minimums[0].words, {sum, sum});
+            multiply_bf16_tiles(sums_[1][fragment], minimums[1].words, {sum, sum});
+        });
+    }
+
+    /// It stops after the 16 tokens that hold the tile's last.
+    template <class Visit>
+    MOE_DEVICE void for_each_fragment(const Visit& visit) const {
+        const int count = task_.tile.count;
 #pragma unroll
         for (int fragment = 0; fragment < token_fragments; ++fragment) {
             if (const int token = fragment * fragment_tokens; token % 16 == 0 && token >= count) {
                 break;
             }
-            // Four matrices are two blocks of eight tokens, or one block of sixteen.
-            const SpanContents* eight = tokens + fragment * fragment_tokens;
-            if (const unsigned lane = threadIdx.x; block_groups == 1) {
-                load_matrices(codes, &eight[lane % 8].codes[block * block_words + lane / 8 * 4]);
-            } else if (fragment % 2 == 0) {
-                load_matrices(codes, &eight[lane % 8 + lane / 16 * 8].codes[block * block_words + lane / 8 % 2 * 4]);
-            }
-            const uint32_t* own = codes + fragment % block_groups * 2;
-            const float *even = eight[2 * lane_t()].scales + block, *odd = eight[2 * lane_t() + 1].scales + block;
-            const float2 scales[] = {{even[0], odd[0]}, {even[1 / block_groups], odd[1 / block_groups]}};
-            const uint32_t sum =
-                lowers ? eight[lane_g()].sums[lane_t() % block_groups][block + lane_t() / block_groups] : 0;
-#pragma unroll
-            for (int panel = 0; panel < warp_panels; ++panel) {
-                float(&sums)[4] = sums_[panel][fragment];
-                groups[panel][0].add_product(sums, own, scales[0], starts);
-                groups[panel][1].add_product(sums, own + 2 / block_groups, scales[1], starts);
-                if (lowers) {
-                    multiply_bf16_tiles(sums, minimums[panel].words, {sum, sum});
-                }
-            }
+            visit(fragment);
         }
     }
 
@@ -286,11 +347,12 @@ private:
     }
 
     const BlockTask& task_;
-    const std::byte* sources_[2];
+    const RoundedSpan* input_;
+    unsigned next_spans_[2];
     float sums_[warp_panels][token_fragments][4] = {};
 };
 
-MOE_DEVICE BlockTask task_of(const LaunchProducts& products, const TileTokens& tokens, int tile) {
+MOE_DEVICE BlockTask task_of(const LaunchProducts& products, const TileTokens& tokens, int tile, int dot_start) {
     unsigned index = 0;
 #pragma unroll
     for (int later = 1; later < products.most; ++later) {
@@ -301,7 +363,8 @@ MOE_DEVICE BlockTask task_of(const LaunchProducts& products, const TileTokens& t
     return {product,
             tokens.tiles != nullptr ? tokens.tiles[tile]
                                     : TokenTile{product.start, first, min(product_tokens, tokens.input.count - first)},
-            (static_cast<int>(blockIdx.y) - pick(products.first_blocks, index)) * product_rows, dot_starts()};
+            (static_cast<int>(blockIdx.y) - pick(products.first_blocks, index)) * product_rows,
+            {dot_start, dot_start, dot_start, dot_start}};
 }
 
 /// blockIdx.y picks the rows, and x and z the tile of tokens.
@@ -316,7 +379,7 @@ __global__ void __launch_bounds__(product_threads, 2)
             return;
         }
         if (thread_number() == 0) {
-            task = task_of(products, tokens, tile);
+            task = task_of(products, tokens, tile, positive_start<Format>);
         }
         __syncthreads();
         PanelProducts<Format>(task, tokens).run();

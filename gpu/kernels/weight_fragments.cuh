@@ -14,14 +14,6 @@ constexpr int fragment_tokens = 8;
 /// The kernels take so many columns at a time: a block of the largest formats, and a slice of an expert.
 constexpr int stretch_columns = slice_units;
 
-/// A dot product that starts from the bits of this float is that float plus the dot, and so needs no conversion.
-constexpr float dot_start = 0x1.8p23F;
-
-MOE_DEVICE int4 dot_starts() {
-    const int bits = __float_as_int(dot_start);
-    return {bits, bits, bits, bits};
-}
-
 template <class Format>
 constexpr bool has_octets = requires(TileRow<Format> block) {
     Format::octet(block, 0, 0);
@@ -57,18 +49,6 @@ struct GroupFragment {
 
     uint32_t codes[2 * lane_quads];
     float scales[2];
-
-    /// Adds its product with eight tokens, of which the lane has `lane_quads` words and two scales.
-    /// No scale has more than 22 significant bits, so the multiply-add that scales a dot takes its start off exactly.
-    MOE_DEVICE void add_product(float (&sums)[4], const uint32_t* tokens, float2 token_scales, int4 starts) const {
-        int dots[4] = {};
-        multiply_codes(dots, codes, tokens, starts);
-#pragma unroll
-        for (int index = 0; index < 4; ++index) {
-            const float scaled = fmaf(__int_as_float(dots[index]), scales[index / 2], -dot_start * scales[index / 2]);
-            sums[index] = fmaf(scaled, index % 2 == 0 ? token_scales.x : token_scales.y, sums[index]);
-        }
-    }
 };
 
 /// Up to `stretch_columns` of a panel. Groups past its end repeat the last, and must meet zeros.

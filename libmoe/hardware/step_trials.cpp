@@ -163,6 +163,7 @@ public:
             for (int token = 0; token < tokens_; token += 1 << expert) {
                 visitors[expert].push_back({token, 0.5F});
                 routes[token * count + expert] = {expert, 0.5F};
+                step_.multiplies += 3.0 * layout.width * layout.hidden;
             }
         }
         const Rows output = invalid(hidden_, std::max(tolerance_of_all(layout), 2 * half_tolerance));
@@ -260,6 +261,7 @@ private:
 
     Matrix matrix(WeightType type, int row_count, int columns) {
         step_.bytes += static_cast<double>(packed_bytes(type, row_count, columns));
+        step_.multiplies += static_cast<double>(tokens_) * row_count * columns;
         return samples_.matrix(type, row_count, columns);
     }
 
@@ -291,6 +293,7 @@ private:
         const int read = shape.window > 0 ? std::min(shape.window, positions) : positions;
         step_.bytes += static_cast<double>(read) * cache.heads *
                        static_cast<double>(cache.position_bytes(shape.keys) + cache.position_bytes(shape.values));
+        step_.multiplies += 2.0 * tokens_ * queries * std::min<double>(read, positions - (tokens_ - 1) / 2.0);
         AttentionBlock block;
         block.queries_and_keys = rows(queries + keys);
         block.values = rows(keys);

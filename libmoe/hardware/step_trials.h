@@ -16,7 +16,8 @@ struct PreparedStep {
 
     std::function<void()> queue;
     std::vector<Output> outputs;
-    double bytes = 0;  ///< of the weights and state that it passes over
+    double bytes = 0;       ///< of the weights and state that it passes over
+    double multiplies = 0;  ///< of its products and attention
 };
 
 struct StepTrial {

@@ -213,6 +213,7 @@ private:
                     use(trial.operation, static_cast<int>(&result - results.data()));
                     result.seconds = seconds_of_each(copies, !trial.is_of_prompt());
                     result.bytes = copies.front().bytes;
+                    result.multiplies = copies.front().multiplies;
                     result.shape = trial.timed_tokens == 1
                                        ? trial.shape
                                        : fmt::format("{}; {} tokens", trial.shape, trial.timed_tokens);

@@ -35,6 +35,7 @@ struct VariantResult {
     std::string shape = {};
     double seconds = 0;
     double bytes = 0;
+    double multiplies = 0;
 };
 
 struct ChosenVariants {

@@ -73,18 +73,19 @@ void compare_variants(Report& report, const Machine::Gpu& gpu, bool quick) {
     for (const selftest::VariantResult& result : chosen.results) {
         report.add(result.finding);
     }
-    constexpr std::string_view row = "  {:<17}{:<19}{:<8}{:>8}{:>7}  {}";
-    report.add(fmt::format(row, "operation", "variant", "", "µs", "GB/s", "shape"));
+    constexpr std::string_view row = "  {:<27}{:<19}{:<8}{:>8}{:>7}{:>8}  {}";
+    report.add(fmt::format(row, "operation", "variant", "", "µs", "GB/s", "G mul/s", "shape"));
     for (const selftest::VariantResult& result : chosen.results) {
         const bool is_timed = result.seconds > 0;
-        report.add(
-            fmt::format(row, name_of(result.operation), result.variant,
-                        result.is_chosen                                     ? "kept"
-                        : result.finding.verdict == Finding::Verdict::passed ? "right"
-                                                                             : "WRONG",
-                        is_timed ? fmt::format("{:.1f}", result.seconds * 1e6) : "-",
-                        is_timed && result.bytes > 0 ? fmt::format("{:.0f}", result.bytes / result.seconds / 1e9) : "-",
-                        result.shape));
+        const auto rate = [&](double amount) {
+            return is_timed && amount > 0 ? fmt::format("{:.0f}", amount / result.seconds / 1e9) : "-";
+        };
+        report.add(fmt::format(row, name_of(result.operation), result.variant,
+                               result.is_chosen                                     ? "kept"
+                               : result.finding.verdict == Finding::Verdict::passed ? "right"
+                                                                                    : "WRONG",
+                               is_timed ? fmt::format("{:.1f}", result.seconds * 1e6) : "-", rate(result.bytes),
+                               rate(result.multiplies), result.shape));
     }
     if (chosen.times) {
         report.add(fmt::format("  measured: a layer of Qwen3.5-122B takes {:.0f} µs, at {:.0f} GB/s",

@@ -117,6 +117,42 @@ TEST_CASE("what is in VRAM is not sent again") {
     CHECK(all_cached.counts().streamed == 0);
 }
 
+TEST_CASE("of experts that are equally busy, a GPU is sent those of its own node") {
+    constexpr Workload workload = EngineTrial::workload;
+    for (const int near_node : {0, 1}) {
+        emulator::reset({});
+        cpu::Processor processor({{0, {}, 1}, {0, {}, 1}});
+        const auto gpu = gpu::open_backend(0, workload);
+        const ExpertCosts costs = {.cpu_read = 1, .upload = 2, .near_node = near_node, .far_factor = 2};
+        const ExpertLayer layer = {{workload.expert_hidden, 32}, workload.experts, gpu.get(), {}, {}, costs};
+        const size_t pool_bytes = 8 * DeviceExperts::expert_bytes(layer.layout);
+        std::vector<int> nodes_of_sent;
+        const auto see_split = [&](const cpu::SlicedExperts& experts, ConstRows, RowsOf<const Route>, Rows) {
+            for (int expert = 0; expert < workload.experts; ++expert) {
+                if (experts.on_gpu[expert] != nullptr) {
+                    nodes_of_sent.push_back(experts.nodes[expert]);
+                }
+            }
+        };
+        ExpertEngine engine(processor, workload, {&layer, 1},
+                            {.pools = {{gpu.get(), {pool_bytes, 0, pool_bytes}}}, .cpu_experts = see_split});
+        engine.finish_loading();
+
+        std::vector<Route> routes;
+        for (int visit = 0; visit < prompt * 2; ++visit) {
+            routes.push_back({visit % workload.experts, 0.5F});
+        }
+        selftest::Samples samples(*gpu, 1);
+        engine.open_batch({prompt});
+        engine.submit(0, samples.rows(prompt, workload.expert_hidden), dense_rows(samples.copy_of(routes), prompt, 2),
+                      samples.spoilt_rows(prompt, workload.expert_hidden));
+        engine.wait();
+        gpu->synchronize();
+        CHECK(nodes_of_sent.size() >= 4);
+        CHECK(nodes_of_sent == std::vector(nodes_of_sent.size(), near_node));
+    }
+}
+
 TEST_CASE("a short prompt sends nothing") {
     Rig usual({});
     CHECK(usual->run(max_decode_tokens) < tolerance);

@@ -100,11 +100,15 @@ void check_experts(const ExpertLayout& layout, int count, int used, int tokens) 
         const bool is_unpacked = tokens > max_decode_tokens && !gpu::is_quantised(layout) && info_of(type).quantised;
         return arithmetic_for(is_unpacked ? WeightType::f16 : type, tokens);
     };
+    const Rounding shared = std::ranges::max(arithmetic(layout.gate_type).rounding, arithmetic(layout.up_type).rounding,
+                                             {}, &Rounding::block);
+    INFO(std::string(info_of(layout.gate_type).name), ", ", tokens, " tokens");
     std::vector<double> errors;
     for (int token = 0; token < tokens; ++token) {
-        const auto expected = experts.reference.output(std::span(input).subspan(token * layout.hidden, layout.hidden),
-                                                       std::span(routes).subspan(token * used, used),
-                                                       [&](WeightType type) { return arithmetic(type).rounding; });
+        const auto expected = experts.reference.output(
+            std::span(input).subspan(token * layout.hidden, layout.hidden),
+            std::span(routes).subspan(token * used, used), [&](WeightType type) { return arithmetic(type).rounding; },
+            shared);
         errors.push_back(relative_error(std::span(output).subspan(token * layout.hidden, layout.hidden), expected));
     }
     check_expert_errors(errors,
@@ -126,8 +130,9 @@ TEST_CASE("add_experts agrees with the reference for every type, in groups of an
         check_experts({96, 288, type, type, type, Activation::clamped_silu, true}, 10, 3, 23);
     }
     check_experts({24, 20, WeightType::f32, WeightType::f32, WeightType::f32}, 2, 2, gpu::max_pass_tokens + 3);
-    // More visits than one wave takes, and more visitors than one tile.
-    check_experts({32, 32, WeightType::q4_1, WeightType::q4_1, WeightType::q8_0}, 7, 6, 900);
+    // More visits than one wave takes, and more visitors than one tile. Of so many units some tip over to the next
+    // code, and with only 32 in an expert one such step would pass the bound for the worst token.
+    check_experts({32, 128, WeightType::q4_1, WeightType::q4_1, WeightType::q8_0}, 7, 6, 900);
 }
 
 TEST_CASE("parcels cross both ways, and an event tells when they have") {

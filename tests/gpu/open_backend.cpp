@@ -35,7 +35,7 @@ Arithmetic arithmetic_for(WeightType type, int tokens) {
                 .attends_in_halves = uses_tensor_cores};
     }
     const bool rounds = uses_tensor_cores && info_of(type).quantised;
-    return {.rounding = {rounds ? gpu::rounding_block : 0},
+    return {.rounding = {rounds ? gpu::prompt_rounding_block(type) : 0},
             .through_half_precision = !rounds && type != WeightType::f32,
             .attends_in_halves = true,
             .recurs_in_halves = uses_tensor_cores};

@@ -197,10 +197,18 @@ TEST_CASE_FIXTURE(WithReference, "each of those holds over 50 seeds" * doctest::
 TEST_CASE_FIXTURE(WithReference, "two or three GPUs work on the batches of one prompt at once") {
     for (uint32_t seed = 0; seed < 8; ++seed) {
         std::vector<int> layers;
-        const auto watch = [&](int layer, RowsOf<const Route> /*routes*/) { layers.push_back(layer); };
+        Backend* first_gpu = nullptr;
+        const auto watch = [&](int layer, RowsOf<const Route> /*routes*/) {
+            layers.push_back(layer);
+            if (layer == 2 && first_gpu != nullptr) {
+                first_gpu->synchronize();  // so that the order does not depend on which GPU is quicker
+            }
+        };
         Model model({.seed = seed, .can_register = seed % 4 < 2},
                     {.gpus = 2 + static_cast<int>(seed % 2), .watch_routes = watch});
-        CHECK(model.load().worst_error(context) < tolerance);
+        first_gpu = &model.load().gpu(0);
+        layers.clear();
+        CHECK(model.worst_error(context) < tolerance);
         // The second batch has its first layer routed before the first batch has its last.
         const auto second_start = std::find(layers.begin() + 1, layers.end(), 0);
         CHECK(second_start < std::ranges::find(layers, 3));

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <optional>
 
 #include "tests/operations/operation_test.h"
 
@@ -51,26 +52,27 @@ struct ReferenceExperts {
         return routes;
     }
 
-    /// One token's output. `rounding_for(type)` tells how the input of a matrix of that type is rounded.
+    /// One token's output. `rounding_for(type)` tells how the input of a matrix of that type is rounded, unless
+    /// gate and up share one rounding.
     template <class RoundingFor>
-    std::vector<double> output(std::span<const float> input, std::span<const Route> routes,
-                               RoundingFor rounding_for) const {
+    std::vector<double> output(std::span<const float> input, std::span<const Route> routes, RoundingFor rounding_for,
+                               std::optional<Rounding> shared = {}) const {
         const size_t size = static_cast<size_t>(layout.width) * layout.hidden;
         std::vector<double> sum(layout.hidden);
         for (const Route& route : routes) {
-            const auto product = [&](const std::vector<double>& values, WeightType type, std::span<const float> x) {
+            const auto product = [&](const std::vector<double>& values, Rounding rounding, std::span<const float> x) {
                 return reference_product(std::span(values).subspan(route.expert * size, size),
-                                         rounded_input(x, rounding_for(type)));
+                                         rounded_input(x, rounding));
             };
-            const auto gates = product(gate_values, layout.gate_type, input);
-            const auto ups = product(up_values, layout.up_type, input);
+            const auto gates = product(gate_values, shared.value_or(rounding_for(layout.gate_type)), input);
+            const auto ups = product(up_values, shared.value_or(rounding_for(layout.up_type)), input);
             std::vector<float> units(layout.width);
             for (int unit = 0; unit < layout.width; ++unit) {
                 const int index = route.expert * layout.width + unit;
                 units[unit] =
                     static_cast<float>(activate(gates[unit] + gate_biases[index], ups[unit] + up_biases[index]));
             }
-            const auto result = product(down_values, layout.down_type, units);
+            const auto result = product(down_values, rounding_for(layout.down_type), units);
             for (int index = 0; index < layout.hidden; ++index) {
                 sum[index] += route.weight * (result[index] + down_biases[route.expert * layout.hidden + index]);
             }

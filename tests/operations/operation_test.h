@@ -110,11 +110,12 @@ inline std::vector<double> rounded_input(std::span<const float> input, Rounding 
     const auto [block, peak_code] = rounding;
     std::vector<double> values(input.begin(), input.end());
     for (size_t start = 0; block > 0 && start < input.size(); start += block) {
+        const size_t end = std::min(start + block, input.size());
         float peak = 0;
-        for (const float value : input.subspan(start, block)) {
+        for (const float value : input.subspan(start, end - start)) {
             peak = std::max(peak, std::abs(value));
         }
-        for (size_t index = start; peak > 0 && index < start + block; ++index) {
+        for (size_t index = start; peak > 0 && index < end; ++index) {
             values[index] = std::nearbyint(input[index] * (peak_code / peak)) * (double{peak} / peak_code);
         }
     }

@@ -60,6 +60,8 @@ TEST_CASE("a fault in a file gets its line and cause") {
         {"version = 1\n[gpu]\nbudget = '1g'", "my.toml:3: budget must stand under a card's number"},
         {"version = 1\ncache_type_k = 'q3'", "my.toml:2: cache_type_k is \"q3\"; expected one of f16, q8_0"},
         {"version = 1\n[[preload]]\nids = 10", "my.toml:3: there is no expert 10"},
+        {"version = 1\ntensor_parallel = [0, 0]", "my.toml:2: tensor_parallel names GPU 0 twice"},
+        {"version = 1\ntensor_parallel = 'both'", "my.toml:2: tensor_parallel is \"both\""},
         {"version = 1\n[gpu.1]", "my.toml:2: there is no GPU 1"},
         {"version = 1\n[cpu]\nnodes = [0, 1]", "my.toml:3: there is no node 1 that this process may use; it has 0, 2"},
         {"version = 1\n[cpu]\nnodes = []", "my.toml:3: nodes is \"\""},

@@ -3,6 +3,7 @@
 The case Quantised takes its model from MOE_CHECK_MODEL.
 """
 
+import json
 import os
 
 from harness import F32_TOLERANCE, MOE_RUN, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ProgramTest, main, run
@@ -51,6 +52,18 @@ class Floats(OnCard):
             (*cached, "-ub", 11, "--no-pin"),
         ]
         self.compare(TinyModel().write(self.folder / "hybrid.gguf"), placements, F32_TOLERANCE)
+
+    def test_two_cards_by_layers_and_with_every_layer_split(self):
+        both = {"program": PROGRAM, "CUDA_VISIBLE_DEVICES": "0,1", "MOE_EMULATED_GPUS": "256MiB,256MiB"}
+        model = TinyModel().write(self.folder / "hybrid.gguf")
+        if len(json.loads(run("plan", "-m", model, "--json", **both).stdout)["gpus"]) < 2:
+            self.skipTest("there is no GPU besides the first")
+        expected = self.logits(model, "-ngl", 0, "-c", 64, program=PROGRAM)
+        for flags in "-ts 1,1 -ub 10", "-sm tensor -ub 11", "-sm tensor -ub 1", "-sm tensor -ub 1 --no-peer-access":
+            for experts in "", "--cpu-moe --expert-cache 1MiB":
+                actual = self.logits(model, "-c", 64, *flags.split(), *experts.split(), **both)
+                self.assert_close(actual, expected, F32_TOLERANCE, f"{flags} {experts}")
+                self.assertNotIn("warning", self.notes)
 
     def test_quantised_caches(self):
         model = TinyModel().write(self.folder / "hybrid.gguf")

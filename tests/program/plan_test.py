@@ -76,6 +76,26 @@ class BigModels(ProgramTest):
                     for fewer, more in itertools.pairwise(plans):
                         self.assertGreater(more[speed], 0.99 * fewer[speed], (shape, cards, speed))
 
+    def test_a_second_card_speeds_up_a_long_prompt(self):
+        for card in "3090", "l40s":
+            plans = [self.plan("122b", "--topology", TWO_XEONS, "--gpu", each) for each in (card, f"{card},{card}")]
+            one, two = (plan["predicted"]["prompt_tokens_per_second"] for plan in plans)
+            self.assertGreater(two, 1.3 * one, card)
+
+    def test_every_layer_is_split_where_that_wins_and_a_note_says_by_how_much(self):
+        for shape, cards, shards, note in (
+            (
+                "35b",
+                "3060,3060",
+                [0, 1],
+                r"split every layer. Against -sm layer, decoding is predicted to change by \+",
+            ),
+            ("122b", "3090,3090", [], r"With -sm tensor, decoding is predicted to change by \+\d+ % and prompts by -"),
+        ):
+            result = self.succeed("plan", "-m", self.hollow(shape), "--topology", TWO_XEONS, "--gpu", cards, "--json")
+            self.assertEqual(json.loads(result.stdout)["tensor_parallel"], shards)
+            self.assertRegex(result.stderr, note)
+
     def test_a_card_that_is_left_out_can_be_had_with_the_flag_that_the_note_gives(self):
         machine = ("--topology", TWO_XEONS, "--gpu", "3090,p100")
         shares = re.search(r"leaves out GPU 1.*-ts (\d+,\d+)", run("plan", "-m", self.hollow("122b"), *machine).stderr)
@@ -146,8 +166,9 @@ class Placements(ProgramTest):
         rates = {rate["name"]: (rate["value"], rate["source"]) for rate in plan["rates"]}
         self.assertEqual((rates["ram-rate"], rates["pcie-rate"]), ((55, "assumed"), (25, "given")))
         predicted = plan["predicted"]
-        self.assertEqual(predicted["prompt_tokens"], 8192)
-        self.assertGreater(predicted["seconds_to_read_full_context"], 20000 / predicted["prompt_tokens_per_second"])
+        self.assertEqual(predicted["prompt_tokens"], 20000)
+        seconds = 20000 / predicted["prompt_tokens_per_second"]
+        self.assertAlmostEqual(predicted["seconds_to_read_full_context"] / seconds, 1, delta=0.01)
         self.assertRegex(
             self.succeed(*flags).stdout,
             r"(?s)for one of 20000 tokens; .* to read the full context.*Measured +cpu: .*"

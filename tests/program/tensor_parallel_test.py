@@ -36,7 +36,9 @@ class Quick(Split):
 
     def test_three_gpus_take_uneven_shares_of_the_heads(self):
         with mock.patch.multiple(tiny_model, HEADS=8, CACHE_HEADS=4, KEY_HEADS=4, VALUE_HEADS=8):
-            models = [TinyModel(kind).write(self.folder / f"{kind}.gguf") for kind in ("qwen35moe", "qwen3next", "qwen2")]
+            models = [
+                TinyModel(kind).write(self.folder / f"{kind}.gguf") for kind in ("qwen35moe", "qwen3next", "qwen2")
+            ]
         for model in models:
             self.check(model, "-sm row -ub 11 --expert-cache 1MiB", cards=THREE)
             self.check(model, "-sm graph -ub 1", cards=THREE, MOE_EMULATED_PEERS="1")
@@ -75,7 +77,12 @@ class Layouts(Split):
     def test_fp8(self):
         model = TinyModel()
         model.tensors.update(rounded_to_fp8(model))
-        self.check(model.write(self.folder / "fp8.gguf"), "-sm tensor -ub 11", GIVES_WAY + "the cut would pass through a block", tolerance=QUANTISED_TOLERANCE)
+        self.check(
+            model.write(self.folder / "fp8.gguf"),
+            "-sm tensor -ub 11",
+            GIVES_WAY + "the cut would pass through a block",
+            tolerance=QUANTISED_TOLERANCE,
+        )
         model = TinyModel("qwen2")
         model.tensors.update(rounded_to_fp8(model))
         self.check(model.write(self.folder / "dense.gguf"), "-sm tensor -ub 11", tolerance=QUANTISED_TOLERANCE)

@@ -93,8 +93,13 @@ MOE_INLINE Octet<Words> with_signs(const Octet<Words>& sizes, Words signs, int b
             negated_where(flags_of(signs, byte, 4), sizes.second)};
 }
 
-MOE_INLINE Words even_signs(Words sevens) {
-    return sevens | look_up_bytes((sevens ^ sevens >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
+/// All the fields of a word get their eighth bit at once, and the compiler shares that between the octets.
+MOE_INLINE Octet<Words> with_even_signs(const Octet<Words>& sizes, Words signs, int first_bit) {
+    const bool has_four = first_bit % 7 == 0;
+    const Words pairs = (signs & 0x3fffU) | (signs << 2 & 0x3fff0000U);
+    const Words sevens = has_four ? pairs + (pairs & 0x3f803f80U) : signs >> 9 & 0x007f007fU;
+    const Words eighths = look_up_bytes((sevens ^ sevens >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
+    return with_signs(sizes, sevens | eighths, has_four ? first_bit / 7 : first_bit / 16 * 2);
 }
 
 /// The two neighbours that hold each index's entry. One permutation chooses among 64 entries, and the higher bits of

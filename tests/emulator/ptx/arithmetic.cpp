@@ -83,6 +83,7 @@ void add_bitwise(Table& table) {
     table.add("not" + type, [](T a) -> T { return ~a; });
     table.add("shl" + type, [](T a, uint32_t by) -> T { return by < bits_in<T> ? Modular<T>{a} << by : 0; });
     if constexpr (sizeof(T) >= 4) {
+        table.add("popc" + type, [](T a) -> uint32_t { return std::popcount(a); });
         table.add("bfi" + type, [](T field, T base, uint32_t start, uint32_t length) {
             const T mask = (length < bits_in<T> ? (T{1} << length) - 1 : ~T{0}) << start % bits_in<T>;
             return start < bits_in<T> ? (base & ~mask) | (field << start & mask) : base;

@@ -90,6 +90,7 @@ bool decode_collective(const Statement& statement, Instruction& instruction) {
         return true;
     }
     static const std::map<std::string_view, Handler> handlers = {
+        {"bar.warp.sync", [](Warp&, const Instruction&) {}},
         {"shfl.sync.bfly.b32", shuffle<Shuffle::butterfly>},
         {"shfl.sync.idx.b32", shuffle<Shuffle::indexed>},
         {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", multiply<Half, 16>},
