@@ -166,7 +166,7 @@ def print_engine(options: argparse.Namespace) -> None:
     for _ in range(options.rounds):
         limits = Limits(options.ceilings.command).measured()
         multiplies.append(limits.multiplies / 1e9)
-        for line in output_of([str(options.build.absolute() / "bench-engine")]).splitlines()[2:]:
+        for line in output_of([str(options.build.absolute() / "bench-engine")]).split("\n\n")[0].splitlines()[2:]:
             work, microseconds, rate = (cell.strip() for cell in line.split("|")[1:-1])
             times[work].append(float(microseconds))
             if rate:

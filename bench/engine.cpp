@@ -26,6 +26,8 @@ class Bench {
 public:
     Bench(cpu::Processor& processor, const ExpertLayout& layout, int experts)
         : layout_(layout),
+          workers_(processor.workers),
+          weights_(std::make_shared<HostExperts>(workers_, layout, experts, std::span<const int>())),
           backend_(cpu::open_backend(processor, {})),
           engine_(processor,
                   {.tokens = max_tokens,
@@ -33,7 +35,7 @@ public:
                    .experts_used = std::min(experts, 8),
                    .expert_hidden = layout.hidden,
                    .expert_width = layout.width},
-                  {{{layout, experts, backend_.get()}}}),
+                  {{{.layout = layout, .experts = experts, .caller = backend_.get(), .weights = weights_}}}),
           order_(experts),
           input_(test::random_floats(random_, static_cast<size_t>(max_tokens) * layout.hidden)),
           output_(input_.size()) {
@@ -52,18 +54,45 @@ public:
             for (const auto end = Clock::now() + pause; Clock::now() < end;) {
             }
             const auto start = Clock::now();
-            engine_.submit(0, dense_rows(input_.data(), tokens, layout_.hidden),
-                           dense_rows(routes.data(), tokens, used), dense_rows(output_.data(), tokens, layout_.hidden));
-            engine_.wait();
+            run(tokens, routes);
             times.emplace_back(Clock::now() - start);
         }
         std::ranges::sort(times);
         return times[times.size() / 2];
     }
 
+    enum class Guesses { none, just_run, right, wrong };
+
+    /// The time of one token's experts after a pause, in which this thread reads ahead as it does for a GPU.
+    Microseconds time_after(Guesses guesses, int used, Microseconds pause) {
+        const std::vector<Route> others = random_routes(1, used), routes = random_routes(1, used);
+        if (guesses == Guesses::just_run) {
+            run(1, routes);
+        } else if (guesses != Guesses::none) {
+            std::vector<int> experts;
+            std::ranges::transform(guesses == Guesses::right ? routes : others, std::back_inserter(experts),
+                                   &Route::expert);
+            cpu::read_ahead(workers_, weights_->view(), experts);
+        }
+        const auto is_over = [end = Clock::now() + pause] { return Clock::now() > end; };
+        const auto start = Clock::now() + pause;  // so that being late counts
+        for (int calls = 0; !is_over();) {
+            workers_.reading_list(0).read_a_piece([&] { return ++calls % 8 == 0 && is_over(); });
+        }
+        run(1, routes);
+        return Clock::now() - start;
+    }
+
     static constexpr int max_tokens = 512;
 
 private:
+    void run(int tokens, const std::vector<Route>& routes) {
+        engine_.submit(0, dense_rows(input_.data(), tokens, layout_.hidden),
+                       dense_rows(routes.data(), tokens, static_cast<int>(routes.size()) / tokens),
+                       dense_rows(output_.data(), tokens, layout_.hidden));
+        engine_.wait();
+    }
+
     std::vector<std::byte> random_slice() {
         std::vector<std::byte> bytes(layout_.slice_bytes(0));
         const ExpertSlice slice = layout_.slice_at(bytes.data(), 0);
@@ -92,6 +121,8 @@ private:
 
     test::Random random_;
     ExpertLayout layout_;
+    cpu::Workers& workers_;
+    std::shared_ptr<HostExperts> weights_;
     std::unique_ptr<Backend> backend_;
     ExpertEngine engine_;
     std::vector<int32_t> order_;
@@ -130,12 +161,39 @@ void time_products(const std::vector<CpuNode>& nodes, const ExpertLayout& layout
                3.0 * layout.hidden * layout.width * Bench::max_tokens * 8 / time / 1e3);
 }
 
+/// The four cases take turns. The pause is as long as the experts take from RAM, so there is time to read them all.
+void time_lookahead(const std::vector<CpuNode>& nodes, const ExpertLayout& layout) {
+    cpu::Processor processor(nodes);
+    processor.workers.pin_caller();
+    Bench bench(processor, layout, 256);
+    fmt::print(
+        "\n| Experts | From RAM, µs | Just run | Rightly guessed | Wrongly | Recovered, % | Cost of wrong guesses, % "
+        "|\n"
+        "|---|---|---|---|---|---|---|\n");
+    for (const int used : {1, 2, 3}) {
+        const Microseconds pause = bench.time(1, used, gpu_pause, 100);
+        std::array<std::vector<double>, 4> times;
+        for (size_t turn = 0; turn < 4000; ++turn) {
+            times[turn % 4].push_back(bench.time_after(static_cast<Bench::Guesses>(turn % 4), used, pause).count());
+        }
+        std::array<double, 4> medians = {};
+        std::ranges::transform(times, medians.begin(), [](std::vector<double>& each) {
+            std::ranges::sort(each);
+            return each[each.size() / 2];
+        });
+        const auto [from_ram, just_run, right, wrong] = medians;
+        fmt::print("| {} | {:.0f} | {:.0f} | {:.0f} | {:.0f} | {:.0f} | {:.1f} |\n", used, from_ram, just_run, right,
+                   wrong, 100 * (from_ram - right) / (from_ram - just_run), 100 * (wrong / from_ram - 1));
+    }
+}
+
 void run(WeightType type) {
     const std::vector<CpuNode> nodes = choose_threads(this_machine());
     const ExpertLayout layout = {3072, 1024, type, type, type};
     fmt::print("| Work | Time, µs | Rate |\n|---|---|---|\n");
     time_fixed_cost(nodes, layout);
     time_products(nodes, layout);
+    time_lookahead(nodes, layout);
 }
 
 }  // namespace

@@ -25,6 +25,15 @@ constexpr int shard_of_expert(int expert, int shards) {
     return expert % shards;
 }
 
+/// Which of several calls to one layer's experts this is, within one batch.
+struct BatchPart {
+    int shard = 0;  ///< of the GPUs that run the layer. All have the same routes, and the first calls first.
+    /// A recorded step may have two groups of tokens that take turns: the CPU has the experts of one while the GPU has
+    /// the mixer of the other.
+    enum class Group { only, first, second } group = Group::only;
+    int first_token = 0;  ///< of that group
+};
+
 /// Seconds for one expert of a layer, or for one token.
 struct ExpertCosts {
     double cpu_read = 0;

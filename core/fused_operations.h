@@ -54,6 +54,18 @@ struct DeltaBlock {
 struct Mailbox {
     float* input = nullptr;
     Route* routes = nullptr;
+    Route* guesses = nullptr;                 ///< at the next layer's routes; null if the host never wants any
+    const uint32_t* wants_guesses = nullptr;  ///< which the host changes only between batches
+};
+
+/// The next layer's router, which is as large as this one's. Tried on this layer's residual, it names most of the
+/// experts that it will choose. Only a fused kernel does that, since more launches would cost more than guesses gain.
+struct Guess {
+    const std::byte* weights = nullptr;  ///< of F32; null if there is to be no guess
+    const float* bias = nullptr;
+    const float* selection_bias = nullptr;
+    const float *own_norm = nullptr,
+                *next_norm = nullptr;  ///< the weights that this input has, and that it should have
 };
 
 struct Router {
@@ -63,6 +75,9 @@ struct Router {
     RowsOf<Route> routes;
     Projection dense_gate = {};  ///< optional: the one row that gates a shared expert
     Mailbox mailbox = {};
+    Guess guess = {};
+
+    MOE_HOST_DEVICE bool guesses() const { return guess.weights != nullptr && mailbox.guesses != nullptr; }
 };
 
 /// A dense feed-forward block or shared expert, and beside it the routed experts that are in the backend's memory.

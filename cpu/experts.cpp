@@ -7,6 +7,20 @@
 
 namespace moe::cpu {
 
+void read_ahead(Workers& workers, const SlicedExperts& experts, std::span<const int> likeliest_first) {
+    const ExpertLayout& layout = experts.layout;
+    for (int node = 0; node < std::ssize(workers.nodes()); ++node) {
+        workers.reading_list(node).clear();
+    }
+    for (const int expert : likeliest_first) {
+        for (int slice = 0; slice < layout.slices(); ++slice) {
+            const int index = expert * layout.slices() + slice;
+            workers.reading_list(experts.nodes[index]).add({experts.slices[index], layout.slice_bytes(slice)});
+        }
+    }
+    workers.start_reading();
+}
+
 ExpertRunner::ExpertRunner(Processor& processor, const Workload& workload)
     : processor_(processor), inputs_(processor, workload.tokens, workload.expert_hidden) {
     const size_t nodes = processor.workers.nodes().size();

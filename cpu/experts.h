@@ -23,6 +23,9 @@ struct SlicedExperts {
     }
 };
 
+/// Has the idle threads of each node read its slices of these experts, in this order, until the next job.
+void read_ahead(Workers& workers, const SlicedExperts& experts, std::span<const int> likeliest_first);
+
 class NodeExperts;
 
 /// One token at one expert.

@@ -52,7 +52,8 @@ public:
         : node_(node),
           node_index_(node_index),
           first_thread_(first_thread),
-          scratch_(map_memory(node.threads * worker_scratch_bytes, memory)) {}
+          scratch_(map_memory(node.threads * worker_scratch_bytes, memory)),
+          reading_list_(node.cache_bytes) {}
 
     Team(const Team&) = delete;
     Team& operator=(const Team&) = delete;
@@ -72,7 +73,16 @@ public:
         return {first_thread_ + thread, node_index_, scratch_.get() + thread * worker_scratch_bytes};
     }
 
+    ReadingList& reading_list() { return reading_list_; }
+
+    void start_reading() {
+        if (reading_list_.publish()) {
+            announce();
+        }
+    }
+
     void open(std::span<const Phase> phases) {
+        reading_list_.clear();
         phases_ = phases.size();
         for (size_t phase = 0; phase < phases_; ++phase) {
             Queue& queue = queues_[phase];
@@ -122,7 +132,10 @@ private:
         jobs_announced_.notify_all();
     }
 
-    void await_job(int jobs_seen, std::chrono::microseconds spin) const {
+    void await_job(int jobs_seen, std::chrono::microseconds spin) {
+        const auto is_called = [&] { return jobs_announced_.load(std::memory_order_relaxed) != jobs_seen; };
+        while (!is_called() && reading_list_.read_a_piece(is_called)) {
+        }
         const auto deadline = std::chrono::steady_clock::now() + spin;
         for (Spinner spinner; jobs_announced_ == jobs_seen;) {
             if (spin.count() == 0 || (spinner.pause() && std::chrono::steady_clock::now() > deadline)) {
@@ -189,6 +202,7 @@ private:
     int node_index_;
     int first_thread_;
     Buffer scratch_;
+    ReadingList reading_list_;
 
     alignas(cache_line_bytes) std::atomic<int> jobs_announced_ = 0;
     std::atomic<bool> stopping_ = false;
@@ -254,6 +268,14 @@ void Workers::place(std::span<std::byte> memory, int node) {
     shares_[node].end = static_cast<int>(divide_up(memory.size(), page_size));
     const Phase phase = {shares_, touch};
     run({&phase, 1});
+}
+
+ReadingList& Workers::reading_list(int node) {
+    return teams_[node]->reading_list();
+}
+
+void Workers::start_reading() {
+    std::ranges::for_each(teams_, &Team::start_reading);
 }
 
 void Workers::pin_caller() const {

@@ -10,6 +10,7 @@
 
 #include "core/cpu_node.h"
 #include "core/units.h"
+#include "cpu/reading_list.h"
 
 namespace moe::cpu {
 
@@ -106,6 +107,11 @@ public:
 
     /// Runs items that belong to no node. Up to `min_chunk` of them wake nobody.
     void run(int items, int min_chunk, Task task);
+
+    /// What a node's threads read while they have no job. The next job clears it. Lent threads read nothing.
+    ReadingList& reading_list(int node);
+    /// Publishes every node's list, and wakes its threads.
+    void start_reading();
 
 private:
     class Team;

@@ -187,9 +187,10 @@ public:
             Backend::run_router(input, router);
             return;
         }
-        const Rows parts = scratch_.router_parts.rows(tokens * divide_up(hidden, router_block_columns),
+        const int passes = router_passes(router, tokens);
+        const Rows parts = scratch_.router_parts.rows(passes * divide_up(hidden, router_block_columns),
                                                       router_rows(router.logits.weights.rows));
-        gpu::run_router(*stream_, router, input.rows, parts, scratch_.tickets.rows(1, tokens).data);
+        gpu::run_router(*stream_, router, input.rows, parts, scratch_.tickets.rows(1, passes).data);
     }
 
     void run_feed_forward(const BlockInput& input, const FeedForward& block) override {

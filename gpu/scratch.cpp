@@ -71,7 +71,7 @@ void carve_for_products(Scratch& scratch, const Workload& workload, Carver& devi
     device.carve(scratch.ups, units);
     device.carve(scratch.expert_outputs, group_rows * workload.expert_hidden);
     device.carve(scratch.group_rows, group_rows);
-    device.carve(scratch.router_parts, decode_tokens(workload) *
+    device.carve(scratch.router_parts, 2 * decode_tokens(workload) *
                                            divide_up(workload.expert_hidden, router_block_columns) *
                                            router_rows(workload.experts));
 }

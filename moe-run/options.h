@@ -28,6 +28,7 @@ struct RunFlags {
     bool by_events = false;
     bool unpinned = false;
     bool without_peer_access = false;
+    bool without_lookahead = false;
 };
 
 /// For the commands that write answers.

@@ -3,7 +3,7 @@ find_package(tomlplusplus REQUIRED)
 
 moe_library(moe_placement
     SOURCES
-        bottlenecks.cpp cost_model.cpp demands.cpp gpu_choice.cpp gpu_layout.cpp gpu_presets.cpp machine.cpp
+        alternation.cpp bottlenecks.cpp cost_model.cpp demands.cpp gpu_choice.cpp gpu_layout.cpp gpu_presets.cpp machine.cpp
         node_layout.cpp notation.cpp placement_reader.cpp placement_writer.cpp plan.cpp planner.cpp system_files.cpp
     PUBLIC moe_core
     PRIVATE PkgConfig::hwloc tomlplusplus::tomlplusplus)

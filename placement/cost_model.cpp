@@ -129,9 +129,15 @@ private:
             return share.seconds + sum_on(place, tokens);
         });
         const bool hands_off = plan_.experts_of(layer, on_cpu) > 0 && !streams_;
-        const double cpu_seconds =
+        double cpu_seconds =
             left_to_cpu > 0 ? batches * cpu_.experts(size.expert, left_to_cpu * each.visited, left_to_cpu * each.visits)
                             : streaming_cpu_seconds;
+        if (tokens_ <= max_decode_tokens && layer > 0 && plan_.layers[layer - 1].dense == place_) {
+            cpu_seconds -=
+                costs::lookahead_gain(cpu_, machine_.gpus[place_], left_to_cpu * each.visited * size.expert.bytes,
+                                      gpu(place_, tokens).layer(size, positions_),
+                                      static_cast<double>(size.experts * plan_.sizes.activation_bytes));
+        }
         times.cpu_experts += cpu_seconds;
         times.gpu += std::max(gpu_seconds - cpu_seconds, 0.0) +
                      (hands_off ? gpu(place_, tokens).crossing(2 * plan_.sizes.activation_bytes) : 0);

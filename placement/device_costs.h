@@ -15,7 +15,11 @@ constexpr double cpu_group_tokens = 64;   ///< that share one reading of a matri
 constexpr double cpu_unpack_tokens = 2;   ///< unpacking a weight takes as long as multiplying it by this many
 constexpr double cpu_small_share = 0.06;  ///< norms, gates, rounding and waiting, beside the products
 
+/// Measured by `bench-engine`: of the time that experts in the caches would save, the share that reading ahead does.
+constexpr double lookahead_efficiency = 0.9;
+
 // Assumed.
+constexpr double right_guesses = 0.8;     ///< Trained Granite has 0.89, and models with more experts will have fewer.
 constexpr double barrier_seconds = 2e-6;  ///< for each node
 constexpr double barriers_a_layer = 8;
 constexpr double launch_seconds = 4e-6;
@@ -47,6 +51,9 @@ public:
             const double rate = std::min(node.threads * rates.core_read, rates.node_read);
             dense_seconds_a_byte_ = std::max(dense_seconds_a_byte_, node.threads / rate / plan.threads());
             expert_seconds_a_byte_ = std::max(expert_seconds_a_byte_, node.expert_share / rate);
+            cached_seconds_a_byte_ =
+                std::max(cached_seconds_a_byte_, node.expert_share / node.threads / rates.core_read);
+            readable_bytes_ += static_cast<double>(node.cache_bytes) / 2;
         }
     }
 
@@ -66,6 +73,15 @@ public:
         return products(work, visited, visits, expert_seconds_a_byte_) + 2 * barrier_;
     }
 
+    /// Of the guessed bytes, those that the CPU reads while it waits so long for a GPU.
+    double read_ahead(double guessed_bytes, double idle_seconds) const {
+        return std::min({guessed_bytes, idle_seconds / expert_seconds_a_byte_, readable_bytes_});
+    }
+    /// By rightly guessed bytes that were read ahead. The cores then set the pace, and not the RAM.
+    double saving(double right_bytes) const {
+        return lookahead_efficiency * right_bytes * (expert_seconds_a_byte_ - cached_seconds_a_byte_);
+    }
+
     double expert_read(const Work& work) const { return work.bytes * expert_seconds_a_byte_ * (1 + cpu_small_share); }
     double expert_visit(const Work& work) const { return work.cpu_effort / multiply_rate_ * (1 + cpu_small_share); }
 
@@ -81,6 +97,8 @@ private:
     double barrier_;
     double dense_seconds_a_byte_ = 0;
     double expert_seconds_a_byte_ = 0;
+    double cached_seconds_a_byte_ = 0;
+    double readable_bytes_ = 0;
 };
 
 class GpuCosts {
@@ -144,5 +162,12 @@ private:
     PromptKernels kernels_;
     int tokens_;
 };
+
+/// What reading ahead takes off a layer's time, less what its guess costs the GPU. It is off where that is a loss.
+inline double lookahead_gain(const CpuCosts& cpu, const Machine::Gpu& gpu, double missed_bytes, double idle_seconds,
+                             double router_bytes) {
+    return std::max(
+        0.0, cpu.saving(right_guesses * cpu.read_ahead(missed_bytes, idle_seconds)) - router_bytes / gpu.rates.read);
+}
 
 }  // namespace moe::costs

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "core/error.h"
 #include "core/units.h"
@@ -52,6 +53,23 @@ std::string info_of_package(hwloc_topology_t topology, const char* key) {
     return value == nullptr ? "" : value;
 }
 
+size_t cache_bytes_of(hwloc_topology_t topology, std::span<const int> cpus) {
+    constexpr size_t assumed_core_bytes = 2816 * kibibyte;  // of a Xeon E5 v4, for a description that has no caches
+    std::set<hwloc_obj_t> caches;
+    for (const int cpu : cpus) {
+        for (hwloc_obj_t part = hwloc_get_pu_obj_by_os_index(topology, cpu); part != nullptr; part = part->parent) {
+            if (part->type == HWLOC_OBJ_L2CACHE || part->type == HWLOC_OBJ_L3CACHE) {
+                caches.insert(part);
+            }
+        }
+    }
+    size_t size_bytes = 0;
+    for (hwloc_obj_t cache : caches) {
+        size_bytes += cache->attr->cache.size;
+    }
+    return size_bytes > 0 ? size_bytes : cpus.size() * assumed_core_bytes;
+}
+
 /// A core whose own memory is out of bounds works for another node.
 Machine describe(hwloc_topology_t topology, hwloc_const_cpuset_t cpus, hwloc_const_nodeset_t memory,
                  const std::function<size_t(hwloc_obj_t)>& free_bytes_of) {
@@ -74,7 +92,8 @@ Machine describe(hwloc_topology_t topology, hwloc_const_cpuset_t cpus, hwloc_con
         const size_t free_bytes = hwloc_bitmap_isset(memory, node->os_index) != 0 ? free_bytes_of(node) : 0;
         machine.free_ram_bytes += free_bytes;
         if (cores.contains(node->os_index)) {
-            machine.nodes.push_back({static_cast<int>(node->os_index), cores[node->os_index], free_bytes});
+            machine.nodes.push_back({static_cast<int>(node->os_index), cores[node->os_index], free_bytes,
+                                     cache_bytes_of(topology, cores[node->os_index])});
         }
     }
     std::ranges::sort(machine.nodes, {}, &Machine::Node::os_index);

@@ -33,6 +33,7 @@ struct Machine {
         int os_index = 0;
         std::vector<int> cpus = {};  ///< one of each physical core
         size_t free_bytes = 0;
+        size_t cache_bytes = 0;  ///< L2 and L3 together
     };
 
     struct Gpu {

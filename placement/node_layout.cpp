@@ -51,7 +51,7 @@ std::vector<CpuNode> choose_threads(const Machine& machine, const PlanOptions& o
     std::vector<CpuNode> nodes;
     for (const Machine::Node& node : machine.nodes) {
         if (options.nodes.empty() || std::ranges::count(options.nodes, node.os_index) > 0) {
-            nodes.push_back({node.os_index, node.cpus, 0, machine.has_numa});
+            nodes.push_back({node.os_index, node.cpus, 0, machine.has_numa, 1, node.cache_bytes});
         }
     }
     // The thread that drives the GPUs belongs to the first node.

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 
+#include "core/backend.h"
 #include "core/expert_sharing.h"
 #include "placement/model_sizes.h"
 
@@ -47,6 +49,23 @@ struct Overlap {
     int call_tokens(int max_tokens) const { return max_tokens * std::max(1, 4 * (gpus - 1)); }
 };
 
+/// Whether the sequences of a decode step go in two groups that take turns on the CPU and the GPU. That hides the GPU's
+/// time behind the CPU's, but reads the dense weights twice, so it pays only while the CPU has enough to do.
+struct Alternation {
+    struct HitRates {
+        double least = 1;
+        double most = 0;
+    };
+
+    /// Those of the expert cache between which it pays, for each number of sequences.
+    std::array<HitRates, max_decode_tokens + 1> of_sequences = {};
+
+    bool may_pay(int sequences) const { return of_sequences[sequences].least <= of_sequences[sequences].most; }
+    bool pays(int sequences, double hit_rate) const {
+        return of_sequences[sequences].least <= hit_rate && hit_rate <= of_sequences[sequences].most;
+    }
+};
+
 struct Plan {
     struct Memory {
         size_t budget_bytes = 0;
@@ -68,6 +87,7 @@ struct Plan {
     /// The GPUs that split every layer and the output head, or none. Those parts then have the first as their place.
     std::vector<int> shards;
     Overlap overlap;
+    Alternation alternation;
     std::vector<CpuNode> nodes;
     std::vector<ExpertCosts> expert_costs;  ///< for each layer; without them nothing is streamed
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "placement/alternation.h"
 #include "placement/cost_model.h"
 #include "placement/gpu_choice.h"
 #include "placement/node_layout.h"
@@ -116,6 +117,7 @@ Plan finish(Plan plan, const ModelSizer& model, const Machine& machine, const Pl
         plan.gpus[place].pool.uploads_a_token = upload_budget(plan, machine, place);
     }
     plan.overlap = overlap_of(plan, machine);
+    plan.alternation = options.reproducible ? Alternation() : alternation_of(plan, machine);
     mark_preloads(plan, options.preloads);
     if (model.apply_routes) {
         model.apply_routes(plan);

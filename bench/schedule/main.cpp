@@ -7,6 +7,7 @@
 #include "bench/schedule/simulated_gpu.h"
 #include "gpu/gpu.h"
 #include "libmoe/model/network.h"
+#include "placement/device_costs.h"
 #include "placement/planner.h"
 
 namespace moe::schedule {
@@ -28,6 +29,9 @@ struct Trial {
     std::vector<std::string_view> gpus = {"3090ti"};
     SplitMode split_mode = SplitMode::layer;
     int context = 32768;
+    int sequences = 1;
+    bool looks_ahead = true;
+    std::optional<bool> alternates = {};  ///< as the plan has it, unless this says otherwise
 };
 
 class Simulation {
@@ -35,8 +39,9 @@ public:
     Simulation(const Description& model, const Trial& trial)
         : machine_(machine_for(trial)),
           plan_(plan_for(model, trial)),
+          cpu_(plan_, machine_.rates),
           processor_({CpuNode()}),
-          logits_(model.vocabulary) {
+          logits_(static_cast<size_t>(model.vocabulary) * trial.sequences) {
         if (plan_.layers_on(on_cpu) > 0) {
             throw bad_input("the layers of this model do not fit the simulated GPUs");
         }
@@ -53,6 +58,12 @@ public:
         options.engine.cpu_experts = [this](const auto& experts, ConstRows, RowsOf<const Route> routes, Rows output) {
             run_on_cpu(experts, routes, output);
         };
+        options.engine.lookahead =
+            trial.looks_ahead ? EngineOptions::Lookahead::always : EngineOptions::Lookahead::never;
+        options.engine.read_ahead = [this](std::span<const int> experts) {
+            guessed_.assign(experts.begin(), experts.end());
+            reading_start_ = host_.clock;
+        };
         network_.emplace(model, plan_, processor_, gpus, options);
         network_->start();
         vram_bytes_ = gpus_[0].allocated_bytes() + gpu::scratch_bytes(workload_of(model, plan_.limits));
@@ -67,6 +78,10 @@ public:
 
     struct Times {
         double all, gpu, link, cpu;
+
+        Times operator-(const Times& earlier) const {
+            return {all - earlier.all, gpu - earlier.gpu, link - earlier.link, cpu - earlier.cpu};
+        }
     };
 
     /// Reads `steps` batches of some tokens, and gives the time that this took in all and of each resource.
@@ -88,8 +103,22 @@ public:
             }
             host_.clock += step_seconds;
         }
-        const Times after = so_far();
-        return {after.all - before.all, after.gpu - before.gpu, after.link - before.link, after.cpu - before.cpu};
+        return so_far() - before;
+    }
+
+    /// The same for steps that have one token of every sequence.
+    Times decode(int steps) {
+        const Times before = so_far();
+        for (int step = 0; step < steps; ++step, ++depth_) {
+            std::vector<BatchToken> batch;
+            for (int sequence = 0; sequence < plan_.limits.sequences; ++sequence) {
+                batch.push_back({sequence, depth_, 0, true});
+            }
+            gpus_[0].depth = depth_;
+            network_->run(batch, logits_.data());
+            host_.clock += step_seconds;
+        }
+        return so_far() - before;
     }
 
 private:
@@ -109,7 +138,12 @@ private:
         plan_options.expert_cache_bytes = trial.cache_bytes;
         plan_options.context = trial.context;
         plan_options.split_mode = trial.split_mode;
-        return make_plan(sizer_of(model, gpu::scratch_bytes), machine_, plan_options);
+        plan_options.sequences = trial.sequences;
+        Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine_, plan_options);
+        if (trial.alternates) {
+            plan.alternation.of_sequences[trial.sequences] = {*trial.alternates ? 0.0 : 2.0, 1};
+        }
+        return plan;
     }
 
     /// Of the first GPU.
@@ -129,10 +163,21 @@ private:
         for (const auto& [expert, count] : visits) {
             seconds += plan_.expert_costs[routed_layer_].on_cpu(count);
         }
-        for (SimulatedGpu& gpu : gpus_) {
-            seconds +=
-                std::clamp(gpu.uploads_end() - host_.clock, 0.0, seconds) * machine_.gpus[0].rates.link / ram_rate;
+        const auto lost_to_uploads = [&](double start, double length) {
+            double lost = 0;
+            for (SimulatedGpu& gpu : gpus_) {
+                lost += std::clamp(gpu.uploads_end() - start, 0.0, length) * machine_.gpus[0].rates.link / ram_rate;
+            }
+            return lost;
+        };
+        const auto expert_bytes = static_cast<double>(experts.layout.expert_bytes());
+        const double idle_seconds = host_.clock - reading_start_;
+        double read_bytes = cpu_.read_ahead(HUGE_VAL, idle_seconds - lost_to_uploads(reading_start_, idle_seconds));
+        for (const int expert : std::exchange(guessed_, {})) {
+            seconds -= visits.contains(expert) ? cpu_.saving(std::clamp(read_bytes, 0.0, expert_bytes)) : 0;
+            read_bytes -= expert_bytes;
         }
+        seconds += lost_to_uploads(host_.clock, seconds);
         host_.clock += seconds;
         cpu_seconds_ += seconds;
     }
@@ -143,6 +188,9 @@ private:
     double cpu_seconds_ = 0;
     Machine machine_;
     Plan plan_;
+    costs::CpuCosts cpu_;
+    std::vector<int> guessed_;
+    double reading_start_ = 0;
     std::deque<SimulatedGpu> gpus_;
     cpu::Processor processor_;
     std::optional<Network> network_;
@@ -193,6 +241,31 @@ void print_gpus(const Description& model, const std::vector<std::string_view>& g
                1 / simulation.predicted_seconds(1, tokens));
 }
 
+/// After a short prompt, and enough steps to warm the cache.
+void print_overlap(const Description& model, Trial trial, std::string_view cache) {
+    constexpr int steps = 64;
+    trial.context = 8192;
+    const auto measure = [&](bool looks_ahead, std::optional<bool> alternates) {
+        trial.looks_ahead = looks_ahead;
+        trial.alternates = alternates;
+        Simulation simulation(model, trial);
+        simulation.read(1, 64);
+        simulation.decode(steps);
+        const ExpertCounts before = simulation.counts();
+        const Simulation::Times times = simulation.decode(steps);
+        return std::tuple(steps * trial.sequences / times.all, times,
+                          simulation.counts().hit_rate_since(before).value_or(0));
+    };
+    const auto [plain, plain_times, hit_rate] = measure(false, false);
+    const double ahead = std::get<0>(measure(true, false));
+    const bool is_alone = trial.sequences == 1;
+    const std::string in_groups = is_alone ? "" : fmt::format("{:.1f}", std::get<0>(measure(true, true)));
+    const double chosen = is_alone ? ahead : std::get<0>(measure(true, {}));
+    fmt::print("| {} | {}, {} | {:.0f} | {:.1f} | {:.1f} | {} | {:.2f} | {:.2f} |\n", trial.sequences, routes_of(trial),
+               cache, 100 * hit_rate, plain, ahead, in_groups, chosen / plain,
+               plain_times.all / std::max(plain_times.cpu, plain_times.gpu));
+}
+
 void run(const char* path) {
     const GgufFile file(path);
     const Description model = describe(file);
@@ -226,6 +299,15 @@ void run(const char* path) {
         for (const double link : {2e9, 6e9, 12e9, 25e9, 50e9}) {
             print_decoding(model, {skew, link});
         }
+    }
+    fmt::print(
+        "\nSimulated overlap of the CPU and the GPU, in tokens/s of all sequences\n\n"
+        "| Sequences | Routes and cache | Hits, % | Taking turns | With lookahead | In groups | Gain, as planned "
+        "| Were the busier side never idle |\n|---|---|---|---|---|---|---|---|\n");
+    for (const int sequences : {1, 2, 4, 8}) {
+        print_overlap(model, {.cache_bytes = 0, .sequences = sequences}, "none");
+        print_overlap(model, {.sequences = sequences}, "all spare VRAM");
+        print_overlap(model, {.skew = real_skew, .sequences = sequences}, "all spare VRAM");
     }
 }
 

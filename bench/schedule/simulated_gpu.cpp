@@ -11,12 +11,12 @@
 #include "core/error.h"
 #include "cpu/memory.h"
 #include "gpu/operands.h"
+#include "placement/device_costs.h"
 
 namespace moe::schedule {
 namespace {
 
-/// Of a multiply outside the tensor cores, against one on them. The cost model assumes the same.
-constexpr double plain_kernel_cost = 10;
+using costs::plain_kernel_cost;
 
 /// Of rounded activations, against floats.
 constexpr double rounded_share = sizeof(gpu::RoundedSpan) / (4.0 * gpu::span_columns);
@@ -234,9 +234,14 @@ void SimulatedGpu::run_router(const BlockInput& input, const Router& router) {
     }
     latest_weights_ = router.logits.weights.tiles;
     latest_routes_ = router.routes.data;
-    work_.add({0, [this, routes = router.routes, layer = layer_of_router(router.logits.weights.rows)](double) {
+    work_.add({0, [this, router, layer = layer_of_router(router.logits.weights.rows)](double) {
+                   const RowsOf<Route> routes = router.routes;
                    draw_routes(layer, routes.count, routes.width);
-                   return 0.0;
+                   if (!router.guesses() || *router.mailbox.wants_guesses == 0) {
+                       return 0.0;
+                   }
+                   guess(layer + 1, dense_rows(router.mailbox.guesses, routes.count, routes.width));
+                   return bytes_of(router.logits.weights) / rates_.read;
                }});
     std::vector<MappedCopy> copies;
     if (router.mailbox.input != nullptr) {
@@ -283,7 +288,8 @@ void SimulatedGpu::convolve(const Convolution& convolution, const BatchView& /*b
 void SimulatedGpu::delta_rule(const DeltaRule& rule, const BatchView& /*batch*/) {
     const double cells = static_cast<double>(rule.value_heads) * rule.head_width * rule.head_width;
     // In chunks, the products of the state are three, and those of the tokens with each other as much as a fourth.
-    launch(1, 8 * cells + bytes_of(rule.mixed) + bytes_of(rule.output),
+    const int sequences = rule.mixed.count > max_decode_tokens ? 1 : rule.mixed.count;
+    launch(1, 8 * cells * sequences + bytes_of(rule.mixed) + bytes_of(rule.output),
            4 * cells * rule.mixed.count * (rule.mixed.count > max_decode_tokens ? 1 : plain_kernel_cost));
 }
 
@@ -306,13 +312,33 @@ void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Ro
                }});
 }
 
-void SimulatedGpu::draw_routes(size_t layer, int tokens, int used) {
-    routes_.clear();
-    while (std::ssize(routes_) < tokens * used) {
+std::vector<Route> SimulatedGpu::random_routes(size_t layer, int tokens, int used) {
+    std::vector<Route> routes;
+    while (std::ssize(routes) < tokens * used) {
         const int expert = popularity_[layer](random_);
-        if (std::ranges::count(std::span(routes_).last(routes_.size() % used), expert, &Route::expert) == 0) {
-            routes_.push_back({expert, 1});
+        if (std::ranges::count(std::span(routes).last(routes.size() % used), expert, &Route::expert) == 0) {
+            routes.push_back({expert, 1});
         }
+    }
+    return routes;
+}
+
+void SimulatedGpu::draw_routes(size_t layer, int tokens, int used) {
+    routes_ = next_routes_.empty() ? random_routes(layer, tokens, used) : std::exchange(next_routes_, {});
+}
+
+/// A wrong guess is as likely at any rank.
+void SimulatedGpu::guess(size_t next_layer, RowsOf<Route> guesses) {
+    next_routes_ = random_routes(next_layer, guesses.count, guesses.width);
+    for (int token = 0; token < guesses.count; ++token) {
+        const auto right = std::span(next_routes_).subspan(static_cast<size_t>(token) * guesses.width, guesses.width);
+        std::ranges::transform(right, guesses[token], [&](Route route) {
+            const bool is_wrong = !std::bernoulli_distribution(costs::right_guesses)(random_);
+            while (is_wrong && std::ranges::count(right, route.expert, &Route::expert) > 0) {
+                route.expert = popularity_[next_layer](random_);
+            }
+            return route;
+        });
     }
 }
 

@@ -81,7 +81,10 @@ private:
     void run_resident_experts(int launches, const ResidentExperts& experts, double other_bytes);
     /// Among the layers that have experts, that of the latest router.
     size_t layer_of_router(int experts);
+    std::vector<Route> random_routes(size_t layer, int tokens, int used);
     void draw_routes(size_t layer, int tokens, int used);
+    /// Draws the next layer's routes early, and gets some of them wrong.
+    void guess(size_t next_layer, RowsOf<Route> guesses);
 
     Host& host_;
     GpuRates rates_;
@@ -101,6 +104,7 @@ private:
     std::vector<std::discrete_distribution<int>> popularity_;
     const Route* latest_routes_ = nullptr;
     std::vector<Route> routes_;
+    std::vector<Route> next_routes_;  ///< empty unless they were guessed at
 };
 
 }  // namespace moe::schedule

@@ -105,6 +105,11 @@ void route(const Stream& stream, ConstRows logits, const Routing& routing, RowsO
 
 // router.cu
 
+/// One for each token, and one for each guess.
+inline int router_passes(const Router& router, int tokens) {
+    return router.guesses() ? 2 * tokens : tokens;
+}
+
 /// For F32 weights. `parts` has a row for each `router_block_columns` of each token, and `tickets` one for each token.
 void run_router(const Stream& stream, const Router& router, ConstRows input, Rows parts, uint32_t* tickets);
 

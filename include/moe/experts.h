@@ -161,6 +161,12 @@ moe_status moe_experts_start(moe_experts* engine);
 moe_status moe_experts_submit(moe_experts* engine, const moe_batch* batch);
 moe_status moe_experts_wait(moe_experts* engine);
 
+/* A hint that the next batch will probably visit these experts of `layer`, with the likeliest first. The ids lie in
+ * host memory, and may repeat or be MOE_SKIP_EXPERT. It returns at once. Until that batch runs, the engine's idle
+ * threads read the experts into the CPU's caches, as far as those have room. No result depends on it. An engine that
+ * runs on a `thread_pool` has no idle threads, and ignores it. */
+moe_status moe_experts_expect(moe_experts* engine, int32_t layer, const int32_t* ids, int32_t count);
+
 moe_status moe_experts_statistics(moe_experts* engine, moe_statistics* statistics);
 
 #ifdef __cplusplus

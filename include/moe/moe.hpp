@@ -104,6 +104,9 @@ public:
 
     void submit(const moe_batch& batch) { check(moe_experts_submit(get(), &batch)); }
     void wait() { check(moe_experts_wait(get())); }
+    void expect(int32_t layer, const int32_t* ids, int32_t count) {
+        check(moe_experts_expect(get(), layer, ids, count));
+    }
     void run(const moe_batch& batch) {
         submit(batch);
         wait();

@@ -285,6 +285,18 @@ void ExpertService::wait() {
     totals_.visits += batch_visits_;
 }
 
+void ExpertService::expect(int layer, std::span<const int32_t> ids) {
+    const HeldLayer& held = layer_at(layer);
+    expected_.clear();
+    for (const int32_t id : ids) {
+        const bool is_expert = in_range(id, MOE_SKIP_EXPERT, held.experts - 1, "an expert's id") != MOE_SKIP_EXPERT;
+        if (is_expert && std::ranges::count(expected_, id) == 0 && !(port_ && port_->holds(layer, id))) {
+            expected_.push_back(id);
+        }
+    }
+    cpu::read_ahead(processor_.workers, held.weights->view(), expected_);
+}
+
 moe_statistics ExpertService::statistics() const {
     moe_statistics result = totals_;
     result.threads = processor_.workers.threads();

@@ -26,6 +26,7 @@ public:
     void start();
     void submit(moe_batch batch);
     void wait();
+    void expect(int layer, std::span<const int32_t> ids);
     moe_statistics statistics() const;
 
     bool has_batch() const { return batch_.has_value(); }
@@ -52,6 +53,7 @@ private:
 
     std::unique_ptr<cpu::ExpertRunner> runner_;  ///< for batches that the GPU has no part in; none until the start
     std::vector<Route> routes_;
+    std::vector<int> expected_;
     std::unique_ptr<GpuPort> port_;
 
     std::optional<moe_batch> batch_;

@@ -62,6 +62,11 @@ moe_status moe_experts_wait(moe_experts* engine) {
     return with_turn(engine, [&] { engine->wait(); });
 }
 
+moe_status moe_experts_expect(moe_experts* engine, int32_t layer, const int32_t* ids, int32_t count) {
+    return with_turn(engine,
+                     [&] { engine->expect(layer, array_of(ids, in_range(count, 0, INT32_MAX, "count"), "ids")); });
+}
+
 moe_status moe_experts_statistics(moe_experts* engine, moe_statistics* statistics) {
     return with_turn(engine, [&] { write_struct(engine->statistics(), statistics, "the statistics"); });
 }

@@ -26,6 +26,8 @@ public:
     /// Whether a batch in host memory is worth the trip.
     bool helps(const moe_batch& batch) const;
 
+    bool holds(int layer, int expert) { return engine_.is_on_gpu(layer, expert); }
+
     void submit(const moe_batch& batch);
     /// Returns the number of visits that were not skipped.
     int wait(const moe_batch& batch);

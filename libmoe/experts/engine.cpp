@@ -1,12 +1,13 @@
 #include "libmoe/experts/engine.h"
 
-#include "libmoe/experts/pinning.h"
-
 namespace moe {
 
 ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers,
                            EngineOptions options)
-    : workers_(processor.workers), options_(std::move(options)), runner_(processor, workload) {
+    : workers_(processor.workers),
+      options_(std::move(options)),
+      runner_(processor, workload),
+      lookahead_(processor.workers, options_, workload) {
     for (const ExpertLayer& layer : layers) {
         StoredLayer& stored = layers_.emplace_back(StoredLayer{layer});
         for (int shard = 0; shard < layer.shards(); ++shard) {
@@ -69,7 +70,10 @@ GpuExperts* ExpertEngine::gpu_of(Backend* backend) {
     return found == gpus_.end() ? nullptr : &found->second;
 }
 
-std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress) {
+Pinner& ExpertEngine::pinner() {
+    if (pinner_) {
+        return *pinner_;
+    }
     std::vector<PinnableLayer> pinnable;
     std::vector<Accelerator*> gpus;
     for (const auto& [backend, gpu] : gpus_) {
@@ -84,7 +88,15 @@ std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress
             pinnable.push_back({layer.in_ram.get(), layer.setup.caller->accelerator()});
         }
     }
-    std::optional<std::string> warning = pin_experts(pinnable, gpus, options_.pin_limit_bytes, progress);
+    return pinner_.emplace(pinnable, gpus, options_.pin_limit_bytes);
+}
+
+void ExpertEngine::finish_layer(int layer) {
+    pinner().pin_early(layers_[layer].in_ram.get());
+}
+
+std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress) {
+    std::optional<std::string> warning = pinner().finish(progress);
     for (auto& [backend, gpu] : gpus_) {
         gpu.fill_cache();
     }
@@ -93,9 +105,10 @@ std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress
 
 void ExpertEngine::open_batch(const BatchSize& size, const Backend* only) {
     is_trial_ = size.is_trial;
+    const bool wants_guesses = lookahead_.wants_guesses() && !is_trial_;
     for (auto& [backend, gpu] : gpus_) {
         if (only == nullptr || only == backend) {
-            gpu.open_batch(size);
+            gpu.open_batch(size, wants_guesses);
         }
     }
 }
@@ -114,19 +127,19 @@ void ExpertEngine::submit(int layer, ConstRows input, RowsOf<const Route> routes
     }
 }
 
-Mailbox ExpertEngine::mailbox(int layer, int shard, int tokens) {
-    const GpuExperts* gpu = gpu_of(layer, shard);
-    return gpu != nullptr ? gpu->mailbox(layer, tokens) : Mailbox();
+Mailbox ExpertEngine::mailbox(int layer, const BatchPart& part, int tokens) {
+    const GpuExperts* gpu = gpu_of(layer, part.shard);
+    return gpu != nullptr ? gpu->mailbox(layer, part, tokens) : Mailbox();
 }
 
 ResidentExperts ExpertEngine::hand_off(const ExpertCall& call, const Mailbox& filled) {
     call_ = call;
-    GpuExperts* gpu = gpu_of(call.layer, call.shard);
+    GpuExperts* gpu = gpu_of(call.layer, call.part.shard);
     return gpu != nullptr ? gpu->hand_off(call, filled) : ResidentExperts();
 }
 
 ExpertSums ExpertEngine::wait() {
-    const ExpertSums sums = join(call_.layer, 0);
+    const ExpertSums sums = join(call_.layer, {});
     await_cpu(call_.layer, 0);
     return sums;
 }
@@ -142,9 +155,9 @@ void ExpertEngine::await_cpu(int layer, int shard) {
     }
 }
 
-ExpertSums ExpertEngine::join(int layer, int shard) {
-    if (GpuExperts* gpu = gpu_of(layer, shard)) {
-        return gpu->join();
+ExpertSums ExpertEngine::join(int layer, const BatchPart& part) {
+    if (GpuExperts* gpu = gpu_of(layer, part.shard)) {
+        return gpu->join(part);
     }
     see_routes(call_);
     run_on_cpu(call_, {});
@@ -164,6 +177,11 @@ void ExpertEngine::replay(const RecordedStep& step) {
     }
 }
 
+bool ExpertEngine::is_on_gpu(int layer, int expert) {
+    const GpuExperts* gpu = gpu_of(layers_[layer].setup.owner_of(expert));
+    return gpu != nullptr && gpu->holds(layer, expert);
+}
+
 void ExpertEngine::see_routes(const ExpertCall& call) {
     if (options_.watch_routes && !is_trial_) {
         options_.watch_routes(call.layer, call.routes);
@@ -181,7 +199,15 @@ void ExpertEngine::run_on_cpu(const ExpertCall& call, std::span<const std::byte*
             runner_.run(experts, call.input, call.routes, call.output);
         }
     });
-    cpu_seconds_ += stopwatch.seconds();
+    const double seconds = stopwatch.seconds();
+    cpu_seconds_ += seconds;
+    lookahead_.learn(call.layer, experts, call.routes, seconds, counts_);
+}
+
+void ExpertEngine::expect(int layer, RowsOf<const Route> guesses, std::span<const std::byte* const> on_gpu) {
+    cpu::SlicedExperts experts = layers_[layer].in_ram->view();
+    experts.on_gpu = on_gpu;
+    lookahead_.expect(layer, experts, layers_[layer].setup.experts, guesses);
 }
 
 cpu::PageCount ExpertEngine::sample_pages() const {

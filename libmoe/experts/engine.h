@@ -5,6 +5,8 @@
 
 #include "core/progress.h"
 #include "libmoe/experts/gpu_experts.h"
+#include "libmoe/experts/lookahead.h"
+#include "libmoe/experts/pinning.h"
 
 namespace moe {
 
@@ -24,7 +26,9 @@ public:
     /// Where to write a slice's packed weights: in the caller's memory for a resident expert, and else in RAM.
     std::byte* slice(int layer, int expert, int slice) const;
 
-    /// Once the weights are written: pins those that may be uploaded, and fills the caches. If some cannot be pinned,
+    /// Once one layer's weights are written, it may be pinned while the disk reads the next.
+    void finish_layer(int layer);
+    /// Once all are written: pins those that may be uploaded, and fills the caches. If some cannot be pinned,
     /// it goes on without, and returns a warning. The progress is that of pinning.
     std::optional<std::string> finish_loading(const Progress& progress = {});
 
@@ -40,7 +44,7 @@ public:
 
     /// The same for a caller that fuses its work. It fills the mailbox as it routes, and then runs the experts that
     /// `hand_off` returns into the call's output. Their table is null if there are none.
-    Mailbox mailbox(int layer, int shard, int tokens);
+    Mailbox mailbox(int layer, const BatchPart& part, int tokens);
     ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
 
     /// Joins in the CPU's share of the work. The sums are in the spare output or pinned memory, and are ready for any
@@ -50,7 +54,7 @@ public:
     /// The same in parts, for a caller with several GPUs. `join` does not block if `is_ready`. The GPU's part of the
     /// sums can be read after it, and the CPU's after `await_cpu`.
     bool is_ready(int layer);
-    ExpertSums join(int layer, int shard);
+    ExpertSums join(int layer, const BatchPart& part);
     void await_cpu(int layer, int shard);
 
     /// Records a GPU's work for up to `max_decode_tokens`, with its calls of `submit` and `wait`.
@@ -58,6 +62,9 @@ public:
     /// Launches it, and returns once the CPU has done its part. Where GPUs split the layers, only the first has calls,
     /// and the caller joins its launch.
     void replay(const RecordedStep& step);
+
+    /// Whether a GPU has an expert at present, for good or in its cache.
+    bool is_on_gpu(int layer, int expert);
 
     Timeline& timeline() { return timeline_; }
     const ExpertCounts& counts() const { return counts_; }
@@ -69,16 +76,20 @@ public:
 private:
     void see_routes(const ExpertCall& call) override;
     void run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) override;
+    void expect(int layer, RowsOf<const Route> guesses, std::span<const std::byte* const> on_gpu) override;
+    Pinner& pinner();
     GpuExperts* gpu_of(Backend* backend);
     GpuExperts* gpu_of(int layer, int shard) { return gpu_of(layers_[layer].setup.backend_of(shard)); }
 
-    const cpu::Workers& workers_;
+    cpu::Workers& workers_;
     EngineOptions options_;
     cpu::ExpertRunner runner_;
+    Lookahead lookahead_;
     std::vector<StoredLayer> layers_;
     Timeline timeline_;
     ExpertCounts counts_;
     std::map<Backend*, GpuExperts> gpus_;
+    std::optional<Pinner> pinner_;
     ExpertCall call_;
     bool is_trial_ = false;
     double cpu_seconds_ = 0;

@@ -25,6 +25,8 @@ GpuExperts::GpuExperts(const GpuContext& around, Host& host, cpu::Workers& worke
       host_(host),
       lead_(lead != nullptr ? *lead : *this),
       watches_routes_(options.watch_routes != nullptr),
+      looks_ahead_(options.lookahead != EngineOptions::Lookahead::never),
+      reading_list_(workers.reading_list(0)),
       pool_(pool_of(around, options)),
       pool_memory_(pool_.size_bytes > 0 ? around.gpu.allocate(pool_.size_bytes) : nullptr),
       uploader_(pool_memory_
@@ -40,18 +42,25 @@ GpuExperts::GpuExperts(const GpuContext& around, Host& host, cpu::Workers& worke
     around.gpu.synchronize();  // The pool is zeroed by the work's queue, and written by the other.
 }
 
-void GpuExperts::open_batch(const BatchSize& size) {
+void GpuExperts::open_batch(const BatchSize& size, bool wants_guesses) {
+    hand_off_.ask_for_guesses(wants_guesses);
     cache_.open_batch(size);
     scheduler_.open_batch(size);
     cpu_is_expected_ = !scheduler_.batch_streams();
 }
 
-Mailbox GpuExperts::mailbox(int layer, int tokens) const {
-    return leads() && tokens <= max_decode_tokens && visits_host(layer) ? hand_off_.mailbox() : Mailbox();
+Mailbox GpuExperts::mailbox(int layer, const BatchPart& part, int tokens) const {
+    if (!leads() || tokens > max_decode_tokens || !visits_host(layer)) {
+        return {};
+    }
+    // Groups that take turns leave the CPU no time to read ahead.
+    const bool guesses = looks_ahead_ && part.group == BatchPart::Group::only && layer + 1 < around_.layer_count() &&
+                         around_.shares(layer + 1);
+    return hand_off_.mailbox(part.first_token, guesses);
 }
 
 ResidentExperts GpuExperts::hand_off(const ExpertCall& call, const Mailbox& filled) {
-    call_ = call;
+    call_ = group_calls_[call.part.group == BatchPart::Group::second ? 1 : 0] = call;
     is_shared_out_ =
         std::ranges::any_of(lead_.team_, [&](const GpuExperts* each) { return each->scheduler_.takes(call); });
     if (is_shared_out_) {
@@ -74,7 +83,8 @@ bool GpuExperts::is_ready() const {
     return !(is_shared_out_ || visits_host(call_.layer)) || hand_off_.has_arrived();
 }
 
-ExpertSums GpuExperts::join() {
+ExpertSums GpuExperts::join(const BatchPart& part) {
+    call_ = group_calls_[part.group == BatchPart::Group::second ? 1 : 0];
     const ExpertCall call = lead_.on_host(call_);
     if (is_shared_out_) {
         uses_cpu_ = leads() ? share_out(call) : lead_.uses_cpu_;
@@ -105,7 +115,7 @@ RecordedStep GpuExperts::record(const std::function<void()>& queue_work) {
 void GpuExperts::replay(const RecordedStep& step) {
     HandOff::Replay replay(hand_off_, *step.recording, team_.size() == 1);
     for (const ExpertCall& call : step.calls) {
-        around_.timeline.on_host({"wait", call.layer}, [&] { replay.receive(); });
+        around_.timeline.on_host({"wait", call.layer}, [&] { replay.receive(reading_list_); });
         serve(call);
         replay.reply();
     }
@@ -114,8 +124,10 @@ void GpuExperts::replay(const RecordedStep& step) {
 
 ExpertCall GpuExperts::on_host(const ExpertCall& call) const {
     const int tokens = call.input.count;
-    return {call.layer, hand_off_.input(tokens, call.input.width), hand_off_.routes(tokens, call.routes.width),
-            hand_off_.output(tokens, call.input.width)};
+    const int first = call.part.first_token;
+    return {call.layer, hand_off_.input(first, tokens, call.input.width),
+            hand_off_.routes(first, tokens, call.routes.width), hand_off_.output(first, tokens, call.input.width),
+            call.part};
 }
 
 void GpuExperts::receive(int layer) {
@@ -152,11 +164,23 @@ std::span<const std::byte* const> GpuExperts::held_by_team(const TableOf& table_
     return team_table_;
 }
 
+std::span<const std::byte* const> GpuExperts::cached_by_team(int layer) {
+    return held_by_team([&](const GpuExperts& each) { return each.cache_.host_table(layer); });
+}
+
 void GpuExperts::serve(const ExpertCall& call) {
     take_routes(call);
     if (stored(call.layer).in_ram) {
-        host_.run_on_cpu(call,
-                         held_by_team([&](const GpuExperts& each) { return each.cache_.host_table(call.layer); }));
+        host_.run_on_cpu(call, cached_by_team(call.layer));
+    }
+    take_guesses(call);
+}
+
+void GpuExperts::take_guesses(const ExpertCall& call) {
+    const RowsOf<Route> guesses = hand_off_.guesses(call.routes.count, call.routes.width);
+    if (guesses.data->expert != HandOff::no_guess) {
+        host_.expect(call.layer + 1, guesses, cached_by_team(call.layer + 1));
+        guesses.data->expert = HandOff::no_guess;
     }
 }
 

@@ -26,6 +26,8 @@ public:
         virtual void see_routes(const ExpertCall& call) = 0;
         /// Leaves out the experts for which `on_gpu` is not null.
         virtual void run_on_cpu(const ExpertCall& call, std::span<const std::byte* const> on_gpu) = 0;
+        /// Of a layer that is still to come.
+        virtual void expect(int layer, RowsOf<const Route> guesses, std::span<const std::byte* const> on_gpu) = 0;
 
     protected:
         ~Host() = default;
@@ -36,14 +38,15 @@ public:
                const EngineOptions& options, GpuExperts* lead);
 
     bool uploads_experts() const { return uploader_.has_value(); }
+    bool holds(int layer, int expert) const { return cache_.host_table(layer)[expert] != nullptr; }
     void fill_cache() { cache_.fill(); }
 
     // As those of the engine.
-    void open_batch(const BatchSize& size);
-    Mailbox mailbox(int layer, int tokens) const;
+    void open_batch(const BatchSize& size, bool wants_guesses);
+    Mailbox mailbox(int layer, const BatchPart& part, int tokens) const;
     ResidentExperts hand_off(const ExpertCall& call, const Mailbox& filled);
     bool is_ready() const;
-    ExpertSums join();
+    ExpertSums join(const BatchPart& part);
     void await_cpu();
     void close_batch() { cache_.close_batch(); }
     RecordedStep record(const std::function<void()>& queue_work);
@@ -59,6 +62,8 @@ private:
     void receive(int layer);
     void take_routes(const ExpertCall& call);
     void serve(const ExpertCall& call);
+    void take_guesses(const ExpertCall& call);
+    std::span<const std::byte* const> cached_by_team(int layer);
     bool share_out(const ExpertCall& call);
     /// Not null for each expert that `table_of` any of the team has.
     template <class TableOf>
@@ -70,6 +75,8 @@ private:
     std::vector<GpuExperts*> team_ = {this};  ///< whole only in the lead
     std::vector<const std::byte*> team_table_;
     bool watches_routes_;
+    bool looks_ahead_;
+    cpu::ReadingList& reading_list_;  ///< of the node that the calling thread is on
     ExpertPool pool_;
     Buffer pool_memory_;
     std::optional<Uploader> uploader_;
@@ -78,6 +85,7 @@ private:
     HandOff hand_off_;
 
     ExpertCall call_;
+    ExpertCall group_calls_[2];   ///< the latest of each group
     bool is_shared_out_ = false;  ///< whether that call goes by the splitters
     bool uses_cpu_ = false;
     bool cpu_is_expected_ = true;  ///< to have a share of the next prompt's call, whose input then goes with its routes

@@ -14,13 +14,17 @@ size_t activation_floats(const Workload& workload) {
 
 HandOff::HandOff(Accelerator& gpu, const Workload& workload, double timeout_seconds)
     : gpu_(gpu),
+      token_floats_(workload.expert_hidden),
+      token_routes_(workload.experts_used),
       memory_(gpu.allocate_pinned(pinned_bytes(workload))),
       flags_(new (memory_.get()) Flags{}),
       input_(reinterpret_cast<float*>(flags_ + 1)),
       output_(input_ + activation_floats(workload)),
       routes_(reinterpret_cast<Route*>(output_ + activation_floats(workload))),
       arrived_(gpu.work().create_event(Event::Kind::plain)),
-      watchdog_(timeout_seconds, [this] { release_gpu(); }) {}
+      watchdog_(timeout_seconds, [this] { release_gpu(); }) {
+    ask_for_guesses(false);
+}
 
 size_t HandOff::pinned_bytes(const Workload& workload) {
     return sizeof(Flags) + 2 * sizeof(float) * activation_floats(workload) +
@@ -38,6 +42,11 @@ void HandOff::send(ConstRows input, RowsOf<const Route> routes) {
     const MappedCopy copies[] = {mapped_copy_of(input, input_), mapped_copy_of(routes, routes_)};
     gpu_.copy_mapped(copies);
     announce();
+}
+
+Mailbox HandOff::mailbox(int first_token, bool with_guesses) const {
+    return {input(first_token, 0, 0).data, routes(first_token, 0, 0).data, with_guesses ? flags_->guesses : nullptr,
+            &flags_->wants_guesses};
 }
 
 void HandOff::announce() {
@@ -78,12 +87,15 @@ void HandOff::Replay::end_watch() const {
     }
 }
 
-void HandOff::Replay::receive() {
+void HandOff::Replay::receive(cpu::ReadingList& reading) {
     const std::atomic_ref request(owner_.flags_->request);
     ++ticket_;
     owner_.watchdog_.start_watch();
-    for (cpu::Spinner spinner; request.load() < ticket_ && !owner_.watchdog_.has_barked();) {
-        if (spinner.pause() && recording_.poll() && request.load() < ticket_) {
+    const auto is_called = [&] { return request.load() >= ticket_; };
+    while (!is_called() && reading.read_a_piece(is_called)) {
+    }
+    for (cpu::Spinner spinner; !is_called() && !owner_.watchdog_.has_barked();) {
+        if (spinner.pause() && recording_.poll() && !is_called()) {
             end_watch();
             throw failure("{}: a decode step ended without calling on the CPU", owner_.gpu_.name());
         }

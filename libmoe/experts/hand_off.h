@@ -9,6 +9,7 @@
 #pragma once
 
 #include "core/accelerator.h"
+#include "cpu/reading_list.h"
 #include "libmoe/experts/watchdog.h"
 
 namespace moe {
@@ -28,8 +29,8 @@ public:
         Replay& operator=(const Replay&) = delete;
         ~Replay();
 
-        /// Throws if the GPU has failed, or makes no progress.
-        void receive();
+        /// Throws if the GPU has failed, or makes no progress. Meanwhile it helps with the reading.
+        void receive(cpu::ReadingList& reading);
         void reply();
         /// After the last reply. More work may then be queued. Returns the seconds that the launch took.
         double finish() { return joins_ ? recording_.join() : 0; }
@@ -54,7 +55,7 @@ public:
     /// Queues the way to the host of whichever has data.
     void send(ConstRows input, RowsOf<const Route> routes);
     /// The same in two steps: the caller's own work fills the mailbox, and then the host is told.
-    Mailbox mailbox() const { return {input_, routes_}; }
+    Mailbox mailbox(int first_token, bool with_guesses) const;
     void announce();
     /// Outside a recording: waits for the latest `send`. The GPU has then read all earlier results, too.
     void receive() { arrived_->wait(); }
@@ -62,20 +63,39 @@ public:
     /// Within one: holds the GPU until the host has answered the next call of `sender`, which may be this.
     void await_reply(const HandOff& sender) { gpu_.await_flag(&sender.flags_->reply, ++replies_); }
 
-    // The host's side, for a batch of some tokens.
-    Rows input(int tokens, int width) const { return dense_rows(input_, tokens, width); }
-    RowsOf<Route> routes(int tokens, int width) const { return dense_rows(routes_, tokens, width); }
-    Rows output(int tokens, int width) const { return dense_rows(output_, tokens, width); }
+    /// Between batches.
+    void ask_for_guesses(bool wanted) {
+        flags_->wants_guesses = wanted ? 1 : 0;
+        flags_->guesses[0].expert = no_guess;
+    }
+    /// What the host leaves in the first guess, to tell whether the GPU has written new ones.
+    static constexpr int no_guess = -1;
+
+    // The host's side, for some tokens of a batch.
+    Rows input(int first, int tokens, int width) const {
+        return dense_rows(input_ + first * token_floats_, tokens, width);
+    }
+    Rows output(int first, int tokens, int width) const {
+        return dense_rows(output_ + first * token_floats_, tokens, width);
+    }
+    RowsOf<Route> routes(int first, int tokens, int width) const {
+        return dense_rows(routes_ + first * token_routes_, tokens, width);
+    }
+    RowsOf<Route> guesses(int tokens, int width) const { return dense_rows(flags_->guesses, tokens, width); }
 
 private:
     struct Flags {
         alignas(128) uint32_t request;
         alignas(128) uint32_t reply;
+        alignas(128) uint32_t wants_guesses;
+        alignas(128) Route guesses[max_decode_tokens * max_experts_used];
     };
 
     void release_gpu() const;
 
     Accelerator& gpu_;
+    int token_floats_;
+    int token_routes_;
     Buffer memory_;
     Flags* flags_;
     float* input_;

@@ -1,5 +1,7 @@
 #include "libmoe/experts/pinning.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/expert_sharing.h"
 #include "core/units.h"
@@ -14,55 +16,71 @@ size_t floor_of(Accelerator& gpu) {
 
 }  // namespace
 
-std::optional<std::string> pin_experts(std::span<const PinnableLayer> layers, std::span<Accelerator* const> gpus,
-                                       size_t limit_bytes, const Progress& progress) {
-    std::vector<size_t> floors;
-    std::ranges::transform(gpus, std::back_inserter(floors), [](Accelerator* gpu) { return floor_of(*gpu); });
-    size_t total_bytes = 0;
-    for (const PinnableLayer& layer : layers) {
-        total_bytes += layer.experts->size_bytes();
+Pinner::Pinner(std::vector<PinnableLayer> layers, std::vector<Accelerator*> gpus, size_t limit_bytes)
+    : layers_(std::move(layers)), gpus_(std::move(gpus)), limit_bytes_(limit_bytes) {
+    std::ranges::transform(gpus_, std::back_inserter(floors_), [](Accelerator* gpu) { return floor_of(*gpu); });
+}
+
+size_t Pinner::bytes_of_first(size_t layers) const {
+    size_t size_bytes = 0;
+    for (const PinnableLayer& layer : std::span(layers_).first(layers)) {
+        size_bytes += layer.experts->size_bytes();
     }
-    size_t pinned_bytes = 0;
-    const auto report = [&](size_t done_bytes) {
+    return size_bytes;
+}
+
+void Pinner::pin_early(const HostExperts* experts) {
+    const std::span left = std::span(layers_).subspan(pinned_);
+    if (const auto found = std::ranges::find(left, experts, &PinnableLayer::experts);
+        found != left.end() && why_stopped_.empty()) {
+        std::rotate(left.begin(), found, found + 1);
+        pin_next();
+    }
+}
+
+void Pinner::pin_next() {
+    const PinnableLayer& layer = layers_[pinned_];
+    if (bytes_of_first(pinned_ + 1) > limit_bytes_) {
+        why_stopped_ = "WSL2 can pin less than half of its RAM. Give it more memory in .wslconfig.";
+        return;
+    }
+    for (size_t place = 0; place < gpus_.size(); ++place) {
+        if (gpus_[place]->free_bytes() < floors_[place] + page_table_bytes(layer.experts->size_bytes())) {
+            why_stopped_ = fmt::format("{} has no VRAM left for their page tables. Give it a smaller budget.",
+                                       gpus_[place]->name());
+            return;
+        }
+    }
+    try {
+        layer.experts->pin(*layer.gpu);
+        ++pinned_;
+    } catch (const Error& error) {
+        // Some drivers then refuse every allocation too, until they get some memory back.
+        for (auto released = divide_up<size_t>(pinned_, 8); released > 0; --released) {
+            layers_[--pinned_].experts->unpin();
+        }
+        why_stopped_ = fmt::format(
+            "The driver refused ({}). It may lack free RAM or VRAM, or a virtual machine may limit it.", error.what());
+    }
+}
+
+std::optional<std::string> Pinner::finish(const Progress& progress) {
+    const size_t total_bytes = bytes_of_first(layers_.size());
+    for (; pinned_ < layers_.size() && why_stopped_.empty(); pin_next()) {
         if (progress) {
-            progress("pinning", done_bytes, total_bytes);
+            progress("pinning", bytes_of_first(pinned_), total_bytes);
         }
-    };
-    const auto warning = [&](const std::string& reason) {
-        report(total_bytes);
-        return fmt::format(
-            "{} of {} of experts could not be pinned, so they pass through a ring of buffers and long prompts are "
-            "slower. {}",
-            format_bytes(total_bytes - pinned_bytes), format_bytes(total_bytes), reason);
-    };
-    for (size_t index = 0; index < layers.size(); ++index) {
-        const size_t size_bytes = layers[index].experts->size_bytes();
-        if (pinned_bytes + size_bytes > limit_bytes) {
-            return warning("WSL2 can pin less than half of its RAM. Give it more memory in .wslconfig.");
-        }
-        for (size_t place = 0; place < gpus.size(); ++place) {
-            if (gpus[place]->free_bytes() < floors[place] + page_table_bytes(size_bytes)) {
-                return warning(fmt::format("{} has no VRAM left for their page tables. Give it a smaller budget.",
-                                           gpus[place]->name()));
-            }
-        }
-        try {
-            layers[index].experts->pin(*layers[index].gpu);
-        } catch (const Error& error) {
-            // Some drivers then refuse every allocation too, until they get some memory back.
-            for (const PinnableLayer& earlier : layers.first(index).last(divide_up<size_t>(index, 8))) {
-                earlier.experts->unpin();
-                pinned_bytes -= earlier.experts->size_bytes();
-            }
-            return warning(
-                fmt::format("The driver refused ({}). It may lack free RAM or VRAM, or a virtual machine "
-                            "may limit it.",
-                            error.what()));
-        }
-        pinned_bytes += size_bytes;
-        report(pinned_bytes);
     }
-    return std::nullopt;
+    if (progress && total_bytes > 0) {
+        progress("pinning", total_bytes, total_bytes);
+    }
+    if (why_stopped_.empty()) {
+        return std::nullopt;
+    }
+    return fmt::format(
+        "{} of {} of experts could not be pinned, so they pass through a ring of buffers and long prompts are "
+        "slower. {}",
+        format_bytes(total_bytes - bytes_of_first(pinned_)), format_bytes(total_bytes), why_stopped_);
 }
 
 }  // namespace moe

@@ -45,6 +45,10 @@ struct EngineOptions {
     std::function<void(int layer, RowsOf<const Route>)> watch_routes = {};
     /// Runs in place of the CPU's kernels, for a simulation.
     CpuExperts cpu_experts = {};
+    /// Whether the CPU reads the experts that the GPU guesses at, while it waits for the next layer.
+    enum class Lookahead { never, where_it_pays, always } lookahead = Lookahead::where_it_pays;
+    /// Is told of them in place of the CPU's threads, for a simulation.
+    std::function<void(std::span<const int> experts)> read_ahead = {};
 };
 
 struct BatchSize {
@@ -62,6 +66,8 @@ struct ExpertCounts {
     int64_t cache_uploads = 0;
     int64_t evictions = 0;
     int64_t streamed = 0;         ///< uploads for prompts
+    int64_t guessed_visits = 0;   ///< of layers for which there was a guess
+    int64_t right_guesses = 0;    ///< of those, the visits whose expert it named
     double queueing_seconds = 0;  ///< that the host took to queue those
     double launch_seconds = 0;    ///< that the driver took to launch the graphs of decode steps
 
@@ -69,6 +75,11 @@ struct ExpertCounts {
     std::optional<double> hit_rate_since(const ExpertCounts& earlier) const {
         const auto visits = static_cast<double>(decode_visits - earlier.decode_visits);
         return visits > 0 ? std::optional(static_cast<double>(decode_hits - earlier.decode_hits) / visits)
+                          : std::nullopt;
+    }
+    std::optional<double> guess_rate_since(const ExpertCounts& earlier) const {
+        const auto visits = static_cast<double>(guessed_visits - earlier.guessed_visits);
+        return visits > 0 ? std::optional(static_cast<double>(right_guesses - earlier.right_guesses) / visits)
                           : std::nullopt;
     }
 };
@@ -79,7 +90,7 @@ struct ExpertCall {
     ConstRows input;
     RowsOf<const Route> routes;
     Rows output;
-    int shard = 0;  ///< of the GPUs that run the layer. All have the same routes, and the first calls first.
+    BatchPart part = {};
 };
 
 /// A layer's weights.

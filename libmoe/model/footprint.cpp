@@ -30,7 +30,6 @@ Workspace::Workspace(const Description& model, const Limits& limits, DeviceMemor
     const auto take = [&](int count, int width) {
         return dense_rows(memory.zeroed<float>(static_cast<size_t>(count) * width), count, width);
     };
-    int scratch_floats = 0;
     for (int layer = 0; layer < std::ssize(model.layers); ++layer) {
         DeviceMemory counter;
         widen(scratch_floats, Layer(model, layer, limits, counter).scratch_floats());

@@ -10,9 +10,10 @@ struct Workspace {
     Workspace(const Description& model, const Limits& limits, DeviceMemory& memory);
 
     TokenSlot* slots;
-    Activations activations;  ///< with room for the largest batch
-    Rows logits;              ///< of a GPU, which computes them a few rows at a time
-    Rows parts;               ///< of a shard, for `AllReduce`
+    Activations activations;
+    int scratch_floats = 0;  ///< for each token  ///< with room for the largest batch
+    Rows logits;             ///< of a GPU, which computes them a few rows at a time
+    Rows parts;              ///< of a shard, for `AllReduce`
 };
 
 /// What passes between the host and the GPUs, in one block of pinned memory.

@@ -9,7 +9,7 @@ Step start_block(Activations& activations, const Norm& norm) {
             activations.settle_and_normalise(norm),
             activations.branch,
             Scratch(activations.scratch, activations.residual.count),
-            activations.shard};
+            activations.part};
 }
 
 }  // namespace

@@ -17,12 +17,27 @@ struct Activations {
     float* scratch = nullptr;
     /// What the latest block gave. It joins the residual along with the next norm.
     Branches pending = {};
-    int shard = 0;
+    BatchPart part = {};
 
     /// It drops whatever is pending.
     Activations first_rows(int count) const {
         return {backend, batch, residual.rows(0, count), normalised.rows(0, count), branch.rows(0, count), scratch,
-                {},      shard};
+                {},      part};
+    }
+
+    /// The first half of the rows, or the rest, with scratch memory of their own. Nothing may be pending.
+    Activations group(BatchPart::Group which, int scratch_floats) const {
+        const int half = residual.count / 2;
+        const int first = which == BatchPart::Group::first ? 0 : half;
+        const int count = which == BatchPart::Group::first ? half : residual.count - half;
+        return {backend,
+                {batch.slots + first, {}},
+                residual.rows(first, count),
+                normalised.rows(first, count),
+                branch.rows(first, count),
+                scratch + static_cast<size_t>(first) * scratch_floats,
+                {},
+                {part.shard, which, first}};
     }
 
     void settle() { backend->add_branches(residual, std::exchange(pending, {})); }
@@ -40,6 +55,11 @@ public:
     int scratch_floats() const;
     void add_cost(ModelSizes::Layer& sizes) const;
     const Mixer& mixer() const { return *mixer_; }
+
+    /// `next` is the following layer, on the same device.
+    void guess_for(const Layer& next) {
+        feed_forward_.guess_for(next.feed_forward_, feed_forward_norm_, next.feed_forward_norm_);
+    }
 
     void mix(Activations& activations) const;
     bool has_experts() const { return feed_forward_.has_experts(); }

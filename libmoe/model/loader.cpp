@@ -70,6 +70,11 @@ void Loader::add_floats(std::vector<float> values, Backend& backend, float* targ
     floats_.push_back({std::move(values), &backend, target});
 }
 
+void Loader::then(std::function<void()> action) {
+    sequels_.push_back(
+        {std::move(action), static_cast<size_t>(std::ranges::count(jobs_, sequels_.size(), &Job::sequel))});
+}
+
 void Loader::add_jobs(const MatrixSource& source, WeightType target_type, int target_columns, Backend* backend,
                       std::span<std::byte* const> targets) {
     const int step = whole_panels_within(job_bytes, source);
@@ -79,7 +84,8 @@ void Loader::add_jobs(const MatrixSource& source, WeightType target_type, int ta
                                                 {row, std::min(source.rows, row + step)},
                                                 target_columns,
                                                 backend != nullptr && !backend->is_host() ? backend : nullptr,
-                                                targets_.size()});
+                                                targets_.size(),
+                                                sequels_.size()});
         for (int target = 0; target < job.targets(); ++target) {
             targets_.push_back(targets[target] + packed_bytes(target_type, row, job.columns(target)));
         }
@@ -222,6 +228,9 @@ void Loader::run(cpu::Workers& workers, bool forget, const Progress& progress) {
             const TensorInfo& tensor = *first->source.tensor;
             if (forget && (first + 1 == jobs_.end() || first[1].source.tensor != &tensor)) {
                 tensor.file->forget(tensor.offset, tensor.size_bytes);
+            }
+            if (first->sequel < sequels_.size() && --sequels_[first->sequel].jobs_left == 0) {
+                sequels_[first->sequel].action();
             }
         }
     }

@@ -24,6 +24,9 @@ public:
     /// Small tensors wait too: writing one would draw a huge page, and the matrices in it, to this thread's node.
     void add_floats(std::vector<float> values, Backend& backend, float* target);
 
+    /// Has `run` call `action` once the matrices that were added since the last such call are in place.
+    void then(std::function<void()> action);
+
     /// With `forget`, the system drops its cached copy of what has been read, to make room for the rest.
     void run(cpu::Workers& workers, bool forget, const Progress& progress);
 
@@ -36,6 +39,7 @@ private:
         int target_columns;
         Backend* backend;
         size_t first_target;
+        size_t sequel;  ///< the one that waits for it, if there is one
 
         int targets() const { return divide_up(source.columns, target_columns); }
         int columns(int target) const { return std::min(target_columns, source.columns - target * target_columns); }
@@ -46,6 +50,11 @@ private:
             const size_t stride = source.tensor->is_fp8() ? columns : row_bytes(source.type, columns);
             return source.tensor->offset + source.file_row(row) * stride;
         }
+    };
+
+    struct Sequel {
+        std::function<void()> action;
+        size_t jobs_left;
     };
 
     struct Floats {
@@ -69,6 +78,7 @@ private:
 
     std::vector<Floats> floats_;
     std::vector<Job> jobs_;
+    std::vector<Sequel> sequels_;
     std::vector<std::byte*> targets_;
     std::vector<std::vector<std::byte>> thread_buffers_;
 };

@@ -20,15 +20,17 @@ void Network::run(std::span<const BatchToken> tokens, float* logits) {
     while (!tokens.empty()) {
         Pass& pass = passes_.front();
         open_pass(pass, tokens, limits_.batch_tokens, logits);
-        const bool by_graphs = pass.wanted == pass.rows && pass.rows <= graph_tokens_;
+        const Way way = way_of(pass);
+        const ExpertCounts before = engine_->counts();
         try {
-            run_alone(pass, by_graphs);
+            run_alone(pass, way);
         } catch (const std::exception& error) {
-            if (by_graphs) {
+            if (way != Way::events) {
                 drop_graphs(error.what());
             }
             throw;
         }
+        follow_hit_rate(before);
         if (recorder_) {
             options_.record_routes(recorder_->rows(pass.batch, pass.runs));
         }
@@ -73,12 +75,27 @@ BatchSize Network::size_of(const Pass& pass) const {
     return {pass.rows, recorder_ ? pass.rows : pass.wanted, is_trial_};
 }
 
-void Network::run_alone(Pass& pass, bool by_graphs) {
+Network::Way Network::way_of(const Pass& pass) const {
+    if (pass.wanted < pass.rows || pass.rows > graph_tokens_) {
+        return Way::events;
+    }
+    // A sequence's tokens need each other's state, so they cannot be in two groups.
+    const bool can_alternate = std::ssize(pass.runs) == pass.rows;
+    return can_alternate && alternation_.pays(pass.rows, recent_hit_rate_) ? Way::graphs_in_groups : Way::graphs;
+}
+
+void Network::follow_hit_rate(const ExpertCounts& before) {
+    constexpr double weight = 1.0 / 8;
+    recent_hit_rate_ +=
+        weight * (engine_->counts().hit_rate_since(before).value_or(recent_hit_rate_) - recent_hit_rate_);
+}
+
+void Network::run_alone(Pass& pass, Way way) {
     Timeline& timeline = engine_->timeline();
     engine_->open_batch(size_of(pass));
     for (Stage& stage : stages_) {
-        if (by_graphs && !stage.backend().is_host()) {
-            timeline.on_backend(stage.backend(), {"graph"}, [&] { stage.replay(pass); });
+        if (way != Way::events && !stage.backend().is_host()) {
+            timeline.on_backend(stage.backend(), {"graph"}, [&] { stage.replay(pass, way == Way::graphs_in_groups); });
         } else {
             stage.begin(pass);
         }

@@ -56,7 +56,10 @@ private:
     /// Takes from the front of the tokens and of the logits what makes one batch.
     void open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max_tokens, float*& logits);
     BatchSize size_of(const Pass& pass) const;
-    void run_alone(Pass& pass, bool by_graphs);
+    enum class Way { events, graphs, graphs_in_groups };
+    Way way_of(const Pass& pass) const;
+    void run_alone(Pass& pass, Way way);
+    void follow_hit_rate(const ExpertCounts& before);
     void run_overlapped(std::span<const BatchToken> tokens, int batch_tokens, float* logits);
     bool move_on(Pass& pass, int batches_at_once);
     void count_time(Backend& backend);
@@ -64,6 +67,8 @@ private:
     cpu::Processor& processor_;
     Limits limits_;
     Overlap overlap_;
+    Alternation alternation_;
+    double recent_hit_rate_ = 0;
     int vocabulary_;
     RunOptions options_;
     bool ram_is_tight_;

@@ -11,6 +11,7 @@ Network::Network(const Description& model, const Plan& plan, cpu::Processor& pro
     : processor_(processor),
       limits_(plan.limits),
       overlap_(plan.overlap),
+      alternation_(options.record_routes ? Alternation() : plan.alternation),
       vocabulary_(model.vocabulary),
       options_(std::move(options)),
       ram_is_tight_(plan.ram_is_tight),
@@ -85,6 +86,7 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
             loader_->add_expert(*model.layers[layer].routed, expert,
                                 resident ? layers[layer].owner_of(expert) : nullptr, slices);
         }
+        loader_->then([this, layer] { engine_->finish_layer(layer); });
     }
 }
 
@@ -133,6 +135,9 @@ void Network::record_graphs() {
         for (int tokens = 1; tokens <= max_tokens && !stage.backend().is_host(); ++tokens) {
             Pass pass = {.host = passes_.front().host, .wanted = tokens, .rows = tokens};
             stage.record(pass);
+            if (alternation_.may_pay(tokens)) {
+                stage.record_in_groups(pass);
+            }
         }
     }
     graph_tokens_ = max_tokens;
@@ -142,7 +147,7 @@ void Network::record_graphs() {
 /// very bits that events do.
 void Network::try_graphs() {
     is_trial_ = true;
-    const auto logits_of = [&](int tokens, bool by_graphs) {
+    const auto logits_of = [&](int tokens, Way way) {
         std::vector<BatchToken> batch;
         for (int sequence = 0; sequence < tokens; ++sequence) {
             clear(sequence);
@@ -152,16 +157,19 @@ void Network::try_graphs() {
         std::span<const BatchToken> all = batch;
         float* rows = logits.data();
         open_pass(passes_.front(), all, tokens, rows);
-        run_alone(passes_.front(), by_graphs);
+        run_alone(passes_.front(), way);
         return logits;
     };
-    const std::vector<float> by_graphs = logits_of(1, true);
-    if (!std::ranges::equal(by_graphs, logits_of(1, false),
+    const std::vector<float> by_graphs = logits_of(1, Way::graphs);
+    if (!std::ranges::equal(by_graphs, logits_of(1, Way::events),
                             [](float left, float right) { return bits_of(left) == bits_of(right); })) {
         throw failure("a graph gave other results than events do");
     }
     for (int tokens = 2; tokens <= graph_tokens_; ++tokens) {
-        logits_of(tokens, true);
+        logits_of(tokens, Way::graphs);
+        if (alternation_.may_pay(tokens)) {
+            logits_of(tokens, Way::graphs_in_groups);
+        }
     }
 }
 

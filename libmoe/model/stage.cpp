@@ -52,6 +52,9 @@ void Stage::add_layer(const Limits& limits) {
     const int index = first_layer_ + layer_count();
     for (Shard& shard : shards_) {
         shard.layers.emplace_back(shard.device->model, index, limits, shard.device->memory);
+        if (shard.layers.size() > 1) {
+            shard.layers.end()[-2].guess_for(shard.layers.back());
+        }
     }
 }
 
@@ -68,6 +71,7 @@ void Stage::begin(Pass& pass) {
     is_recording_ = false;
     if (pass.rows > 0) {
         enter();
+        start_layer();
     }
 }
 
@@ -77,7 +81,7 @@ void Stage::enter() {
         const Workspace& own = shard.device->workspace;
         const Rows residual = pass_->host.residual.rows(0, pass_->rows);
         Activations& activations = shard.activations = own.activations.first_rows(pass_->rows);
-        activations.shard = static_cast<int>(&shard - shards_.data());
+        activations.part.shard = static_cast<int>(&shard - shards_.data());
         activations.batch = {own.slots, pass_->runs};
         if (Accelerator* gpu = shard.backend().accelerator()) {
             const MappedCopy copies[] = {mapped_copy_of<float>(residual, activations.residual.data),
@@ -88,11 +92,10 @@ void Stage::enter() {
             activations.batch.slots = pass_->host.slots;
         }
         if (all_reduce_) {
-            all_reduce_->begin(activations.shard, is_recording_);
+            all_reduce_->begin(activations.part.shard, is_recording_);
         }
     }
     layer_ = 0;
-    start_layer();
 }
 
 void Stage::start_layer() {
@@ -131,11 +134,11 @@ void Stage::advance() {
     const int index = first_layer_ + layer_;
     const std::span<Shard> routing = shards_[0].layers[layer_].has_experts() ? active_ : std::span<Shard>();
     for (Shard& shard : routing) {
-        shard.activations.pending.routed = engine_.join(index, shard.activations.shard);
+        shard.activations.pending.routed = engine_.join(index, shard.activations.part);
     }
     publish();  // while the CPU still works
     for (const Shard& shard : routing) {
-        engine_.await_cpu(index, shard.activations.shard);
+        engine_.await_cpu(index, shard.activations.part.shard);
     }
     collect();
     keep_wanted();
@@ -145,14 +148,14 @@ void Stage::advance() {
 
 void Stage::publish() {
     for (const Shard& shard : all_reduce_ ? active_ : std::span<Shard>()) {
-        all_reduce_->publish(shard.activations.shard, shard.activations.pending, pass_->rows);
+        all_reduce_->publish(shard.activations.part.shard, shard.activations.pending, pass_->rows);
     }
 }
 
 void Stage::collect() {
     for (Shard& shard : all_reduce_ ? active_ : std::span<Shard>()) {
         Activations& own = shard.activations;
-        own.pending = all_reduce_->collect(own.shard, own.pending, own.residual);
+        own.pending = all_reduce_->collect(own.part.shard, own.pending, own.residual);
     }
 }
 
@@ -235,7 +238,8 @@ void Stage::record(Pass& pass) {
     for (Shard& shard : shards_) {
         active_ = {&shard, 1};
         shard.graphs.push_back(engine_.record(*shard.backend().accelerator(), [&] {
-            for (enter(); has_layers_left();) {
+            enter();
+            for (start_layer(); has_layers_left();) {
                 advance();
             }
         }));
@@ -243,10 +247,41 @@ void Stage::record(Pass& pass) {
     pass_ = nullptr;
 }
 
-void Stage::replay(Pass& pass) {
+void Stage::record_in_groups(Pass& pass) {
+    pass_ = &pass;
+    is_recording_ = true;
+    active_ = shards_;
+    Shard& shard = shards_.front();
+    graphs_in_groups_.resize(max_decode_tokens);
+    graphs_in_groups_[pass.rows - 1] = engine_.record(*shard.backend().accelerator(), [&] {
+        enter();
+        const int scratch_floats = shard.device->workspace.scratch_floats;
+        Activations groups[] = {shard.activations.group(BatchPart::Group::first, scratch_floats),
+                                shard.activations.group(BatchPart::Group::second, scratch_floats)};
+        // Each group waits for the CPU only after the other has been through a mixer.
+        for (layer_ = 0; layer_ <= layer_count(); ++layer_) {
+            for (Activations& group : groups) {
+                if (layer_ > 0 && shard.layers[layer_ - 1].has_experts()) {
+                    group.pending.routed = engine_.join(first_layer_ + layer_ - 1, group.part);
+                    engine_.await_cpu(first_layer_ + layer_ - 1, 0);
+                }
+                if (layer_ < layer_count()) {
+                    shard.layers[layer_].mix(group);
+                    shard.layers[layer_].start_feed_forward(group, engine_, nullptr);
+                } else {
+                    group.settle();
+                }
+            }
+        }
+        leave();
+    });
+    pass_ = nullptr;
+}
+
+void Stage::replay(Pass& pass, bool in_groups) {
     pass_ = &pass;
     layer_ = layer_count();
-    const RecordedStep& first = shards_[0].graphs[pass.rows - 1];
+    const RecordedStep& first = (in_groups ? graphs_in_groups_ : shards_[0].graphs)[pass.rows - 1];
     if (!all_reduce_) {
         engine_.replay(first);
         return;

@@ -53,8 +53,10 @@ public:
 
     /// Adds the graphs for one more token. Those of a pass serve whatever lies in its memory.
     void record(Pass& pass);
+    /// Adds a graph in which two groups of the tokens take turns. Only for a stage on one GPU.
+    void record_in_groups(Pass& pass);
     /// In place of `begin` and all calls of `advance`.
-    void replay(Pass& pass);
+    void replay(Pass& pass, bool in_groups);
 
     int layer_count() const { return static_cast<int>(shards_[0].layers.size()); }
     SequenceState sequence_state(int layer) const { return shards_[0].layers[layer].mixer().sequence_state(); }
@@ -92,6 +94,7 @@ private:
     std::unique_ptr<AllReduce> all_reduce_;  ///< null with one shard
     std::unique_ptr<Event> done_;            ///< null on the host
     std::vector<Recording*> graphs_in_hand_;
+    std::vector<RecordedStep> graphs_in_groups_;  ///< as `Shard::graphs`, with gaps
 
     Pass* pass_ = nullptr;
     std::span<Shard> active_;  ///< all, except that a recording takes one at a time

@@ -59,6 +59,7 @@ Json result_of(const Plan& plan, const Machine& machine, const SpeedTest& test, 
             {"cpu_experts_ms", 1e3 * speed.token_times.cpu_experts},
             {"gpu_ms", 1e3 * speed.token_times.gpu},
             {"cache_hit_rate", speed.hit_rate},
+            {"right_guess_rate", speed.guess_rate},
             {"samples_ts", speed.samples}};
 }
 

@@ -62,6 +62,7 @@ Speed SpeedMeter::measure(const SpeedTest& test, int repetitions) {
         speed.token_times.*phase = (decoder_.times().*phase - before.*phase) / repetitions / test.tokens();
     }
     speed.hit_rate = decoder_.expert_counts().hit_rate_since(counts_before).value_or(0);
+    speed.guess_rate = decoder_.expert_counts().guess_rate_since(counts_before).value_or(0);
     return speed;
 }
 

@@ -20,6 +20,7 @@ struct Speed {
     std::vector<double> samples;  ///< tokens a second, for each repetition
     PhaseTimes token_times;       ///< the mean
     double hit_rate = 0;          ///< of the expert caches, while decoding
+    double guess_rate = 0;        ///< the share of the chosen experts that the lookahead had named
 
     double mean() const;
     double deviation() const;

@@ -91,6 +91,9 @@ RunOptions RunLogs::run_options() {
                           .peer_access = !flags_.without_peer_access,
                           .after_work = [this] { flush(); },
                           .engine = {.pins_experts = !flags_.unpinned}};
+    if (flags_.without_lookahead) {
+        options.engine.lookahead = EngineOptions::Lookahead::never;
+    }
     if (routes_) {
         options.record_routes = [this](std::string_view rows) { routes_->add(rows); };
     }

@@ -48,6 +48,7 @@ void add_run_flags(Flags& flags, RunFlags& run) {
     flags.text("--trace", "FILE", run.trace_file, "write a timeline that ui.perfetto.dev opens");
     flags.on("--no-graphs", run.by_events, "launch a decode step's kernels one by one");
     flags.on("--no-pin", run.unpinned, "leave the experts unpinned, and upload them through a ring of buffers");
+    flags.on("--no-lookahead", run.without_lookahead, "the CPU does not read the experts that the GPU guesses at");
     flags.on("--no-peer-access", run.without_peer_access, "GPUs that split their layers pass their sums through RAM");
 }
 

@@ -142,9 +142,12 @@ std::optional<Answer> Answering::answer(Prompt prompt) {
     if (job->reason == Generation::Reason::context_full) {
         note("note: the context is full; raise it with -c");
     }
-    const double hit_rate = model_.decoder().expert_counts().hit_rate_since(before).value_or(0);
-    const bool shows_hits = hit_rate > 0 && job->usage().generated_tokens > 1;
-    note(describe_speeds(job->usage()) + (shows_hits ? fmt::format(", {:.0f} % cache hits", 100 * hit_rate) : ""));
+    const auto share = [&](std::optional<double> rate, std::string_view name) {
+        return rate > 0.0 && job->usage().generated_tokens > 1 ? fmt::format(", {:.0f} % {}", 100 * *rate, name) : "";
+    };
+    const ExpertCounts& counts = model_.decoder().expert_counts();
+    note(describe_speeds(job->usage()) + share(counts.hit_rate_since(before), "cache hits") +
+         share(counts.guess_rate_since(before), "of experts guessed"));
     return job->answer;
 }
 

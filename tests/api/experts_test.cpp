@@ -43,6 +43,28 @@ TEST_CASE("layers of any shape, activation and number share an engine") {
     CHECK(engine.statistics().layers == 12);
 }
 
+TEST_CASE("a hint changes no result, whether it is right, wrong, or for weights that are then replaced") {
+    Random random(8);
+    const ReferenceExperts experts(random, plain_layout(WeightType::q4_k, 256, 512), 6);
+    Experts engine;
+    engine.add(layer_of(experts));
+    RandomBatch batch(random, experts, 1);
+    engine.run(batch.call());
+    const std::vector<float> expected = batch.output;
+    for (const std::vector<int32_t>& ids : {batch.ids, {5, 4, 4, MOE_SKIP_EXPERT, 3}, {}}) {
+        engine.expect(0, ids.data(), static_cast<int32_t>(ids.size()));
+        engine.run(batch.call());
+        CHECK(batch.output == expected);
+        engine.expect(0, ids.data(), static_cast<int32_t>(ids.size()));
+        engine.add(layer_of(experts));
+    }
+    const int32_t missing = 6;
+    CHECK(moe_experts_expect(engine.get(), 0, &missing, 1) == MOE_BAD_INPUT);
+    CHECK(moe_experts_expect(engine.get(), 1, batch.ids.data(), 1) == MOE_BAD_INPUT);
+    CHECK(moe_experts_expect(engine.get(), 0, nullptr, 1) == MOE_BAD_INPUT);
+    CHECK(moe_experts_expect(engine.get(), 0, batch.ids.data(), -1) == MOE_BAD_INPUT);
+}
+
 TEST_CASE("an id of -1 skips a visit") {
     Random random(7);
     ExpertLayout layout = plain_layout();

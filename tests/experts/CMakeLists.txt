@@ -1,4 +1,4 @@
-moe_test(cache_policy SOURCES cache_policy_test.cpp route_file_test.cpp sharing_test.cpp LINK moe_experts)
+moe_test(cache_policy SOURCES cache_policy_test.cpp lookahead_test.cpp route_file_test.cpp sharing_test.cpp LINK moe_experts)
 
 if(TARGET moe_gpu_emulated)
     moe_test(pipeline SOURCES pipeline_test.cpp transfers_test.cpp LINK moe_hardware moe_gpu_emulated LABELS kernels threads)

@@ -85,13 +85,16 @@ TEST_CASE("pinning stops before the page tables fill any card, and reports its p
     const Buffer filling = second->allocate(second->free_bytes() - 5 * table_bytes);
 
     std::vector<uint64_t> steps;
+    Pinner pinner(pinnable, {first.get(), second.get()}, SIZE_MAX);
+    pinner.pin_early(layers[4].get());
+    pinner.pin_early(layers[4].get());
     const std::optional<std::string> warning =
-        pin_experts(pinnable, std::array{first.get(), second.get()}, SIZE_MAX,
-                    [&](std::string_view /*activity*/, uint64_t done_bytes, uint64_t /*total_bytes*/) {
-                        steps.push_back(done_bytes / layers[0]->size_bytes());
-                    });
+        pinner.finish([&](std::string_view /*activity*/, uint64_t done_bytes, uint64_t /*total_bytes*/) {
+            steps.push_back(done_bytes / layers[0]->size_bytes());
+        });
     CHECK(doctest::String(warning.value_or("").c_str()) == doctest::Contains("CUDA1 has no VRAM left"));
     CHECK(steps == std::vector<uint64_t>{1, 2, 6});
+    CHECK((layers[4]->is_pinned() && layers[0]->is_pinned() && !layers[1]->is_pinned()));
     CHECK(second->free_bytes() == 3 * table_bytes);
 }
 

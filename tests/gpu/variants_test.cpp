@@ -184,5 +184,46 @@ TEST_CASE("a router breaks ties towards the lower expert, survives NaN, and fill
     CHECK(std::isnan(mailbox.input[2 * hidden - 1]));
 }
 
+TEST_CASE("a router's guess is what the next router chooses for the same residual, if the host wants one") {
+    constexpr int experts = 40, used = 4, hidden = 300, tokens = 3;
+    const auto backend =
+        open_backend({.tokens = tokens, .experts = experts, .experts_used = used, .expert_hidden = hidden});
+    if (!backend) {
+        return;
+    }
+    Samples samples(*backend);
+    const Rows residual = samples.rows(tokens, hidden);
+    const auto router_with = [&](const Norm& norm) {
+        const Rows input = samples.spoilt_rows(tokens, hidden);
+        backend->normalise(residual, norm, input);
+        return std::pair(input,
+                         Router{{samples.matrix(WeightType::f32, experts, hidden), samples.rows(tokens, experts)},
+                                samples.rows(1, experts).data,
+                                {Routing::Kind::sigmoid, true, 1, samples.rows(1, experts).data},
+                                dense_rows(samples.zeros<Route>(tokens * used), tokens, used)});
+    };
+    const Norm own_norm = {samples.rows(1, hidden).data, hidden, 1e-6F},
+               next_norm = {samples.rows(1, hidden).data, hidden, 1e-6F};
+    auto [input, router] = router_with(own_norm);
+    const auto [next_input, next] = router_with(next_norm);
+    backend->run_router({next_input}, next);
+    backend->run_router({input}, router);
+    const std::vector<Route> routes = samples.read(router.routes), expected = samples.read(next.routes);
+
+    const Buffer pinned = backend->accelerator()->allocate_pinned(1024);
+    auto* wanted = reinterpret_cast<uint32_t*>(pinned.get() + 512);
+    const std::span guesses(reinterpret_cast<Route*>(pinned.get()), tokens * used);
+    router.mailbox = {.guesses = guesses.data(), .wants_guesses = wanted};
+    router.guess = {next.logits.weights.tiles, next.bias, next.routing.selection_bias, own_norm.weights,
+                    next_norm.weights};
+    for (const uint32_t is_wanted : {0, 1, 1}) {
+        *wanted = is_wanted;
+        std::ranges::fill(guesses, Route{-1, 0});
+        backend->run_router({input}, router);
+        CHECK(std::ranges::equal(samples.read(router.routes), routes, {}, &Route::expert, &Route::expert));
+        CHECK(std::ranges::equal(guesses, expected, {}, &Route::expert, &Route::expert) == (is_wanted != 0));
+    }
+}
+
 }  // namespace
 }  // namespace moe::test

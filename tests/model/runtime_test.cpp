@@ -49,13 +49,16 @@ struct Arrangement {
     std::function<void(int, RowsOf<const Route>)> watch_routes = {};
     bool splits_layers = false;
     bool computes_alike = true;  ///< or else the second GPU takes the plainest kernels
+    EngineOptions::Lookahead lookahead = EngineOptions::Lookahead::where_it_pays;
+    int sequences = 1;
+    bool alternates = false;
 };
 
 /// Each GPU caches a third of its experts, and a prompt streams about half of the others.
 class Model {
 public:
     Model(emulator::Setup setup, const Arrangement& arrangement)
-        : arrangement_(arrangement), processor_({{0, {}, 1}, {0, {}, 1}}) {
+        : arrangement_(arrangement), processor_({{.cache_bytes = mebibyte}, {.cache_bytes = mebibyte}}) {
         setup.gpu_bytes.assign(arrangement.gpus, 32 * mebibyte);
         emulator::reset(setup);
     }
@@ -65,9 +68,11 @@ public:
         static const Description model = describe(file);
         const int count = arrangement_.gpus;
         Plan plan;
-        plan.limits = {context, 1, prompt_tokens, {}, arrangement_.splits_layers ? count : 1};
+        plan.limits = {context, arrangement_.sequences, prompt_tokens, {}, arrangement_.splits_layers ? count : 1};
         plan.shards = arrangement_.splits_layers ? std::vector{0, 1} : std::vector<int>();
         plan.overlap.gpus = arrangement_.splits_layers ? 1 : std::max(count, 1);
+        std::fill(plan.alternation.of_sequences.begin() + 2, plan.alternation.of_sequences.end(),
+                  Alternation::HitRates{arrangement_.alternates ? 0.0 : 2.0, 1});
         plan.layers.resize(model.layers.size());
         plan.sizes = sizes_of(model, plan.limits, processor_.workers.nodes());
         plan.pin_limit_bytes = arrangement_.pin_limit_bytes;
@@ -94,7 +99,8 @@ public:
                          RunOptions{.warn = warn,
                                     .graphs = arrangement_.graphs,
                                     .engine = {.timeout_seconds = arrangement_.timeout_seconds,
-                                               .watch_routes = arrangement_.watch_routes}});
+                                               .watch_routes = arrangement_.watch_routes,
+                                               .lookahead = arrangement_.lookahead}});
         logits_.resize(static_cast<size_t>(context) * model.vocabulary);
         batch_.reserve(context);
         return *this;
@@ -213,6 +219,64 @@ TEST_CASE_FIXTURE(WithReference, "two or three GPUs work on the batches of one p
         const auto second_start = std::find(layers.begin() + 1, layers.end(), 0);
         CHECK(second_start < std::ranges::find(layers, 3));
         CHECK(model->expert_counts().streamed > 0);
+    }
+}
+
+TEST_CASE("looking ahead changes no bit of the logits, and its guesses beat chance") {
+    for (const int variant : {0, 1, 2, 3}) {
+        const auto run = [&](EngineOptions::Lookahead lookahead) {
+            Model model({}, {.gpus = 1 + variant / 2,
+                             .graphs = variant % 2 == 0,
+                             .frozen = true,
+                             .splits_layers = variant == 2,
+                             .lookahead = lookahead});
+            std::vector<float> logits = model.load().read_text();
+            return std::pair(logits, model->expert_counts());
+        };
+        const auto [without, no_counts] = run(EngineOptions::Lookahead::never);
+        const auto [with, counts] = run(EngineOptions::Lookahead::always);
+        INFO("variant ", variant);
+        CHECK(with == without);
+        CHECK(no_counts.guessed_visits == 0);
+        // Six tokens choose two of six experts in four layers. A GPU's first layer has no guess.
+        CHECK(counts.guessed_visits == 6 * 2 * (variant == 3 ? 2 : 3));
+        CHECK(counts.guess_rate_since({}) > 0.5);
+    }
+}
+
+/// Sequence n has the usual text, and is n tokens ahead of the first.
+void check_groups(uint32_t seed, int sequences, const std::vector<float>& expected) {
+    std::vector<int> calls;
+    const auto watch = [&](int /*layer*/, RowsOf<const Route> routes) { calls.push_back(routes.count); };
+    Model model(
+        {.seed = seed},
+        {.gpus = 1 + static_cast<int>(seed % 2), .watch_routes = watch, .sequences = sequences, .alternates = true});
+    const int vocabulary = model.load()->vocabulary();
+    std::vector<float> logits(static_cast<size_t>(sequences) * vocabulary);
+    for (int step = 0; step < sequences + 2; ++step) {
+        std::vector<BatchToken> batch;
+        for (int sequence = std::max(0, sequences - 1 - step); sequence < sequences; ++sequence) {
+            const int position = model->length(sequence);
+            batch.push_back({sequence, position, (position * position * 13 + 5) % 280, true});
+        }
+        calls.clear();
+        model->decode(batch, logits);
+        const int count = static_cast<int>(batch.size());
+        CHECK(calls.size() == (count == 1 ? 4 : 8));
+        CHECK(calls.back() == count - count / 2);
+        for (int row = 0; row < count; ++row) {
+            const auto wanted = std::span(expected).subspan(batch[row].position * vocabulary, vocabulary);
+            CHECK(relative_error(std::span(logits).subspan(row * vocabulary, vocabulary),
+                                 std::vector<double>(wanted.begin(), wanted.end())) < tolerance);
+        }
+    }
+    CHECK(model.warnings == "");
+}
+
+TEST_CASE("sequences in two groups that take turns give the CPU's logits") {
+    const std::vector<float> expected = Model({}, {.gpus = 0}).load().read_text();
+    for (uint32_t seed = 0; seed < 4; ++seed) {
+        check_groups(seed, seed == 0 ? max_decode_tokens : 5, expected);
     }
 }
 

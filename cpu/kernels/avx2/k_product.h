@@ -70,7 +70,7 @@ MOE_INLINE __m256 scale_total(const TileScales<Format>& scales, int half, const 
 /// sums += tile * block number `block` of each input. Meanwhile it prefetches `Lines` lines, a few at a time.
 template <int Tokens, int Lines, class Format, class Codes>
 MOE_INLINE void accumulate_tile(const Codes& codes, const TileScales<Format>& scales, const std::byte* const* rows,
-                                int block, Lookahead ahead, PanelSums* sums) {
+                                int block, Prefetcher ahead, PanelSums* sums) {
     constexpr int run_quads = PartCodes<Format>::run_quads;
     constexpr int parts = tile_quads / Codes::part_quads;
     constexpr int runs = Codes::part_quads / run_quads;

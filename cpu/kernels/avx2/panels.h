@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/avx2/lanes.h"
-#include "cpu/kernels/avx2/lookahead.h"
+#include "cpu/kernels/avx2/prefetch.h"
 
 namespace moe::cpu::MOE_ISA {
 
@@ -20,7 +20,7 @@ struct Step {
     const std::byte* tiles;
     int first_block;
     int blocks;
-    Lookahead ahead;
+    Prefetcher ahead;
 };
 
 template <class Format, void (*AccumulateStep)(const Product&, const Step&, PanelSums*)>

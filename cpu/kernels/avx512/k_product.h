@@ -54,11 +54,11 @@ public:
 
     /// Meanwhile it prefetches `Lines` lines, a few at a time.
     template <int Lines, int Tokens>
-    MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, Lookahead ahead) const {
+    MOE_INLINE void accumulate(TokenGroup<WideBlock, Tokens>& tokens, Prefetcher ahead) const {
         constexpr int quarter_lines = divide_up(Lines, 4);
         __m512i totals[Tokens] = {};
         const auto accumulate_quarter = [&](ptrdiff_t quarter) __attribute__((always_inline)) {
-            const Lookahead own = ahead + quarter * quarter_lines * tile_line_bytes;
+            const Prefetcher own = ahead + quarter * quarter_lines * tile_line_bytes;
             MOE_UNROLL
             for (int group = 0; group < quarter_groups; ++group) {
                 own.prefetch_lines(group * quarter_lines / quarter_groups,

@@ -20,6 +20,14 @@ FeedForwardBlock::FeedForwardBlock(const LayerDescription& source, int layer, in
     }
 }
 
+void FeedForwardBlock::guess_for(const FeedForwardBlock& next, const Norm& own_norm, const Norm& next_norm) {
+    if (next.router_.type == WeightType::f32 && next.router_.rows == router_.rows &&
+        next.experts_used_ == experts_used_) {
+        guess_ = {next.router_.tiles, next.router_bias_, next.routing_.selection_bias, own_norm.weights,
+                  next_norm.weights};
+    }
+}
+
 int FeedForwardBlock::scratch_floats() const {
     const int routed =
         Scratch::stride_for(router_.rows) + Scratch::stride_for(2 * experts_used_) + Scratch::stride_for(hidden_);
@@ -39,7 +47,7 @@ Branches FeedForwardBlock::start(Step step, ExpertEngine& engine, AllReduce* pee
     if (experts_used_ > 0) {
         const RowsOf<Route> routes = submit_experts(step, dense_gates, engine, operation);
         if (peers != nullptr) {
-            peers->share_routes(step.shard, routes);
+            peers->share_routes(step.part.shard, routes);
         }
     }
     step.backend.run_feed_forward(step.input, operation);  // on a GPU, while the CPU runs its experts
@@ -50,13 +58,12 @@ RowsOf<Route> FeedForwardBlock::submit_experts(Step& step, Rows dense_gates, Exp
                                                FeedForward& operation) const {
     const Rows logits = step.scratch.take(router_.rows);
     const RowsOf<Route> routes = step.scratch.take_dense<Route>(experts_used_);
-    const Mailbox mailbox = engine.mailbox(layer_, step.shard, routes.count);
-    step.backend.run_router(step.input,
-                            {{router_, logits}, router_bias_, routing_, routes, {output_gate_, dense_gates}, mailbox});
+    const Mailbox mailbox = engine.mailbox(layer_, step.part, routes.count);
+    step.backend.run_router(
+        step.input, {{router_, logits}, router_bias_, routing_, routes, {output_gate_, dense_gates}, mailbox, guess_});
     operation.routes = routes;
     operation.routed_output = step.scratch.take_dense<float>(hidden_);
-    operation.experts =
-        engine.hand_off({layer_, step.input.rows, routes, operation.routed_output, step.shard}, mailbox);
+    operation.experts = engine.hand_off({layer_, step.input.rows, routes, operation.routed_output, step.part}, mailbox);
     return routes;
 }
 

@@ -15,6 +15,8 @@ public:
     void add_cost(ModelSizes::Layer& sizes) const override;
 
     bool has_experts() const { return experts_used_ > 0; }
+    /// If the two routers are alike, this one guesses at the next one's choice. The norms are those of their inputs.
+    void guess_for(const FeedForwardBlock& next, const Norm& own_norm, const Norm& next_norm);
 
     /// Queues the backend's own work, and gives its branches. The caller joins the engine for the routed ones.
     /// `peers` is null unless several GPUs run the layer.
@@ -29,6 +31,7 @@ private:
     Matrix router_;
     const float* router_bias_ = nullptr;
     Routing routing_;
+    Guess guess_;
     ExpertLayout expert_layout_ = {};
     int experts_used_ = 0;
     Matrix gate_, up_, output_gate_, down_;

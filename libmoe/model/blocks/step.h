@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "core/expert_sharing.h"
 
 namespace moe {
 
@@ -39,7 +40,7 @@ struct Step {
     BlockInput input;
     Rows output;
     Scratch scratch;
-    int shard = 0;
+    BatchPart part = {};
 };
 
 }  // namespace moe

@@ -21,8 +21,8 @@ constexpr int least_lead_bytes = 11000;  ///< Zen 5 needs this much to cover RAM
 constexpr int least_lead_bytes = 6900;  ///< More gains nothing on long products, and costs on short ones.
 #endif
 
-struct Lookahead {
-    MOE_INLINE Lookahead operator+(ptrdiff_t bytes) const { return {to_l1 + bytes, to_l2 + bytes}; }
+struct Prefetcher {
+    MOE_INLINE Prefetcher operator+(ptrdiff_t bytes) const { return {to_l1 + bytes, to_l2 + bytes}; }
 
     MOE_INLINE void prefetch_lines(int first, int end) const {
         MOE_UNROLL
