@@ -44,6 +44,7 @@ public:
         for (int index = 0; index < experts * layout.slices(); ++index) {
             std::ranges::copy(slice, engine_.slice(0, index / layout.slices(), index % layout.slices()));
         }
+        engine_.finish_loading();
     }
 
     /// The median time of submit and wait, for tokens that each visit `used` random experts.

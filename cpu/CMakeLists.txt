@@ -2,7 +2,7 @@ find_package(xsimd REQUIRED)
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 
 moe_library(moe_cpu
-    SOURCES attention.cpp backend.cpp experts.cpp matmul.cpp memory.cpp node_experts.cpp small_operations.cpp
+    SOURCES attention.cpp backend.cpp experts.cpp lead_trial.cpp matmul.cpp memory.cpp node_experts.cpp small_operations.cpp
         workers.cpp kernels/kernels.cpp
     PUBLIC moe_core Threads::Threads
     PRIVATE PkgConfig::numa)
@@ -14,7 +14,7 @@ set_source_files_properties(experts.cpp node_experts.cpp workers.cpp PROPERTIES 
 # standard library would be shared between the sets.
 function(moe_cpu_kernels isa)
     cmake_parse_arguments(arg "" "" "SOURCES;FLAGS" ${ARGN})
-    set(sources attention.cpp delta.cpp elementwise.cpp float_product.cpp table.cpp ${arg_SOURCES})
+    set(sources ${arg_SOURCES})
     list(TRANSFORM sources PREPEND kernels/)
     add_library(moe_cpu_${isa} OBJECT ${sources})
     set_target_properties(moe_cpu_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -29,13 +29,15 @@ function(moe_cpu_kernels isa)
     set_property(TARGET moe_cpu APPEND PROPERTY MOE_NESTED_OBJECTS $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endfunction()
 
-moe_cpu_kernels(portable SOURCES portable/quantised.cpp)
+set(whole_table attention.cpp delta.cpp elementwise.cpp float_product.cpp table.cpp)
+moe_cpu_kernels(portable SOURCES ${whole_table} portable/quantised.cpp)
 moe_unity(moe_cpu_portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    moe_cpu_kernels(avx2 SOURCES avx2/generic_product.cpp avx2/product.cpp avx2/rounding.cpp
+    moe_cpu_kernels(avx2 SOURCES ${whole_table} avx2/generic_product.cpp avx2/product.cpp avx2/rounding.cpp
         FLAGS -mavx2 -mfma -mf16c -mtune=haswell)
     # GCC 12 takes the undefined vectors within its own AVX-512 intrinsics for faults.
-    moe_cpu_kernels(avx512 SOURCES avx512/product.cpp avx2/rounding.cpp
-        FLAGS -mavx512vnni -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=cascadelake
-            $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+    set(avx512_flags -mavx512vnni -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=cascadelake
+        $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+    moe_cpu_kernels(avx512 SOURCES ${whole_table} avx512/product.cpp avx2/rounding.cpp FLAGS ${avx512_flags})
+    moe_cpu_kernels(avx512vbmi SOURCES avx512/vbmi_product.cpp FLAGS ${avx512_flags} -mavx512vbmi -mavx512bitalg -mgfni)
 endif()

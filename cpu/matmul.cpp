@@ -14,15 +14,16 @@ int chunk_tokens(int tokens, int token_bytes) {
     return std::min(limit, round_up(divide_up(tokens, divide_up(tokens, limit)), 4));
 }
 
-void multiply_chunk(const Kernels& kernels, const Projection& projection, RowsOf<const std::byte> input, Range tokens,
-                    Range panels) {
+void multiply_chunk(const Processor& processor, const Projection& projection, RowsOf<const std::byte> input,
+                    Range tokens, Range panels) {
     const std::byte* inputs[max_product_tokens];
     float* outputs[max_product_tokens];
     for (int token = tokens.begin; token < tokens.end; ++token) {
         inputs[token - tokens.begin] = input[token];
         outputs[token - tokens.begin] = projection.output[token];
     }
-    kernels.multiply({projection.weights, panels.begin, panels.end, tokens.size(), inputs, outputs});
+    processor.kernels.multiply({projection.weights, panels.begin, panels.end, tokens.size(), inputs, outputs, false,
+                                nullptr, processor.lead_bytes});
 }
 
 /// The panels of a matrix that a node holds and multiplies.
@@ -54,7 +55,7 @@ void multiply_together(Processor& processor, ProductInputs& inputs, int tokens,
                 const Range own = {held.begin + std::max(panels.begin, 0),
                                    held.begin + std::min(panels.end, held.size())};
                 if (own.size() > 0) {
-                    multiply_chunk(processor.kernels, projections[index], forms[index], chunk_range, own);
+                    multiply_chunk(processor, projections[index], forms[index], chunk_range, own);
                 }
                 panels = {panels.begin - held.size(), panels.end - held.size()};
             }

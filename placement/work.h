@@ -10,6 +10,8 @@ inline double cpu_effort_of(WeightType type) {
     switch (type) {
         case WeightType::q4_k:
             return 1;
+        case WeightType::q2_k:
+        case WeightType::q3_k:
         case WeightType::q5_k:
         case WeightType::q6_k:
             return 1.15;

@@ -50,10 +50,38 @@ MOE_HOST_DEVICE auto look_up(Book /*book*/, uint32_t index) {
     return codebook<Book>()[index];
 }
 
-/// The entry that a byte picks, counting from a word of the block.
+// Indices come four at a time, since the AVX-512 kernels look all four up at once. `which` picks one of them.
+
+/// The bytes of one word of a block.
 template <class Book, class Block>
-MOE_HOST_DEVICE auto look_up(Book book, const Block& block, int first_word, int byte) {
-    return look_up(book, field<8>(block, first_word, byte));
+MOE_HOST_DEVICE auto look_up(Book book, const Block& block, int word, int which) {
+    return look_up(book, field<8>(block, word, which));
+}
+
+/// Where the higher bits of four indices lie in a word.
+template <class Word>
+struct TopBits {
+    Word word;
+    int first;
+    int stride;
+};
+
+template <class Word>
+MOE_HOST_DEVICE TopBits<Word> top_bits(Word word, int first, int stride) {
+    return {word, first, stride};
+}
+
+/// The same for a book of more than 256 entries.
+template <class Book, class Block, class Word>
+MOE_HOST_DEVICE auto look_up(Book book, const Block& block, int word, const TopBits<Word>& tops, int which) {
+    const Word top = tops.word >> (which * tops.stride) >> tops.first & uint32_t{Codebook<Book>::size / 256 - 1};
+    return look_up(book, field<8>(block, word, which) | top << 8);
+}
+
+/// The low bits of the halves of two words.
+template <class Book, class Block>
+MOE_HOST_DEVICE auto look_up_halves(Book book, const Block& block, int first_word, int which) {
+    return look_up(book, block.word(first_word + which / 2) >> (which % 2 * 16) & uint32_t{Codebook<Book>::size - 1});
 }
 
 }  // namespace moe

@@ -5,7 +5,7 @@
 //   words 12-13  four times 16 bits: four 3-bit s, and then a nibble of D
 #pragma once
 
-#include "core/formats/iq1_s.h"
+#include "core/formats/codebooks.h"
 
 namespace moe {
 
@@ -15,8 +15,10 @@ struct IQ1M : QuantisedFormat<256, 56, 16, 9> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const auto bits = field<16>(block, 8, stripe) >> (4 * index) & 15U;
-        return IQ1S::shifted_entry(field<8>(block, stripe, index) | (bits & 7U) << 8, bits >> 3);
+        const auto tops = top_bits(block.word(8 + stripe / 2), stripe % 2 * 16, 4);
+        const auto raised = look_up(IQ1Book{}, block, stripe, tops, index);
+        const auto shift = ((tops.word >> (tops.first + 4 * index + 3) & 1U) - 1U) & 0x02020202U;
+        return octet_of(each_less(raised.first + shift, 9), each_less(raised.second + shift, 9));
     }
 
     template <class Block>

@@ -10,22 +10,14 @@
 
 namespace moe {
 
-struct IQ1S : QuantisedFormat<256, 50, 32, 9> {
+struct IQ1S : QuantisedFormat<256, 50, 32, 16, Codes::above_minimum> {
     static constexpr WeightType type = WeightType::iq1_s;
     static constexpr const char* name = "IQ1_S";
 
-    /// In eighths. `is_lower` is 0 or 1.
-    template <class Word>
-    static MOE_HOST_DEVICE Octet<Word> shifted_entry(Word index, Word is_lower) {
-        const Octet<Word> raised = look_up(IQ1Book{}, index);
-        const Word shift = (is_lower - 1U) & 0x02020202U;
-        return {each_less(raised.first + shift, 9), each_less(raised.second + shift, 9)};
-    }
-
+    /// The book has 0, 8 and 16, in eighths. The minimum takes 7 or 9 off.
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const auto bits = field<16>(block, 8, stripe);
-        return shifted_entry(field<8>(block, stripe, index) | (bits >> (3 * index) & 7U) << 8, bits >> 15);
+        return look_up(IQ1Book{}, block, stripe, top_bits(block.word(8 + stripe / 2), stripe % 2 * 16, 3), index);
     }
 
     template <class Block>
@@ -36,6 +28,11 @@ struct IQ1S : QuantisedFormat<256, 50, 32, 9> {
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
         return float_of_half(block.half()) * float_of((field<16>(block, 8, group) >> 11 & 14U) | 1U) * 0.125F;
+    }
+
+    template <class Block>
+    static MOE_HOST_DEVICE auto minimum(const Block& block, int group) {
+        return scale(block, group) * float_of((field<16>(block, 8, group) >> 14 & 2U) + 7U);
     }
 };
 

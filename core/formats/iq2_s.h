@@ -17,8 +17,8 @@ struct IQ2S : QuantisedFormat<256, 82, 16, 43> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const auto entry = field<8>(block, stripe, index) | (field<8>(block, 16, stripe) >> (2 * index) & 3U) << 8;
-        return with_signs(look_up(IQ2SBook{}, entry), block.word(8 + stripe), index);
+        const auto tops = top_bits(block.word(16 + stripe / 4), stripe % 4 * 8, 2);
+        return with_signs(look_up(IQ2SBook{}, block, stripe, tops, index), block.word(8 + stripe), index);
     }
 
     template <class Block>

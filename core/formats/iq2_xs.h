@@ -15,9 +15,8 @@ struct IQ2XS : QuantisedFormat<256, 74, 16, 43> {
 
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const auto word = block.word(2 * stripe + index / 2);
-        const auto sizes = look_up(IQ2XSBook{}, word >> (index % 2 * 16) & 511U);
-        return with_even_signs(sizes, word, index % 2 * 16 + 9);
+        const auto sizes = look_up_halves(IQ2XSBook{}, block, 2 * stripe, index);
+        return with_even_signs(sizes, block.word(2 * stripe + index / 2), index % 2 * 16 + 9);
     }
 
     template <class Block>

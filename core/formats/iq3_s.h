@@ -16,14 +16,12 @@ struct IQ3S : QuantisedFormat<256, 110, 32, 15> {
     static constexpr const char* name = "IQ3_S";
 
     template <class Block>
-    static MOE_HOST_DEVICE auto sizes(const Block& block, int stripe, int quad) {
-        const auto top = field<8>(block, 16, stripe) >> quad & 1U;
-        return look_up(IQ3SBook{}, field<8>(block, 2 * stripe, quad) | top << 8);
-    }
-
-    template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
-        const auto both = octet_of(sizes(block, stripe, 2 * index), sizes(block, stripe, 2 * index + 1));
+        const IQ3SBook book;
+        const int word = 2 * stripe + index / 2;
+        const int byte = index % 2 * 2;
+        const auto tops = top_bits(block.word(16 + stripe / 4), stripe % 4 * 8 + index / 2 * 4, 1);
+        const auto both = octet_of(look_up(book, block, word, tops, byte), look_up(book, block, word, tops, byte + 1));
         return with_signs(both, block.word(18 + stripe), index);
     }
 

@@ -16,8 +16,9 @@ struct IQ3XXS : QuantisedFormat<256, 98, 32, 62> {
     template <class Block>
     static MOE_HOST_DEVICE auto octet(const Block& block, int stripe, int index) {
         const IQ3XXSBook book;
+        const int word = 2 * stripe + index / 2;
         const auto sizes =
-            octet_of(look_up(book, block, 2 * stripe, 2 * index), look_up(book, block, 2 * stripe, 2 * index + 1));
+            octet_of(look_up(book, block, word, index % 2 * 2), look_up(book, block, word, index % 2 * 2 + 1));
         return with_even_signs(sizes, block.word(16 + stripe), 7 * index);
     }
 

@@ -12,20 +12,22 @@ namespace moe {
 struct Q2K : QuantisedFormat<256, 84, 16, 3, Codes::above_minimum> {
     static constexpr WeightType type = WeightType::q2_k;
     static constexpr const char* name = "Q2_K";
+    static constexpr int first_code_word = 4;
+    static constexpr int factor_word = 20;
 
     template <class Block>
     static MOE_HOST_DEVICE auto codes(const Block& block, int quad) {
-        return block.word(4 + quad / 32 * 8 + quad % 8) >> (quad / 8 % 4 * 2) & 0x03030303U;
+        return block.word(first_code_word + quad / 32 * 8 + quad % 8) >> (quad / 8 % 4 * 2) & 0x03030303U;
     }
 
     template <class Block>
     static MOE_HOST_DEVICE auto scale(const Block& block, int group) {
-        return float_of_half(block.word(20)) * float_of(field<4>(block, 0, 2 * group));
+        return float_of_half(block.word(factor_word)) * float_of(field<4>(block, 0, 2 * group));
     }
 
     template <class Block>
     static MOE_HOST_DEVICE auto minimum(const Block& block, int group) {
-        return float_of_half(block.word(20) >> 16) * float_of(field<4>(block, 0, 2 * group + 1));
+        return float_of_half(block.word(factor_word) >> 16) * float_of(field<4>(block, 0, 2 * group + 1));
     }
 };
 

@@ -15,6 +15,10 @@ extern const Kernels kernels;
 namespace avx512 {
 extern const Kernels kernels;
 }
+namespace avx512vbmi {
+/// Does nothing and returns false for weights that have no codebook.
+bool multiply_by_codebook(const Product& product);
+}  // namespace avx512vbmi
 
 size_t input_bytes(InputForm form, int columns) {
     switch (form) {
@@ -39,6 +43,20 @@ std::vector<const Kernels*> available_kernels() {
     if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
         tables.push_back(&avx512::kernels);
+        if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512bitalg") &&
+            __builtin_cpu_supports("gfni")) {
+            static const Kernels with_vbmi = [] {
+                Kernels table = avx512::kernels;
+                table.name = "avx512vbmi";
+                table.multiply = [](const Product& product) {
+                    if (!avx512vbmi::multiply_by_codebook(product)) {
+                        avx512::kernels.multiply(product);
+                    }
+                };
+                return table;
+            }();
+            tables.push_back(&with_vbmi);
+        }
     }
 #endif
     return tables;

@@ -23,7 +23,7 @@ struct NarrowBlock {
     float scale;
 };
 
-/// Inputs rounded to 8 bits for Q4_K, Q5_K and Q6_K. The sums are arranged for the AVX2 kernels.
+/// Inputs rounded to 8 bits for the K types. The sums are arranged for the AVX2 kernels.
 struct WideBlock {
     static constexpr int values = 256;
     static constexpr float peak_code = 127;
@@ -40,7 +40,14 @@ struct WideBlock {
     Quarter quarters[4];
     /// The sums of each 32 codes, in the order (0, 2) (1, 3) (4, 6) (5, 7).
     int16_t group_sums[4][2];
+    /// The same for each 16.
+    int16_t small_group_sums[8][2];
     float scale;
+
+    /// Of groups of so many values.
+    MOE_HOST_DEVICE const int16_t* pair_of_sums(int group_values, int pair) const {
+        return group_values == 32 ? group_sums[pair] : small_group_sums[pair];
+    }
 };
 
 /// Inputs rounded to 8 bits for all other quantised weights.
@@ -70,6 +77,8 @@ MOE_HOST_DEVICE constexpr InputForm input_form(WeightType type) {
             return InputForm::floats;
         case WeightType::q8_0:
             return InputForm::narrow_blocks;
+        case WeightType::q2_k:
+        case WeightType::q3_k:
         case WeightType::q4_k:
         case WeightType::q5_k:
         case WeightType::q6_k:
@@ -82,6 +91,7 @@ MOE_HOST_DEVICE constexpr InputForm input_form(WeightType type) {
 size_t input_bytes(InputForm form, int columns);
 
 constexpr int max_product_tokens = 64;
+constexpr int usual_lead_bytes = 6900;
 
 /// Some rows of a matrix, times some tokens.
 struct Product {
@@ -93,6 +103,7 @@ struct Product {
     float* const* outputs = nullptr;           ///< for each token, indexed by the matrix's row
     bool accumulate = false;
     const std::byte* next_weights = nullptr;  ///< what the thread reads next, if that is known
+    int lead_bytes = usual_lead_bytes;        ///< how far ahead it prefetches, at least
 };
 
 constexpr int attention_tile_queries = 48;

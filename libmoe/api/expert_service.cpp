@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/stopwatch.h"
+#include "cpu/lead_trial.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/expert_plan.h"
 #include "libmoe/api/planning.h"
@@ -151,6 +152,13 @@ void ExpertService::start() {
     const Workload workload = workload_of(layers_, max_tokens_);
     routes_.resize(static_cast<size_t>(max_tokens_) * workload.experts_used);
     runner_ = std::make_unique<cpu::ExpertRunner>(processor_, workload);
+    std::vector<cpu::SlicedExperts> views;
+    for (const HeldLayer& layer : layers_) {
+        if (layer.experts > 0 && !port_) {  // A port's engine has chosen already.
+            views.push_back(layer.weights->view());
+        }
+    }
+    cpu::choose_lead(processor_, *runner_, views);
     const moe_statistics now = statistics();
     log(listener_, MOE_LOG_INFO,
         fmt::format("{} layers of experts take {} of RAM and {} of VRAM, and run on {} threads with {} kernels",

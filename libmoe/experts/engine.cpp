@@ -1,10 +1,12 @@
 #include "libmoe/experts/engine.h"
 
+#include "cpu/lead_trial.h"
+
 namespace moe {
 
 ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, std::span<const ExpertLayer> layers,
                            EngineOptions options)
-    : workers_(processor.workers),
+    : processor_(processor),
       options_(std::move(options)),
       runner_(processor, workload),
       lookahead_(processor.workers, options_, workload) {
@@ -96,6 +98,13 @@ void ExpertEngine::finish_layer(int layer) {
 }
 
 std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress) {
+    std::vector<cpu::SlicedExperts> in_ram;
+    for (const StoredLayer& layer : layers_) {
+        if (layer.in_ram && !options_.cpu_experts) {
+            in_ram.push_back(layer.in_ram->view());
+        }
+    }
+    cpu::choose_lead(processor_, runner_, in_ram);
     std::optional<std::string> warning = pinner().finish(progress);
     for (auto& [backend, gpu] : gpus_) {
         gpu.fill_cache();
@@ -213,7 +222,7 @@ void ExpertEngine::expect(int layer, RowsOf<const Route> guesses, std::span<cons
 cpu::PageCount ExpertEngine::sample_pages() const {
     cpu::PageCount count;
     for (const StoredLayer& layer : layers_) {
-        count += layer.in_ram ? layer.in_ram->sample_pages(workers_) : cpu::PageCount();
+        count += layer.in_ram ? layer.in_ram->sample_pages(processor_.workers) : cpu::PageCount();
     }
     return count;
 }

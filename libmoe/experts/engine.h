@@ -81,7 +81,7 @@ private:
     GpuExperts* gpu_of(Backend* backend);
     GpuExperts* gpu_of(int layer, int shard) { return gpu_of(layers_[layer].setup.backend_of(shard)); }
 
-    cpu::Workers& workers_;
+    cpu::Processor& processor_;
     EngineOptions options_;
     cpu::ExpertRunner runner_;
     Lookahead lookahead_;

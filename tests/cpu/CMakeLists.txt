@@ -9,8 +9,15 @@ if(has_vnni)
 else()
     moe_skipped_test(cpu_operations.avx512 "this CPU has no AVX-512 with VNNI")
 endif()
+file(STRINGS /proc/cpuinfo has_vbmi REGEX avx512_bitalg LIMIT_COUNT 1)
+if(has_vnni AND has_vbmi)
+    add_test(NAME cpu_operations.avx512 COMMAND test_cpu_operations)
+    set_tests_properties(cpu_operations.avx512 PROPERTIES ENVIRONMENT MOE_CPU_KERNELS=avx512 LABELS kernels)
+else()
+    moe_skipped_test(cpu_operations.avx512vbmi "this CPU has no AVX-512 with VBMI")
+endif()
 
-moe_test(cpu_workers SOURCES lookahead_test.cpp workers_test.cpp LINK moe_cpu LABELS kernels threads)
+moe_test(cpu_workers SOURCES prefetch_test.cpp workers_test.cpp LINK moe_cpu LABELS kernels threads)
 
 # The runner is compiled again, to report its writes. Those objects come last, so that the test's own inline functions
 # are the plain ones, and they stand in for the library's.

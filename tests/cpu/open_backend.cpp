@@ -10,7 +10,7 @@ std::unique_ptr<Backend> open_backend(const Workload& workload) {
 }
 
 Arithmetic arithmetic_for(WeightType type, int /*tokens*/) {
-    const bool is_wide = type == WeightType::q4_k || type == WeightType::q5_k || type == WeightType::q6_k;
+    const bool is_wide = info_of(type).name.ends_with("_K");
     return {.rounding = {is_wide                   ? 256
                          : info_of(type).quantised ? 32
                                                    : 0,

@@ -20,6 +20,14 @@ constexpr int quarter_quads = tile_quads / 4;
 template <class Format>
 class PartCodes;
 
+/// `value` in each byte that has a bit set. `vpsignb` needs no shift, whose count would differ from part to part.
+MOE_INLINE __m256i value_of_bit(__m256i bytes, ptrdiff_t number, char value) {
+    static constexpr uint32_t bits[] = {0x01010101, 0x02020202, 0x04040404, 0x08080808,
+                                        0x10101010, 0x20202020, 0x40404040, 0x80808080};
+    const __m256i bit = broadcast_word(&bits[number]);
+    return _mm256_sign_epi8(_mm256_sign_epi8(_mm256_set1_epi8(value), bit), bytes & bit);  // The top bit negates.
+}
+
 /// A part is a pair of groups, which share the bytes of eight words.
 class NibbleCodes {
 public:
@@ -53,19 +61,57 @@ public:
     MOE_INLINE PartCodes(const std::byte* tile, ptrdiff_t part)
         : NibbleCodes(tile, Q5K::first_code_word, part), tile_(tile), first_group_(2 * part) {}
 
-    /// `vpsignb` turns any bit into 16 with no shift, whose count would differ from part to part. The top bit negates.
     MOE_INLINE __m256i operator()(int quad, int half) const {
-        static constexpr uint32_t bits[] = {0x01010101, 0x02020202, 0x04040404, 0x08080808,
-                                            0x10101010, 0x20202020, 0x40404040, 0x80808080};
-        const __m256i bit = broadcast_word(&bits[first_group_ + quad / 8]);
-        const __m256i sixteen = _mm256_sign_epi8(_mm256_set1_epi8(16), bit);
         return NibbleCodes::operator()(quad, half) |
-               _mm256_sign_epi8(sixteen, load_word(tile_, Q5K::first_high_word + quad % 8, half) & bit);
+               value_of_bit(load_word(tile_, Q5K::first_high_word + quad % 8, half), first_group_ + quad / 8, 16);
     }
 
 private:
     const std::byte* tile_;
     ptrdiff_t first_group_;
+};
+
+/// A part is four stripes, which share eight words.
+template <>
+class PartCodes<Q2K> {
+public:
+    static constexpr int run_quads = 4;  // a whole group
+    static constexpr bool offset_codes = false;
+    static constexpr int part_quads = 32;
+
+    MOE_INLINE PartCodes(const std::byte* tile, ptrdiff_t part)
+        : words_(in_register(tile + (Q2K::first_code_word + part * 8) * tile_line_bytes)) {}
+
+    MOE_INLINE __m256i operator()(int quad, int half) const {
+        return load_field(words_, quad % 8, half, quad / 8 * 2, 0x03);
+    }
+
+private:
+    const std::byte* words_;
+};
+
+/// Likewise. The codes are those of `Q3K::raised_codes`, which take the offsets of Q6_K.
+template <>
+class PartCodes<Q3K> {
+public:
+    static constexpr int run_quads = 4;
+    static constexpr bool offset_codes = true;
+    static constexpr int part_quads = 32;
+
+    MOE_INLINE PartCodes(const std::byte* tile, ptrdiff_t part)
+        : low_words_(in_register(tile + (Q3K::first_low_word + part * 8) * tile_line_bytes)),
+          tile_(tile),
+          first_stripe_(4 * part) {}
+
+    MOE_INLINE __m256i operator()(int quad, int half) const {
+        return load_field(low_words_, quad % 8, half, quad / 8 * 2 - 3, 0x18) |
+               value_of_bit(load_word(tile_, quad % 8, half), first_stripe_ + quad / 8, 32);
+    }
+
+private:
+    const std::byte* low_words_;
+    const std::byte* tile_;
+    ptrdiff_t first_stripe_;
 };
 
 /// A part is four stripes, which share their high words.

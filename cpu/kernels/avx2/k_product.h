@@ -57,9 +57,10 @@ MOE_INLINE __m256 scale_total(const TileScales<Format>& scales, int half, const 
     if constexpr (Format::has_minimum) {
         __m256i below = _mm256_setzero_si256();
         MOE_UNROLL
-        for (int pair = 0; pair < 4; ++pair) {
-            below = _mm256_add_epi32(
-                below, _mm256_madd_epi16(scales.minimums[pair][half], broadcast_word(input.group_sums[pair])));
+        for (int pair = 0; pair < Format::block_values / Format::group_values / 2; ++pair) {
+            below = _mm256_add_epi32(below,
+                                     _mm256_madd_epi16(scales.minimums[pair][half],
+                                                       broadcast_word(input.pair_of_sums(Format::group_values, pair))));
         }
         return _mm256_fnmadd_ps(_mm256_cvtepi32_ps(below), scales.minimum_factors[half], scaled);
     } else {

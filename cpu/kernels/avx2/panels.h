@@ -13,6 +13,15 @@ constexpr int register_tokens = 4;
 /// One token's sums for a panel.
 struct alignas(tile_line_bytes) PanelSums {
     __m256 halves[tile_halves];
+
+    /// A load that spans two stores has to wait until both have reached the cache.
+    MOE_INLINE void clear() {
+#ifdef __AVX512F__
+        _mm512_store_ps(halves, _mm512_setzero_ps());
+#else
+        halves[0] = halves[1] = _mm256_setzero_ps();
+#endif
+    }
 };
 
 /// The tiles that a kernel takes in one step: those of 256 columns, or fewer at the end of a panel.
@@ -31,7 +40,7 @@ void multiply_panels(const Product& product) {
     const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
     const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
     constexpr int step_bytes = step_blocks * tile_bytes<Format>;
-    const ptrdiff_t lead_bytes = std::min<ptrdiff_t>(round_up(least_lead_bytes, step_bytes), end - tiles);
+    const ptrdiff_t lead_bytes = std::min<ptrdiff_t>(round_up(product.lead_bytes, step_bytes), end - tiles);
     // What lies past the end is another thread's. Asking again for the last lines costs no traffic.
     const std::byte* next = product.next_weights != nullptr ? product.next_weights : end - lead_bytes;
     const auto read_after = [&](ptrdiff_t bytes) {
@@ -40,7 +49,7 @@ void multiply_panels(const Product& product) {
     PanelSums sums[max_product_tokens];
     for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
         for (int token = 0; token < product.tokens; ++token) {
-            sums[token].halves[0] = sums[token].halves[1] = _mm256_setzero_ps();
+            sums[token].clear();
         }
         for (int block = 0; block < blocks; block += step_blocks) {
             const int count = std::min(step_blocks, blocks - block);
@@ -58,16 +67,22 @@ constexpr int stripe_octets = stripe_quads / 2;
 constexpr int step_stripes = WideBlock::values / ByteBlock::values;
 
 /// Calls `visit(stripe, tile, stripe within it)` for each 32 columns of a step, and prefetches a later step meanwhile.
-template <class Format, class Visit>
+/// So many stripes of a large block are unrolled, which makes their shifts constant and shares their common work.
+template <class Format, int Unrolled = 1, class Visit>
 MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
     constexpr unsigned block_stripes = Format::block_values / ByteBlock::values;
     constexpr int stripe_bytes = tile_bytes<Format> / block_stripes;
+    constexpr unsigned together = block_stripes == 1 ? 1 : Unrolled;
     const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
     MOE_ROLLED
-    for (unsigned stripe = 0; stripe < count; ++stripe) {
-        step.ahead.prefetch_piece<stripe_bytes>(stripe);
-        visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
-              static_cast<int>(stripe % block_stripes));
+    for (unsigned part = 0; part < count / together; ++part) {
+        MOE_UNROLL
+        for (unsigned within = 0; within < together; ++within) {
+            const unsigned stripe = part * together | within;
+            step.ahead.prefetch_piece<stripe_bytes>(stripe);
+            visit(stripe, step.tiles + (block_stripes == 1 ? stripe * tile_bytes<Format> : 0),
+                  static_cast<int>(stripe % block_stripes));
+        }
     }
 }
 

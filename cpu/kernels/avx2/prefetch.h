@@ -15,12 +15,6 @@
 
 namespace moe::cpu::MOE_ISA {
 
-#ifdef __AVX512F__
-constexpr int least_lead_bytes = 11000;  ///< Zen 5 needs this much to cover RAM's latency.
-#else
-constexpr int least_lead_bytes = 6900;  ///< More gains nothing on long products, and costs on short ones.
-#endif
-
 struct Prefetcher {
     MOE_INLINE Prefetcher operator+(ptrdiff_t bytes) const { return {to_l1 + bytes, to_l2 + bytes}; }
 

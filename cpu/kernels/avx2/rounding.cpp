@@ -56,8 +56,11 @@ void add_sums(WideBlock& block) {
         _mm_storel_epi64(reinterpret_cast<__m128i*>(block.quarters[group / 2].offsets[group % 2 * 2]),
                          _mm_mullo_epi16(four, _mm_set1_epi16(-32)));
         const __m128i two = _mm_madd_epi16(four, _mm_set1_epi16(1));
-        block.group_sums[group / 4 * 2 + group % 2][group / 2 % 2] =
-            static_cast<int16_t>(_mm_cvtsi128_si32(two) + _mm_extract_epi32(two, 1));
+        const auto first = static_cast<int16_t>(_mm_cvtsi128_si32(two));
+        const auto second = static_cast<int16_t>(_mm_extract_epi32(two, 1));
+        block.group_sums[group / 4 * 2 + group % 2][group / 2 % 2] = static_cast<int16_t>(first + second);
+        block.small_group_sums[group / 2 * 2][group % 2] = first;
+        block.small_group_sums[group / 2 * 2 + 1][group % 2] = second;
     }
 }
 

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "cpu/kernels/avx2/k_codes.h"
-#include "cpu/kernels/avx2/k_scales.h"
-#include "cpu/kernels/avx512/lines.h"
+#include "cpu/kernels/avx512/k_scales.h"
 
-namespace moe::cpu::avx512 {
+namespace moe::cpu::MOE_ISA {
 
 /// A whole tile, as a block for a format's header.
 struct TileLines {
@@ -50,7 +49,7 @@ struct UnpackedLines {
 template <class Format, template <class> class Codes>
 class KTile {
 public:
-    MOE_INLINE explicit KTile(const std::byte* tile) : scales_(tile), codes_{tile} {}
+    MOE_INLINE explicit KTile(const std::byte* tile) : scales_({tile}), codes_{tile} {}
 
     /// Meanwhile it prefetches `Lines` lines, a few at a time.
     template <int Lines, int Tokens>
@@ -101,33 +100,32 @@ private:
                 add_quad_product(sums[token], codes, inputs[token]->quarters[quarter].codes + 4 * quad);
             }
         }
-        const __m512i level_twice = line_of(scales_.levels[quarter * quarter_groups + group]);
-        const __m512i level = _mm512_srai_epi32(level_twice, 16);
+        const __m512i level = scales_.levels[quarter * quarter_groups + group];
         MOE_UNROLL
         for (int token = 0; token < Tokens; ++token) {
             totals[token] = _mm512_add_epi32(totals[token], _mm512_mullo_epi32(sums[token], level));
-            if constexpr (!Format::has_minimum) {
-                add_pair_product(totals[token], level_twice, inputs[token]->quarters[quarter].offsets[group]);
+            if (const ptrdiff_t pair = 2 * quarter + group / 2; !Format::has_minimum && group % 2 == 0) {
+                add_pair_product(totals[token], scales_.pairs[pair], inputs[token]->small_group_sums[pair]);
             }
         }
     }
 
     MOE_INLINE __m512 scale_total(const WideBlock& input, __m512i total) const {
-        const __m512 scaled = _mm512_cvtepi32_ps(total) * line_of(scales_.factors);
+        const __m512 scaled = _mm512_cvtepi32_ps(total) * scales_.factor;
         if constexpr (Format::has_minimum) {
             __m512i below = _mm512_setzero_si512();
             MOE_UNROLL
-            for (int pair = 0; pair < 4; ++pair) {
-                add_pair_product(below, line_of(scales_.minimums[pair]), input.group_sums[pair]);
+            for (int pair = 0; pair < scales_.groups / 2; ++pair) {
+                add_pair_product(below, scales_.pairs[pair], input.pair_of_sums(Format::group_values, pair));
             }
-            return _mm512_fnmadd_ps(_mm512_cvtepi32_ps(below), line_of(scales_.minimum_factors), scaled);
+            return _mm512_fnmadd_ps(_mm512_cvtepi32_ps(below), scales_.minimum_factor, scaled);
         } else {
             return scaled;
         }
     }
 
-    alignas(tile_line_bytes) TileScales<Format> scales_;
+    LineScales<Format> scales_;
     Codes<Format> codes_;
 };
 
-}  // namespace moe::cpu::avx512
+}  // namespace moe::cpu::MOE_ISA

@@ -3,19 +3,15 @@
 
 #include "cpu/kernels/avx2/panels.h"
 
-namespace moe::cpu::avx512 {
+namespace moe::cpu::MOE_ISA {
 
 /// Enough sums to keep two multipliers busy.
 constexpr int line_tokens = 8;
 
-/// What an AVX2 step has left in memory for the two halves of a tile.
-template <class Half>
-MOE_INLINE auto line_of(const Half (&halves)[tile_halves]) {
-    if constexpr (sizeof(halves[0][0]) == sizeof(float)) {
-        return _mm512_loadu_ps(halves);
-    } else {
-        return _mm512_loadu_si512(halves);
-    }
+MOE_INLINE __m512i broadcast_to_rows(const int8_t* four_bytes) {
+    int32_t word = 0;
+    std::memcpy(&word, four_bytes, sizeof word);
+    return _mm512_set1_epi32(word);
 }
 
 // GCC spends an instruction on each broadcast and two moves on each sum, unless it is told exactly what to do. It
@@ -25,6 +21,12 @@ MOE_INLINE auto line_of(const Half (&halves)[tile_halves]) {
 MOE_INLINE void add_quad_product(__m512i& sum, __m512i codes, const int8_t* inputs) {
     __m512i copy = sum;
     asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(copy) : "v"(codes), "m"(*reinterpret_cast<const int8_t(*)[4]>(inputs)));
+    sum = copy;
+}
+
+MOE_INLINE void add_quad_product(__m512i& sum, __m512i codes, __m512i inputs) {
+    __m512i copy = sum;
+    asm("vpdpbusd %2, %1, %0" : "+v"(copy) : "v"(codes), "v"(inputs));
     sum = copy;
 }
 
@@ -42,7 +44,7 @@ struct TokenGroup {
         MOE_UNROLL
         for (int token = 0; token < Tokens; ++token) {
             inputs[token] = reinterpret_cast<const Block*>(product.inputs[first_token + token]) + first_block;
-            sums[token] = line_of(all_sums[first_token + token].halves);
+            sums[token] = _mm512_load_ps(all_sums[first_token + token].halves);
         }
     }
 
@@ -57,4 +59,15 @@ struct TokenGroup {
     __m512 sums[Tokens];
 };
 
-}  // namespace moe::cpu::avx512
+/// Calls `accumulate(group of tokens, its first)` for all tokens, and keeps the sums.
+template <class Block, class Accumulate>
+MOE_INLINE void for_each_token_group(const Product& product, int first_block, PanelSums* sums,
+                                     const Accumulate& accumulate) {
+    for_each_group<line_tokens>(product.tokens, [&]<int Tokens>(int first) {
+        TokenGroup<Block, Tokens> tokens(product, first, first_block, sums);
+        accumulate(tokens, first);
+        tokens.store(sums + first);
+    });
+}
+
+}  // namespace moe::cpu::MOE_ISA

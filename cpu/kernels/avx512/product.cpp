@@ -2,19 +2,8 @@
 #include "cpu/kernels/avx512/k_product.h"
 #include "cpu/kernels/avx512/stripe.h"
 
-namespace moe::cpu::avx512 {
+namespace moe::cpu::MOE_ISA {
 namespace {
-
-/// Calls `accumulate(group of tokens, its first)` for all tokens, and keeps the sums.
-template <class Block, class Accumulate>
-MOE_INLINE void for_each_token_group(const Product& product, int first_block, PanelSums* sums,
-                                     const Accumulate& accumulate) {
-    for_each_group<line_tokens>(product.tokens, [&]<int Tokens>(int first) {
-        TokenGroup<Block, Tokens> tokens(product, first, first_block, sums);
-        accumulate(tokens, first);
-        tokens.store(sums + first);
-    });
-}
 
 template <class Format>
 void accumulate_k_step(const Product& product, const Step& step, PanelSums* sums) {
@@ -67,39 +56,6 @@ void accumulate_q8_0_step(const Product& product, const Step& step, PanelSums* s
     });
 }
 
-template <int Groups>
-void accumulate_stripes(const RaisedStripe<Groups>* stripes, int count, const Product& product, int first_block,
-                        PanelSums* sums) {
-    for_each_token_group<ByteBlock>(product, first_block, sums, [&](auto& tokens, int) {
-        MOE_ROLLED
-        for (ptrdiff_t stripe = 0; stripe < count; ++stripe) {
-            stripes[stripe].accumulate(tokens, stripe);
-        }
-    });
-}
-
-/// One token multiplies each stripe in registers. More of them share a step that is unpacked into the L1 cache.
-template <class Format>
-void accumulate_generic_step(const Product& product, const Step& step, PanelSums* sums) {
-    constexpr int block_stripes = Format::block_values / ByteBlock::values;
-    using Stripe = RaisedStripe<ByteBlock::values / Format::group_values>;
-    if (product.tokens == 1) {
-        TokenGroup<ByteBlock, 1> token(product, 0, step.first_block * block_stripes, sums);
-        for_each_stripe<Format>(step, [&](int index, const std::byte* tile, int within) {
-            Stripe stripe;
-            stripe.template unpack<Format>(tile, within);
-            stripe.accumulate(token, index);
-        });
-        token.store(sums);
-        return;
-    }
-    Stripe stripes[step_stripes];
-    for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
-        stripes[stripe].template unpack<Format>(tile, within);
-    });
-    accumulate_stripes(stripes, step.blocks * block_stripes, product, step.first_block * block_stripes, sums);
-}
-
 }  // namespace
 
 void multiply_quantised(const Product& product) {
@@ -114,4 +70,4 @@ void multiply_quantised(const Product& product) {
     });
 }
 
-}  // namespace moe::cpu::avx512
+}  // namespace moe::cpu::MOE_ISA

@@ -4,7 +4,7 @@
 #include "core/formats/codebooks.h"
 #include "cpu/kernels/avx512/lines.h"
 
-namespace moe::cpu::avx512 {
+namespace moe::cpu::MOE_ISA {
 
 struct Words {
     Words() = default;
@@ -84,56 +84,4 @@ MOE_INLINE Words look_up_bytes(Words indices, uint64_t first_eight, uint64_t las
     return _mm512_shuffle_epi8(_mm512_set4_epi64(last, first, last, first), indices.lanes);
 }
 
-MOE_INLINE Words negated_where(__mmask64 flags, Words bytes) {
-    return _mm512_mask_sub_epi8(bytes.lanes, flags, _mm512_setzero_si512(), bytes.lanes);
-}
-
-MOE_INLINE Octet<Words> with_signs(const Octet<Words>& sizes, Words signs, int byte) {
-    return {negated_where(flags_of(signs, byte, 0), sizes.first),
-            negated_where(flags_of(signs, byte, 4), sizes.second)};
-}
-
-/// All the fields of a word get their eighth bit at once, and the compiler shares that between the octets.
-MOE_INLINE Octet<Words> with_even_signs(const Octet<Words>& sizes, Words signs, int first_bit) {
-    const bool has_four = first_bit % 7 == 0;
-    const Words pairs = (signs & 0x3fffU) | (signs << 2 & 0x3fff0000U);
-    const Words sevens = has_four ? pairs + (pairs & 0x3f803f80U) : signs >> 9 & 0x007f007fU;
-    const Words eighths = look_up_bytes((sevens ^ sevens >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
-    return with_signs(sizes, sevens | eighths, has_four ? first_bit / 7 : first_bit / 16 * 2);
-}
-
-/// The two neighbours that hold each index's entry. One permutation chooses among 64 entries, and the higher bits of
-/// the index choose among those results.
-template <int Count>
-MOE_INLINE __m512i pairs_among(const uint16_t* entries, Words indices) {
-    if constexpr (Count == 64) {
-        return _mm512_permutex2var_epi32(_mm512_loadu_si512(entries), (indices >> 1).lanes,
-                                         _mm512_loadu_si512(entries + 32));
-    } else {
-        return _mm512_mask_blend_epi32(_mm512_test_epi32_mask(indices.lanes, Words(uint32_t{Count / 2}).lanes),
-                                       pairs_among<Count / 2>(entries, indices),
-                                       pairs_among<Count / 2>(entries + Count / 2, indices));
-    }
-}
-
-/// Nothing is gathered: at 16 bits an entry, a book is searched in registers, and only the result is widened to bytes.
-template <class Book>
-MOE_INLINE auto look_up(Book /*book*/, Words indices) {
-    const Words choices =
-        _mm512_rorv_epi32(pairs_among<Codebook<Book>::size>(Book::entries, indices), (indices << 4).lanes);
-    if constexpr (Book::entry_values == 4) {
-        const Words apart = rearranged(choices, 0x80018000U);
-        return look_up_bytes((apart | apart << 4) & 0x0f0f0f0fU, Book::levels, 0);
-    } else {
-        const auto quad = [&](uint32_t byte) __attribute__((always_inline)) {
-            const Words nibbles =
-                _mm512_srlv_epi16(rearranged(choices, byte * 0x01010101U).lanes, Words(4U << 16).lanes);
-            // An odd byte holds four times its choice.
-            return look_up_bytes(nibbles & 0x0c030c03U, Book::levels | (Book::levels >> 8 & 0xffU) << 32,
-                                 Book::levels >> 16);
-        };
-        return octet_of(quad(0), quad(1));
-    }
-}
-
-}  // namespace moe::cpu::avx512
+}  // namespace moe::cpu::MOE_ISA
