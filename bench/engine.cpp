@@ -77,8 +77,9 @@ public:
         }
         const auto is_over = [end = Clock::now() + pause] { return Clock::now() > end; };
         const auto start = Clock::now() + pause;  // so that being late counts
-        for (int calls = 0; !is_over();) {
-            workers_.reading_list(0).read_a_piece([&] { return ++calls % 8 == 0 && is_over(); });
+        int calls = 0;                            // The clock is slower to read than a GPU's flag.
+        workers_.reading_list(0).read([&] { return ++calls % 8 == 0 && is_over(); });
+        while (!is_over()) {
         }
         run(1, routes);
         return Clock::now() - start;

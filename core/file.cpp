@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -86,6 +87,19 @@ void File::read(uint64_t offset, void* destination, size_t count) const {
         } else if (errno != EINTR) {
             fail("read");
         }
+    }
+}
+
+void File::read_ahead(uint64_t offset, uint64_t size_bytes) const {
+    std::byte last{};
+    if (const iovec probe = {&last, 1};
+        preadv2(descriptor_, &probe, 1, static_cast<off_t>(offset + size_bytes - 1), RWF_NOWAIT) == 1) {
+        return;  // It is cached already, and asking for each page would slow a warm load by a tenth.
+    }
+    constexpr uint64_t piece_bytes = 128 * kibibyte;  // Linux cuts a longer request short on some disks.
+    for (const uint64_t end = offset + size_bytes; offset < end; offset += piece_bytes) {
+        posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(std::min(piece_bytes, end - offset)),
+                      POSIX_FADV_WILLNEED);
     }
 }
 

@@ -32,6 +32,8 @@ public:
 
     void read(uint64_t offset, void* destination, size_t count) const;
     void read(uint64_t offset, std::span<std::byte> target) const { read(offset, target.data(), target.size()); }
+    /// Has the system begin to read a range into its cache.
+    void read_ahead(uint64_t offset, uint64_t size_bytes) const;
     /// Lets the system drop its cached copy of a range.
     void forget(uint64_t offset, uint64_t size_bytes) const;
     /// The whole of a file that is meant to be small, such as a configuration.

@@ -12,7 +12,7 @@ namespace {
 using FourWords = uint32_t __attribute__((vector_size(16)));
 
 /// Moves four words of four rows. Written with vectors, because every weight passes through here at load.
-void transpose_square(const std::byte* source, size_t stride_bytes, std::byte* target) {
+MOE_HOST_DEVICE void transpose_square(const std::byte* source, size_t stride_bytes, std::byte* target) {
     std::array<FourWords, 4> in{};
     for (size_t row = 0; row < 4; ++row) {
         std::memcpy(&in[row], source + row * stride_bytes, sizeof(FourWords));

@@ -9,9 +9,7 @@ namespace moe::cpu {
 
 void read_ahead(Workers& workers, const SlicedExperts& experts, std::span<const int> likeliest_first) {
     const ExpertLayout& layout = experts.layout;
-    for (int node = 0; node < std::ssize(workers.nodes()); ++node) {
-        workers.reading_list(node).clear();
-    }
+    workers.clear_reading_lists();
     for (const int expert : likeliest_first) {
         for (int slice = 0; slice < layout.slices(); ++slice) {
             const int index = expert * layout.slices() + slice;

@@ -82,7 +82,7 @@ public:
     }
 
     void open(std::span<const Phase> phases) {
-        reading_list_.clear();
+        reading_list_.withdraw();
         phases_ = phases.size();
         for (size_t phase = 0; phase < phases_; ++phase) {
             Queue& queue = queues_[phase];
@@ -133,9 +133,7 @@ private:
     }
 
     void await_job(int jobs_seen, std::chrono::microseconds spin) {
-        const auto is_called = [&] { return jobs_announced_.load(std::memory_order_relaxed) != jobs_seen; };
-        while (!is_called() && reading_list_.read_a_piece(is_called)) {
-        }
+        reading_list_.read([&] { return jobs_announced_.load(std::memory_order_relaxed) != jobs_seen; });
         const auto deadline = std::chrono::steady_clock::now() + spin;
         for (Spinner spinner; jobs_announced_ == jobs_seen;) {
             if (spin.count() == 0 || (spinner.pause() && std::chrono::steady_clock::now() > deadline)) {
@@ -272,6 +270,12 @@ void Workers::place(std::span<std::byte> memory, int node) {
 
 ReadingList& Workers::reading_list(int node) {
     return teams_[node]->reading_list();
+}
+
+void Workers::clear_reading_lists() {
+    for (const auto& team : teams_) {
+        team->reading_list().clear();
+    }
 }
 
 void Workers::start_reading() {

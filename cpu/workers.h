@@ -108,8 +108,10 @@ public:
     /// Runs items that belong to no node. Up to `min_chunk` of them wake nobody.
     void run(int items, int min_chunk, Task task);
 
-    /// What a node's threads read while they have no job. The next job clears it. Lent threads read nothing.
+    /// What a node's threads read while they have no job. The next job withdraws it. Lent threads read nothing.
     ReadingList& reading_list(int node);
+    /// Before they are filled, and before any memory on them is freed.
+    void clear_reading_lists();
     /// Publishes every node's list, and wakes its threads.
     void start_reading();
 

@@ -209,6 +209,7 @@ void ExpertService::start_gpu() {
 }
 
 void ExpertService::stop() {
+    processor_.workers.clear_reading_lists();
     runner_.reset();
     if (port_) {
         const gpu::KeptDevice kept(true);

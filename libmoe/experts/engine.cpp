@@ -43,6 +43,7 @@ ExpertEngine::ExpertEngine(cpu::Processor& processor, const Workload& workload, 
 
 /// Weights that came with a layer may outlive its GPU.
 ExpertEngine::~ExpertEngine() {
+    processor_.workers.clear_reading_lists();
     for (const StoredLayer& layer : layers_) {
         if (layer.in_ram) {
             layer.in_ram->unpin();

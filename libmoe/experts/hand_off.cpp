@@ -92,8 +92,7 @@ void HandOff::Replay::receive(cpu::ReadingList& reading) {
     ++ticket_;
     owner_.watchdog_.start_watch();
     const auto is_called = [&] { return request.load() >= ticket_; };
-    while (!is_called() && reading.read_a_piece(is_called)) {
-    }
+    reading.read(is_called);
     for (cpu::Spinner spinner; !is_called() && !owner_.watchdog_.has_barked();) {
         if (spinner.pause() && recording_.poll() && !is_called()) {
             end_watch();

@@ -7,6 +7,7 @@
 #include "core/eight_bits.h"
 #include "core/error.h"
 #include "cpu/memory.h"
+#include "libmoe/model/disk_reader.h"
 
 namespace moe {
 namespace {
@@ -196,19 +197,22 @@ void Loader::run(cpu::Workers& workers, bool forget, const Progress& progress) {
         backend->copy(target, values.data(), values.size() * sizeof(float));
         backend->synchronize();
     }
-    std::sort(jobs_.begin(), jobs_.end(), [](const Job& left, const Job& right) {
-        return std::pair(left.source.tensor, left.offset(left.rows.begin)) <
-               std::pair(right.source.tensor, right.offset(right.rows.begin));
-    });
+    std::vector<DiskReader::Stretch> stretches;
+    std::map<const TensorInfo*, const Job*> last_jobs;
     size_t total_bytes = 0;
     size_t staging_size = 0;
     for (const Job& job : jobs_) {
         total_bytes += job.size_bytes();
+        const uint64_t start = job.offset(job.rows.begin);
+        stretches.push_back(
+            {&*job.source.tensor->file, start, job.offset(job.rows.end - 1) + job.stride_bytes() - start});
+        last_jobs[job.source.tensor] = &job;
         staging_size = std::max({staging_size, job.backend == nullptr ? 0 : std::max(staging_bytes, job.size_bytes())});
     }
     const Buffer staging = cpu::map_memory(staging_size);
     thread_buffers_.resize(workers.threads());
 
+    DiskReader disk(std::move(stretches));
     size_t done_bytes = 0;
     for (auto first = jobs_.begin(); first != jobs_.end();) {
         if (progress) {
@@ -226,7 +230,8 @@ void Loader::run(cpu::Workers& workers, bool forget, const Progress& progress) {
         for (; first != end; ++first) {
             done_bytes += first->size_bytes();
             const TensorInfo& tensor = *first->source.tensor;
-            if (forget && (first + 1 == jobs_.end() || first[1].source.tensor != &tensor)) {
+            disk.mark_used();
+            if (forget && last_jobs[&tensor] == &*first) {
                 tensor.file->forget(tensor.offset, tensor.size_bytes);
             }
             if (first->sequel < sequels_.size() && --sequels_[first->sequel].jobs_left == 0) {

@@ -8,7 +8,8 @@
 
 namespace moe {
 
-/// Collects the matrices first, so that everything is allocated before any is read, and the file is read in order.
+/// Collects the matrices first, so that everything is allocated before any is read. It takes them in the order
+/// of their adding, so an expert's pages are filled while they are still in the caches from being cleared.
 /// It reads through small buffers rather than a mapping, which keeps the peak of memory at the size of the weights.
 class Loader {
 public:
@@ -45,11 +46,11 @@ private:
         int columns(int target) const { return std::min(target_columns, source.columns - target * target_columns); }
         size_t size_bytes(int target) const { return packed_bytes(target_type, rows.size(), columns(target)); }
         size_t size_bytes() const { return packed_bytes(target_type, rows.size(), source.columns); }
-        uint64_t offset(int row) const {
+        size_t stride_bytes() const {
             const int columns = std::max(source.columns, source.tensor_columns);
-            const size_t stride = source.tensor->is_fp8() ? columns : row_bytes(source.type, columns);
-            return source.tensor->offset + source.file_row(row) * stride;
+            return source.tensor->is_fp8() ? columns : row_bytes(source.type, columns);
         }
+        uint64_t offset(int row) const { return source.tensor->offset + source.file_row(row) * stride_bytes(); }
     };
 
     struct Sequel {

@@ -66,8 +66,7 @@ TEST_CASE("a reading list is read once, within half of the caches, and not after
     cpu::ReadingList list(mebibyte);
     const auto kibibytes_read = [&] {
         int looks = 0;  // A reader looks up once for each KiB.
-        while (list.read_a_piece([&] { return ++looks < 0; })) {
-        }
+        list.read([&] { return ++looks < 0; });
         return looks;
     };
     list.add(std::span(memory).first(100 * kibibyte));

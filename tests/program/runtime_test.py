@@ -211,6 +211,11 @@ class Schedule(ProgramTest):
             self.assertGreaterEqual(float(together[0]), 1.5 * float(alone[0]))
             self.assertGreaterEqual(float(together[1]), 1.3 * float(alone[1]))
         self.assertGreater(float(gpus["3090 and 3090", "tensor"][2]), float(gpus["3090 and 3090", "layer"][2]))
+        overlaps = [row for row in rows if len(row) == 8 and row[0] in ("1", "2", "4", "8")]
+        self.assertEqual(len(overlaps), 12)
+        for sequences, _, _, plain, ahead, in_groups, gain, _ in overlaps:
+            self.assertGreater(float(ahead), float(plain) * (1.08 if sequences == "1" else 1.02))
+            self.assertGreater(float(gain) * float(plain), 0.95 * max(float(ahead), float(in_groups or 0)))
         decoding = [row for row in rows if len(row) == 6 and row[1] in ("uniform", "skewed")]
         self.assertEqual({row[0] for row in decoding}, {"2", "6", "12", "25", "50"})
         for _, _, without, small, large, _ in decoding:
@@ -267,7 +272,8 @@ class Emulated(WithModel):
         self.assertEqual(result.stdout, self.succeed(*flags).stdout)
         self.assertRegex(result.stderr, "warning: .* of experts could not be pinned.*cudaHostRegister.* free RAM")
         self.assertIn("warning: decoding goes by events", result.stderr)
-        self.assertIn("% cache hits", result.stderr)
+        self.assertRegex(result.stderr, r"% cache hits, \d+ % of experts guessed")
+        self.assertNotIn("guessed", self.emulate(*flags, "--no-lookahead").stderr)
 
     def test_a_wrong_kernel_gives_an_error_and_no_text(self):
         result = self.emulate(*self.answer, MOE_EMULATED_FAULTS="broken-kernel")
