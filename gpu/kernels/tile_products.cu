@@ -36,7 +36,7 @@ struct SplitFloat {
 
 // A dot product that starts from a large enough number stays positive, and its bits then read as a subnormal float of
 // 2^-149 times its value. A GPU multiplies those at full speed, so no dot is converted. These two factors undo that.
-constexpr float weight_scale_factor = 0x1p100F;
+[[maybe_unused]] constexpr float weight_scale_factor = 0x1p100F;
 constexpr float token_scale_factor = 0x1p49F;
 
 template <class Format>
