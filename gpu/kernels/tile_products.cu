@@ -352,7 +352,8 @@ private:
     float sums_[warp_panels][token_fragments][4] = {};
 };
 
-MOE_DEVICE BlockTask task_of(const LaunchProducts& products, const TileTokens& tokens, int tile, int dot_start) {
+[[maybe_unused]] MOE_DEVICE BlockTask task_of(const LaunchProducts& products, const TileTokens& tokens, int tile,
+                                              int dot_start) {
     unsigned index = 0;
 #pragma unroll
     for (int later = 1; later < products.most; ++later) {
