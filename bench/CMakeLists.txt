@@ -9,6 +9,14 @@ set_target_properties(bench-schedule PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJE
 moe_configure(bench-schedule)
 target_compile_options(bench-schedule PRIVATE -O1)
 
+if(MOE_MODELS)
+    add_executable(bench-masks masks.cpp)
+    target_link_libraries(bench-masks PRIVATE moe_text moe_gguf)
+    set_target_properties(bench-masks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    moe_configure(bench-masks)
+    target_compile_options(bench-masks PRIVATE -O1)
+endif()
+
 if(NOT MOE_HAS_CUDA)
     return()
 endif()

@@ -60,6 +60,7 @@ public:
 
     ~Team() {
         stopping_ = true;
+        spare_cores(0);
         announce();
     }
 
@@ -81,8 +82,21 @@ public:
         }
     }
 
+    void rest() {
+        reading_list_.withdraw();
+        resting_.store(true, std::memory_order_relaxed);
+    }
+
+    void spare_cores(int count) {
+        const int cores = std::max(static_cast<int>(node_.cpus.size()), node_.threads);
+        if (const int working = std::max(cores - count, 1); working != working_threads_.exchange(working)) {
+            working_threads_.notify_all();
+        }
+    }
+
     void open(std::span<const Phase> phases) {
         reading_list_.withdraw();
+        resting_.store(false, std::memory_order_relaxed);
         phases_ = phases.size();
         for (size_t phase = 0; phase < phases_; ++phase) {
             Queue& queue = queues_[phase];
@@ -136,7 +150,8 @@ private:
         reading_list_.read([&] { return jobs_announced_.load(std::memory_order_relaxed) != jobs_seen; });
         const auto deadline = std::chrono::steady_clock::now() + spin;
         for (Spinner spinner; jobs_announced_ == jobs_seen;) {
-            if (spin.count() == 0 || (spinner.pause() && std::chrono::steady_clock::now() > deadline)) {
+            if (spin.count() == 0 || resting_.load(std::memory_order_relaxed) ||
+                (spinner.pause() && std::chrono::steady_clock::now() > deadline)) {
                 jobs_announced_.wait(jobs_seen);
             }
         }
@@ -146,6 +161,9 @@ private:
         pin(node_, thread);
         const Worker self = worker(thread);
         for (int jobs_seen = 0;;) {
+            for (int working = 0; (working = working_threads_) <= thread;) {
+                working_threads_.wait(working);
+            }
             await_job(jobs_seen, spin);
             jobs_seen = jobs_announced_;
             if (stopping_) {
@@ -204,6 +222,8 @@ private:
 
     alignas(cache_line_bytes) std::atomic<int> jobs_announced_ = 0;
     std::atomic<bool> stopping_ = false;
+    std::atomic<bool> resting_ = false;
+    std::atomic<int> working_threads_ = INT_MAX;  ///< The later ones sleep through every job.
     std::atomic<bool> failed_ = false;
     std::exception_ptr error_;
     size_t phases_ = 0;
@@ -280,6 +300,14 @@ void Workers::clear_reading_lists() {
 
 void Workers::start_reading() {
     std::ranges::for_each(teams_, &Team::start_reading);
+}
+
+void Workers::rest() {
+    std::ranges::for_each(teams_, &Team::rest);
+}
+
+void Workers::spare_cores(int count) {
+    teams_.back()->spare_cores(count);
 }
 
 void Workers::pin_caller() const {

@@ -101,6 +101,11 @@ public:
     /// Keeps the calling thread on the core that is left free for it.
     void pin_caller() const;
 
+    /// Has the threads sleep now rather than spin, since others need their cores. The next job wakes them.
+    void rest();
+    /// Leaves so many of the last node's cores to other threads, as far as it has more than one, until the next call.
+    void spare_cores(int count);
+
     /// A node starts a phase when it has finished the one before; it does not wait for other nodes.
     /// If tasks throw, one of the exceptions comes out here, and some items may be left undone.
     void run(std::span<const Phase> phases);

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/units.h"
 #include "libmoe/hub/model_source.h"
 #include "libmoe/serving/assistant_options.h"
 #include "moe-run/flags/flag_rules.h"
@@ -33,7 +34,7 @@ struct RunFlags {
 
 /// For the commands that write answers.
 struct AnswerOptions : AssistantOptions {
-    std::optional<std::string> system_prompt_file;
+    std::optional<std::string> system_prompt_file, schema_file;
     std::optional<std::string> template_file, template_text;  ///< the text is Jinja, or a built-in template's name
     std::optional<size_t> cache_bytes;
 };
@@ -52,6 +53,19 @@ struct GenerateCommand {
 struct AccessOptions {
     std::vector<std::string> keys, key_files;
     std::vector<std::string> origins, hosts;
+
+    bool operator==(const AccessOptions&) const = default;
+};
+
+/// Where a server finds models to load on demand, in place of -m.
+struct SeveralModels {
+    std::optional<std::string> folder, presets_file;
+    bool has_ollama_store = false;
+    int max_loaded = 4;               ///< 0 for no limit
+    std::optional<int> idle_seconds;  ///< negative for never
+
+    bool is_wanted() const { return folder || presets_file || has_ollama_store; }
+    bool operator==(const SeveralModels&) const = default;
 };
 
 struct ServeCommand {
@@ -66,6 +80,13 @@ struct ServeCommand {
     int queue_length = 1024;
     int timeout_seconds = 120;
     int heartbeat_seconds = 10;
+    std::optional<float> pause_seconds;
+    bool embeds = false;
+    bool has_no_page = false;
+    std::optional<std::string> prefix_folder;
+    size_t prefix_bytes = 32 * gibibyte;
+    SeveralModels several;
+    std::vector<std::string> arguments;  ///< as they were typed
 };
 
 struct TokenizeCommand {
@@ -146,6 +167,10 @@ using Command =
 
 /// Gives nothing when it has printed the help or the version.
 std::optional<Command> parse_command_line(std::vector<std::string> arguments);
+
+/// As if these flags, which have no dashes, had been typed before the command's own.
+ServeCommand with_settings(const ServeCommand& command,
+                           const std::vector<std::pair<std::string, std::string>>& settings);
 
 // One file for each command.
 void run(const GenerateCommand& options);

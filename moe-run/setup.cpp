@@ -23,8 +23,8 @@ const Machine& machine_at_start() {
     return machine;
 }
 
-Machine machine_for(const PlacementOptions& options, const MachineOptions& described) {
-    Machine machine = described_machine(described, machine_at_start());
+Machine machine_for(const PlacementOptions& options, const MachineOptions& described, const Machine& real) {
+    Machine machine = described_machine(described, real);
     if (described.has_own_gpus()) {
         return machine;
     }
@@ -104,8 +104,8 @@ Machine this_machine_with_gpus() {
 }
 
 PlanInputs gather_inputs(const GgufFile& file, const Description& model, const PlacementOptions& placement,
-                         const MachineOptions& described) {
-    Machine machine = machine_for(placement, described);
+                         const MachineOptions& described, const std::optional<Machine>& real) {
+    Machine machine = machine_for(placement, described, real ? *real : machine_at_start());
     PlanInputs inputs = inputs_for(file, model, std::move(machine), plan_options_of(file, model, placement));
     if (const std::optional<std::string>& name = placement.routes_file) {
         RecordedRoutes routes = read_routes(read_text(*name), *name);
@@ -122,6 +122,9 @@ AssistantOptions assistant_options(const AnswerOptions& answers, const Metadata&
         for (const char line_end : {'\n', '\r'}) {
             text.resize(text.size() - (text.ends_with(line_end) ? 1 : 0));
         }
+    }
+    if (answers.schema_file) {
+        options.schema = read_text(*answers.schema_file);
     }
     if (!chats) {
         return options;
@@ -158,9 +161,17 @@ void announce(const Plan& plan, PlanInputs inputs, const PlacementOptions& place
 }
 
 std::unique_ptr<LoadedModel> load(const PlanInputs& inputs, const Plan& plan, RunLogs* logs) {
+    return load(inputs, plan, logs == nullptr ? RunOptions() : logs->run_options());
+}
+
+std::unique_ptr<LoadedModel> load(const PlanInputs& inputs, const Plan& plan, RunOptions options) {
     const Stopwatch stopwatch;
-    RunOptions options = logs == nullptr ? RunOptions() : logs->run_options();
-    options.progress = progress_bar();
+    options.progress = [bar = progress_bar(), own = options.progress](auto activity, auto done, auto total) {
+        bar(activity, done, total);
+        if (own) {
+            own(activity, done, total);
+        }
+    };
     options.warn = warn;
     auto model = std::make_unique<LoadedModel>(inputs, plan, measurements(), options, LoadedModel::Caller::pinned);
     note(fmt::format("Loaded in {:.1f} s, with {} kernels{}", stopwatch.seconds(), model->processor().kernels.name,

@@ -15,9 +15,9 @@ StoredMeasurements& measurements();
 
 Machine this_machine_with_gpus();
 
-/// For this machine, or as much of another as `described` gives.
+/// For this machine, or as much of another as `described` gives. Without `real`, it is as it was at the first call.
 PlanInputs gather_inputs(const GgufFile& file, const Description& model, const PlacementOptions& placement,
-                         const MachineOptions& described = {});
+                         const MachineOptions& described = {}, const std::optional<Machine>& real = {});
 
 /// Reads the files that the flags name. Unless it `chats`, it does not care for the template.
 AssistantOptions assistant_options(const AnswerOptions& answers, const Metadata& metadata, bool chats);
@@ -27,5 +27,7 @@ void announce(const Plan& plan, PlanInputs inputs, const PlacementOptions& place
 
 /// The logs, if any, must outlive the model.
 std::unique_ptr<LoadedModel> load(const PlanInputs& inputs, const Plan& plan, RunLogs* logs = nullptr);
+/// It adds the progress bar and the warnings to the options.
+std::unique_ptr<LoadedModel> load(const PlanInputs& inputs, const Plan& plan, RunOptions options);
 
 }  // namespace moe::program

@@ -53,6 +53,14 @@ size_t Plan::excess_bytes() const {
     return std::transform_reduce(gpus.begin(), gpus.end(), excess_of(ram), std::plus(), excess_of);
 }
 
+size_t Plan::vram_bytes() const {
+    size_t bytes = 0;
+    for (const Memory& gpu : gpus) {
+        bytes += gpu.contents.total();
+    }
+    return bytes;
+}
+
 int Plan::threads() const {
     int count = 0;
     for (const CpuNode& node : nodes) {

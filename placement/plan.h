@@ -103,6 +103,7 @@ struct Plan {
 
     /// Over the budgets, of RAM and VRAM together.
     size_t excess_bytes() const;
+    size_t vram_bytes() const;
     int threads() const;
 
     /// The places that run a part along with the one that it has, which comes first.

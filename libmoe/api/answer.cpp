@@ -91,6 +91,9 @@ CompletionRequest completion_of(const moe_request& request, const moe_model& mod
     if (completion.delivery.has_logprobs) {
         throw bad_input("an answer has no logprobs; moe_model_decode gives the logits");
     }
+    if (completion.delivery.choices > 1) {
+        throw bad_input("n is {}; create an answer for each choice", completion.delivery.choices);
+    }
     if (!is_chat && (request.flags & MOE_REQUEST_TURN) != 0) {
         completion.prompt.parser = parser_of_turn(tokenizer, completion.prompt.tokens);
     }

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "libmoe/model/decoder.h"
+#include "libmoe/model/fingerprint.h"
 
 namespace moe::api {
-
-/// Of a model's name and its tensors' names, shapes and types.
-uint64_t fingerprint_of(const GgufFile& file);
 
 size_t encoded_bytes(size_t state_bytes);
 void encode(const SavedSequence& saved, uint64_t fingerprint, std::span<std::byte> target);

@@ -120,6 +120,10 @@ void ExpertCache::count_uses(int layer, RowsOf<const Route> routes) {
     if (batch_.tokens <= max_decode_tokens) {
         around_.counts.decode_visits += visits;
         around_.counts.decode_hits += hits;
+        if (layer < std::ssize(around_.counts.of_layers)) {
+            around_.counts.of_layers[layer].decode_visits += visits;
+            around_.counts.of_layers[layer].decode_hits += hits;
+        }
     }
 }
 

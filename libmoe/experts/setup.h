@@ -1,6 +1,7 @@
 // What the expert engine is told, what it tells, and what its parts share.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -61,15 +62,21 @@ struct BatchSize {
 
 /// Of the experts in RAM whose layers run on a GPU.
 struct ExpertCounts {
+    struct OfLayer {
+        int64_t decode_visits = 0;
+        int64_t decode_hits = 0;
+    };
+
     int64_t decode_visits = 0;
     int64_t decode_hits = 0;
     int64_t cache_uploads = 0;
     int64_t evictions = 0;
-    int64_t streamed = 0;         ///< uploads for prompts
-    int64_t guessed_visits = 0;   ///< of layers for which there was a guess
-    int64_t right_guesses = 0;    ///< of those, the visits whose expert it named
-    double queueing_seconds = 0;  ///< that the host took to queue those
-    double launch_seconds = 0;    ///< that the driver took to launch the graphs of decode steps
+    int64_t streamed = 0;                     ///< uploads for prompts
+    int64_t guessed_visits = 0;               ///< of layers for which there was a guess
+    int64_t right_guesses = 0;                ///< of those, the visits whose expert it named
+    double queueing_seconds = 0;              ///< that the host took to queue those
+    double launch_seconds = 0;                ///< that the driver took to launch the graphs of decode steps
+    std::array<OfLayer, 128> of_layers = {};  ///< Later layers count only in the totals.
 
     /// Nothing if there were no visits.
     std::optional<double> hit_rate_since(const ExpertCounts& earlier) const {

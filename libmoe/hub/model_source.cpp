@@ -86,6 +86,40 @@ GgufFile open(const ModelSource& source, const Options& options, bool with_weigh
 
 }  // namespace
 
+std::map<std::string, std::string> models_of_folder(const fs::path& folder) {
+    std::map<std::string, std::string> models;
+    RemoteFiles files;
+    std::vector<fs::path> inner_folders;
+    std::error_code error;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+        if (std::error_code ignored; entry.is_directory(ignored)) {
+            inner_folders.push_back(entry);
+        } else {
+            files.emplace_back().path = entry.path().filename();
+        }
+    }
+    if (error) {
+        throw bad_input("cannot list the folder {}: {}", folder.native(), error.message());
+    }
+    for (const Variant& model : gguf_variants(files)) {
+        models.emplace(model.name, folder / model.parts.front().path);
+    }
+    std::ranges::sort(inner_folders);
+    for (const fs::path& inner : inner_folders) {
+        const std::vector<Variant> found = models_in(inner);
+        const std::string name = inner.filename();
+        if (found.size() == 1 || (found.empty() && is_checkpoint(inner))) {
+            models.emplace(models.contains(name) ? name + "/" : name, inner);
+            continue;
+        }
+        for (const Variant& model : found) {
+            const bool is_taken = models.contains(model.name);
+            models.emplace(is_taken ? name + "/" + model.name : model.name, inner / model.parts.front().path);
+        }
+    }
+    return models;
+}
+
 GgufFile open_model(const ModelSource& source, const Options& options) {
     return open(source, options, /*with_weights=*/true);
 }

@@ -1,6 +1,8 @@
 // Turns a model's name into its files.
 #pragma once
 
+#include <map>
+
 #include "libmoe/gguf/gguf.h"
 #include "libmoe/hub/hub.h"
 
@@ -18,6 +20,10 @@ namespace hub {
 GgufFile open_model(const ModelSource& source, const Options& options);
 /// The tensors may have no weights behind them.
 GgufFile open_header(const ModelSource& source, const Options& options);
+
+/// The GGUF files and checkpoints in a folder and in those just within it, each with its name and path. A folder with
+/// one model gives it its own name.
+std::map<std::string, std::string> models_of_folder(const std::filesystem::path& folder);
 
 }  // namespace hub
 }  // namespace moe

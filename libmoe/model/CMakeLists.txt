@@ -1,6 +1,6 @@
 moe_library(moe_model
     SOURCES
-        all_reduce.cpp decoder.cpp description.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp network.cpp
+        all_reduce.cpp decoder.cpp description.cpp fingerprint.cpp footprint.cpp forecast.cpp layer.cpp loader.cpp network.cpp
         network_setup.cpp shapes.cpp shards.cpp stage.cpp
         architectures/blocks.cpp architectures/glm4.cpp architectures/gpt_oss.cpp architectures/granite.cpp
         architectures/llama.cpp architectures/minimax.cpp architectures/qwen.cpp architectures/qwen35.cpp

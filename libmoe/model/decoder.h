@@ -44,6 +44,8 @@ struct RunOptions {
     bool graphs = true;
     /// Whether GPUs that split their layers may read each other's memory, if a trial at load goes well.
     bool peer_access = true;
+    /// For embeddings: a row of logits begins with the token's last hidden state, normalised, and the rest is not set.
+    bool gives_hidden_states = false;
     Timeline::Sink trace = {};
     /// Gets whole rows of a route file, after each batch.
     std::function<void(std::string_view)> record_routes = {};

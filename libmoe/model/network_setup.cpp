@@ -111,7 +111,7 @@ void Network::start() {
         warning && options_.warn) {
         options_.warn(*warning);
     }
-    if (options_.graphs && !pinned_.empty()) {
+    if (options_.graphs && !options_.gives_hidden_states && !pinned_.empty()) {
         try {
             record_graphs();
             try_graphs();

@@ -33,7 +33,8 @@ Stage::Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& en
       model_layers_(static_cast<int>(devices[0]->model.layers.size())),
       vocabulary_(devices[0]->model.vocabulary),
       engine_(engine),
-      routes_every_token_(options.record_routes != nullptr) {
+      routes_every_token_(options.record_routes != nullptr),
+      gives_hidden_states_(options.gives_hidden_states) {
     std::vector<AllReduce::Member> members;
     for (Device* device : devices) {
         shards_.push_back({device});
@@ -187,7 +188,8 @@ void Stage::leave() {
 }
 
 bool Stage::maps_logits() const {
-    return shards_[0].head && !backend().is_host() && pass_->wanted <= pass_->host.logits.count;
+    return shards_[0].head && !backend().is_host() && !gives_hidden_states_ &&
+           pass_->wanted <= pass_->host.logits.count;
 }
 
 /// Each shard has a stretch of its own.
@@ -202,6 +204,12 @@ void Stage::queue_logits(Shard& shard) {
     const Matrix& weights = shard.head->weights;
     const Rows logits = dense_rows(pass_->logits, pass_->rows, vocabulary_);
     const BlockInput input = shard.activations.settle_and_normalise(shard.head->norm);
+    if (gives_hidden_states_) {
+        for (int row = 0; row < logits.count && shard.first_token == 0; ++row) {
+            backend.copy(logits[row], input.rows[row], sizeof(float) * std::min(input.rows.width, vocabulary_));
+        }
+        return;
+    }
     if (backend.is_host()) {
         backend.project(input, {{{weights, logits}}});
         return;

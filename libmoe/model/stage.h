@@ -91,6 +91,7 @@ private:
     int vocabulary_;
     ExpertEngine& engine_;
     bool routes_every_token_;
+    bool gives_hidden_states_;
     std::unique_ptr<AllReduce> all_reduce_;  ///< null with one shard
     std::unique_ptr<Event> done_;            ///< null on the host
     std::vector<Recording*> graphs_in_hand_;

@@ -20,6 +20,7 @@ public:
 
     const Plan& plan() const { return plan_; }
     const cpu::Processor& processor() const { return processor_; }
+    cpu::Workers& workers() { return processor_.workers; }
     size_t gpu_count() const { return gpus_.size(); }
     Decoder& decoder() { return *decoder_; }
 

@@ -73,6 +73,10 @@ Assistant::Assistant(const Metadata& metadata, const AssistantOptions& options)
         }
         defaults_.biases.emplace_back(token, bias);
     }
+    if (options.schema) {
+        new_chat_.schema = Field::parse(*options.schema, "`schema`");
+    }
+    defaults_.reasoning_budget = options.reasoning_budget;
     defaults_.reuses_prefix = options.reuses_prefix;
     new_chat_.effort = options.reasons == false ? "none" : options.effort;
     if (options.reasons == true) {
@@ -88,6 +92,7 @@ const ChatFormat& Assistant::format() const {
 Prompt Assistant::plain_prompt(std::string_view text) const {
     Prompt prompt = {tokenizer_.encode(text, true)};
     ensure_bos(prompt.tokens, tokenizer_);
+    prompt.constraint = new_chat_.schema ? constraint_of_text(*new_chat_.schema, tokenizer_) : nullptr;
     return prompt;
 }
 
@@ -99,10 +104,10 @@ GenerationOptions Assistant::generation_options() const {
     return options;
 }
 
-size_t usual_cache_bytes(const Plan& plan) {
+size_t usual_cache_bytes(const Plan& plan, size_t models) {
     constexpr size_t usual_bytes = 8 * gibibyte;
     const size_t spare_bytes = plan.ram.budget_bytes - std::min(plan.ram.contents.total(), plan.ram.budget_bytes);
-    return std::min(usual_bytes, spare_bytes / 2);
+    return std::min(usual_bytes, spare_bytes / 2 / models);
 }
 
 }  // namespace moe

@@ -13,6 +13,7 @@ public:
     Assistant(const Metadata& metadata, const AssistantOptions& options);
 
     const Tokenizer& tokenizer() const { return tokenizer_; }
+    const std::string& template_source() const { return template_source_; }
     /// The template is first parsed here, so that a faulty one does not keep plain prompts from running.
     const ChatFormat& format() const;
 
@@ -33,7 +34,7 @@ private:
     bool has_seed_;
 };
 
-/// The RAM for prefix reuse: a share of what the plan leaves.
-size_t usual_cache_bytes(const Plan& plan);
+/// The RAM for prefix reuse: a share of what the plan leaves, which so many models may have to divide.
+size_t usual_cache_bytes(const Plan& plan, size_t models = 1);
 
 }  // namespace moe

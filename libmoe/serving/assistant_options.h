@@ -20,7 +20,9 @@ struct AssistantOptions {
     std::optional<std::string> system_prompt;
     std::optional<std::string> chat_template;  ///< in place of the model's
     std::string template_variables;            ///< a JSON object, or nothing
+    std::optional<std::string> schema;         ///< a JSON Schema, which every answer's content meets
     std::optional<bool> reasons;
+    int reasoning_budget = -1;  ///< in tokens; negative for no limit
     std::optional<std::string> effort;
     std::vector<std::string> stops;
     std::vector<std::pair<int, float>> biases;  ///< by token

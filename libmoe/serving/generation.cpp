@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "libmoe/text/constraint.h"
 
 namespace moe {
 namespace {
@@ -100,6 +101,36 @@ void Generation::steer(std::span<float> logits) const {
     }
 }
 
+void Generation::constrain(std::span<float> logits) const {
+    std::vector<float> of_ends;
+    for (const Token token : end_tokens_) {
+        of_ends.push_back(token < std::ssize(logits) ? logits[token] : 0);
+    }
+    prompt_.constraint->mask(logits);
+    for (size_t index = 0; index < of_ends.size() && prompt_.constraint->may_end(); ++index) {
+        if (end_tokens_[index] < std::ssize(logits)) {
+            logits[end_tokens_[index]] = of_ends[index];
+        }
+    }
+}
+
+std::optional<Token> Generation::forced_token() {
+    const bool is_spent = options_.reasoning_budget >= 0 && usage_.reasoning_tokens >= options_.reasoning_budget;
+    if (forced_.empty() && is_spent && prompt_.parser.is_reasoning()) {
+        forced_ = prompt_.reasoning_end;
+    }
+    return forced_.empty() ? std::nullopt : std::optional(std::exchange(forced_, forced_.subspan(1)).front());
+}
+
+/// After the parser has read the token.
+void Generation::follow(Token token) {
+    prompt_.constraint->accept(token);
+    if (prompt_.parser.is_reasoning() || prompt_.parser.is_quoting()) {
+        prompt_.constraint->pass_over_calls();
+    }
+    has_stopped_ = has_stopped_ || prompt_.constraint->must_end();
+}
+
 Token Generation::choose(std::span<float> logits, std::optional<TokenLogprobs>& logprobs) {
     logits = logits.first(std::min<size_t>(logits.size(), tokenizer_.size()));
     std::span<float> biased = logits;
@@ -108,7 +139,11 @@ Token Generation::choose(std::span<float> logits, std::optional<TokenLogprobs>& 
         biased = biased_;
     }
     steer(biased);
-    const Token token = sampler_.sample(biased);
+    if (prompt_.constraint) {
+        constrain(biased);
+    }
+    const std::optional<Token> forced = forced_token();
+    const Token token = forced ? *forced : sampler_.sample(biased);
     sampler_.accept(token);
     if (options_.logprobs) {
         logprobs = logprobs_of_logits(token, logits, *options_.logprobs);
@@ -134,9 +169,13 @@ std::optional<Token> Generation::next(std::span<float> logits) {
     }
     const std::string_view piece = tokenizer_.piece(token);
     AnswerParser& parser = prompt_.parser;
+    usage_.reasoning_tokens += parser.is_reasoning() ? 1 : 0;
     on_output(within_call_limit(tokenizer_.is_control(token) ? parser.push_control(piece) : parser.push(piece)),
               logprobs);
     has_stopped_ = parser.has_stopped();
+    if (prompt_.constraint) {
+        follow(token);
+    }
     return has_stopped_ || usage_.generated_tokens == options_.max_tokens ? std::nullopt : std::optional(token);
 }
 

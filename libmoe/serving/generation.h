@@ -9,8 +9,9 @@ namespace moe {
 
 struct GenerationOptions {
     SamplerOptions sampling = {};
-    int max_tokens = -1;  ///< negative for no limit
-    int min_tokens = 0;   ///< that come before anything can end the answer but `max_tokens`
+    int max_tokens = -1;        ///< negative for no limit
+    int min_tokens = 0;         ///< that come before anything can end the answer but `max_tokens`
+    int reasoning_budget = -1;  ///< tokens after which the reasoning is closed for the model; negative for no limit
     std::vector<std::string> stops = {};
     std::vector<Token> stop_tokens = {};
     std::vector<Token> allowed_tokens = {};  ///< none for all
@@ -43,6 +44,7 @@ public:
         int cached_tokens = 0;
         int read_tokens = 0;  ///< of the prompt so far, less the cached
         int generated_tokens = 0;
+        int reasoning_tokens = 0;  ///< of those
         double prompt_seconds = 0;
         double decode_seconds = 0;  ///< from the first token to the last
 
@@ -64,6 +66,8 @@ public:
     static const char* name_of(Reason reason);
 
     const Usage& usage() const { return usage_; }
+    /// The stop string that has ended the answer, or an empty one.
+    const std::string& stopped_at() const { return prompt_.parser.stopped_at(); }
 
 protected:
     const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -76,6 +80,9 @@ protected:
 private:
     void check_tokens() const;
     void steer(std::span<float> logits) const;
+    void constrain(std::span<float> logits) const;
+    std::optional<Token> forced_token();
+    void follow(Token token);
     Token choose(std::span<float> logits, std::optional<TokenLogprobs>& logprobs);
     AnswerParts within_call_limit(AnswerParts parts);
 
@@ -84,6 +91,7 @@ private:
     GenerationOptions options_;
     Sampler sampler_;
     std::vector<Token> end_tokens_;
+    std::span<const Token> forced_;  ///< still to come, whatever the model would choose
     std::vector<float> biased_;
     Usage usage_;
     std::optional<Stopwatch> stopwatch_;

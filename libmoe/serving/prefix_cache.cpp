@@ -10,15 +10,22 @@ namespace {
 constexpr int restoring_gain = 256;
 /// Conversations are thinned to this many checkpoints before any is dropped whole.
 constexpr size_t few_checkpoints = 4;
+/// A conversation is written whole, so it must have grown by this many tokens, and by this part of its length.
+constexpr int least_stored_gain = 512;
+constexpr int stored_gain_divisor = 16;
 
 }  // namespace
 
-PrefixCache::PrefixCache(Decoder& decoder, size_t budget_bytes)
+PrefixCache::PrefixCache(Decoder& decoder, size_t budget_bytes, const std::optional<PrefixStore::Options>& store)
     : decoder_(decoder),
       budget_bytes_(budget_bytes),
       reach_(decoder.reach()),
       checkpoint_bytes_(decoder.checkpoint_bytes()),
-      slots_(decoder.limits().sequences) {}
+      slots_(decoder.limits().sequences) {
+    if (store) {
+        store_.emplace(*store, decoder.limits());
+    }
+}
 
 bool PrefixCache::has_free_sequence() const {
     return !std::ranges::all_of(slots_, &Entry::is_taken);
@@ -29,6 +36,69 @@ int PrefixCache::Request::boundary_within(int length) const {
     return std::max(length / block_tokens * block_tokens, after == message_ends.begin() ? 0 : *std::prev(after));
 }
 
+int PrefixCache::resumable_length(const History& history, const Request& request, bool has_ended) const {
+    const int length = std::min(history.shared_with(request.prompt), static_cast<int>(request.prompt.size()) - 1);
+    if (length == history.length() && has_ended) {
+        return length;  // It goes on from the end of an answer.
+    }
+    const Checkpoint* checkpoint = history.checkpoint_within(length);
+    const int boundary = request.boundary_within(length);
+    return history.length() - boundary <= reach_ ? boundary : checkpoint == nullptr ? 0 : checkpoint->length;
+}
+
+/// How much of this conversation its next turn would find in the store.
+int PrefixCache::stored_length(const History& history) const {
+    const Request next_turn = {
+        std::span(history.tokens).first(std::min(history.kept_length + 1, history.length())), {}, 0, history.owner, {}};
+    int length = 0;
+    for (const PrefixStore::Entry& entry : store_->entries()) {
+        if (entry.history.owner == history.owner) {
+            length = std::max(length, resumable_length(entry.history, next_turn, true));
+        }
+    }
+    return length;
+}
+
+void PrefixCache::keep_on_disk(int sequence) try {
+    const Entry& slot = slots_[sequence];
+    const int length = std::min(slot.history.kept_length, slot.history.length());
+    const auto would_gain = [&] {
+        return length - stored_length(slot.history) >= std::max(least_stored_gain, length / stored_gain_divisor);
+    };
+    if (!store_ || slot.is_private || length < least_stored_gain) {
+        return;
+    }
+    store_->forget_missing();
+    if (would_gain() && store_->has_room_for(decoder_.state_bytes(sequence))) {
+        History history = slot.history;
+        history.kept_length = length;
+        history.checkpoints.erase(history.checkpoints.begin(),
+                                  history.checkpoints.end() - std::min(history.checkpoints.size(), few_checkpoints));
+        store_->write(std::move(history), decoder_.save(sequence));
+    }
+} catch (const std::exception&) {
+    return;  // Memory is short, or the next batch will meet the same fault and report it.
+}
+
+/// Parks the stored conversation that serves the request best, if that is better than what RAM has.
+void PrefixCache::recall(const Request& request) try {
+    const PrefixStore::Entry* best = nullptr;
+    int best_length = best_source(request).length + PrefixCache::block_tokens;
+    for (const PrefixStore::Entry& entry : store_->entries()) {
+        const int length = entry.history.owner == request.owner ? resumable_length(entry.history, request, true) : 0;
+        if (length > best_length && length >= entry.history.length() / restoring_gain) {
+            best = &entry;
+            best_length = length;
+        }
+    }
+    if (std::optional<PrefixStore::Conversation> found = best == nullptr ? std::nullopt : store_->read(*best)) {
+        found->history.last_use = ++uses_;
+        parked_.push_back({std::move(found->history), std::move(found->saved)});
+    }
+} catch (const std::bad_alloc&) {
+    return;  // The prompt is read instead.
+}
+
 PrefixCache::Source PrefixCache::best_source(const Request& request) {
     Source best;
     const auto consider = [&](Entry& entry) {
@@ -37,12 +107,7 @@ PrefixCache::Source PrefixCache::best_source(const Request& request) {
             return;
         }
         const int shared = history.shared_with(request.prompt);
-        int length = std::min(shared, static_cast<int>(request.prompt.size()) - 1);
-        if (length < history.length() || entry.is_lent) {  // Otherwise it goes on from the end of an answer.
-            const Checkpoint* checkpoint = history.checkpoint_within(length);
-            const int boundary = request.boundary_within(length);
-            length = history.length() - boundary <= reach_ ? boundary : checkpoint == nullptr ? 0 : checkpoint->length;
-        }
+        const int length = resumable_length(history, request, !entry.is_lent);
         const bool is_replaced = !entry.is_lent && shared > 0 && shared >= history.kept_length;
         best.known = std::max(best.known, request.boundary_within(shared));
         if (std::pair(length, is_replaced) > std::pair(best.length, best.is_replaced) &&
@@ -64,6 +129,9 @@ PrefixCache::Entry& PrefixCache::choose_slot(const Source& source) {
 }
 
 PrefixCache::Lease PrefixCache::lend(const Request& request) {
+    if (store_) {
+        recall(request);
+    }
     const Source source = best_source(request);
     Entry& slot = request.sequence ? slots_[*request.sequence] : choose_slot(source);
     try {

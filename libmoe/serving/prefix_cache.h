@@ -2,14 +2,15 @@
 
 #include <list>
 
-#include "libmoe/serving/history.h"
+#include "libmoe/serving/prefix_store.h"
 
 namespace moe {
 
 /// Lends out a decoder's sequences, each starting from as much of its prompt as has been read before.
 ///
 /// A KV cache can be cut back to any length, but recurrent state only to a checkpoint. A conversation that must give
-/// its sequence up is parked in RAM. Checkpoints and parked conversations share one budget.
+/// its sequence up is parked in RAM. Checkpoints and parked conversations share one budget. Long ones may also
+/// be kept on disk, from where they come back as parked ones.
 ///
 /// How much of a prompt was reused shows in the response and in its timing. If that were exact, a client could guess
 /// another's prompt a token at a time. So prompts resume only at a few places, and only from those of the same owner.
@@ -37,7 +38,7 @@ public:
         int known;   ///< tokens that some earlier prompt began with, whether or not they could be used
     };
 
-    PrefixCache(Decoder& decoder, size_t budget_bytes);
+    PrefixCache(Decoder& decoder, size_t budget_bytes, const std::optional<PrefixStore::Options>& store);
 
     /// Whether one is neither lent nor reserved.
     bool has_free_sequence() const;
@@ -54,6 +55,9 @@ public:
     bool takes_checkpoints() const { return checkpoint_bytes_ > 0 && checkpoint_bytes_ <= budget_bytes_; }
     void take_checkpoint(int sequence);
     int tokens_since_checkpoint(int sequence) const;
+
+    /// Begins to write a sequence to the store, if there is one, and if that would spare enough reading.
+    void keep_on_disk(int sequence);
 
     size_t size_bytes() const;
     size_t parked_count() const { return parked_.size(); }
@@ -78,6 +82,9 @@ private:
     };
 
     int sequence_of(const Entry& slot) const { return static_cast<int>(&slot - slots_.data()); }
+    int resumable_length(const History& history, const Request& request, bool has_ended) const;
+    int stored_length(const History& history) const;
+    void recall(const Request& request);
     Source best_source(const Request& request);
     Entry& choose_slot(const Source& source);
     void load(Entry& slot, const Source& source);
@@ -91,6 +98,7 @@ private:
     size_t checkpoint_bytes_;  ///< 0 without recurrent state
     std::vector<Entry> slots_;
     std::list<Entry> parked_;
+    std::optional<PrefixStore> store_;
     const Entry* in_use_ = nullptr;  ///< is being loaded, and may not be evicted
     int64_t uses_ = 0;
 };

@@ -15,6 +15,7 @@ constexpr size_t longest_stop = 256;
 constexpr size_t max_stop_tokens = 1024;
 constexpr size_t longest_salt = 1024;
 constexpr int max_logprobs = 20;
+constexpr int max_choices = 16;
 
 /// A number too large for an int means the same as the largest.
 int count_in(const Field& field, int least, int fallback) {
@@ -88,6 +89,35 @@ std::vector<Token> read_tokens(const Field& field, int vocabulary, size_t most) 
     return {field.json().begin(), field.json().end()};
 }
 
+/// Each client has a name of its own for it.
+Field reasoning_budget_in(const Field& body) {
+    Field budget = body["thinking"].json().is_object() ? body["thinking"]["budget_tokens"] : body["thinking_budget"];
+    for (const char* name :
+         {"thinking_budget_tokens", "thinking_token_budget", "reasoning_budget", "reasoning_budget_tokens"}) {
+        budget = budget.or_else(body[name]);
+    }
+    return budget.or_else(body["reasoning"]["max_tokens"]);
+}
+
+/// In the fields of OpenAI, llama.cpp, Ollama and vLLM.
+std::optional<Field> read_schema(const Field& body, const std::optional<Field>& fallback) {
+    static const Json any_object = {{"type", "object"}};
+    const Field format = body["response_format"];
+    const std::string type = format["type"].string(format.json().empty() ? std::optional("") : std::nullopt);
+    format["type"].expect(type.empty() || type == "text" || type == "json_object" || type == "json_schema",
+                          "text, json_object or json_schema");
+    for (const Field& schema : {format["json_schema"]["schema"], format["schema"], body["json_schema"], body["format"],
+                                body["guided_json"], body["structured_outputs"]["json"]}) {
+        if (!schema.is_null() && schema.json() != "") {
+            return schema.json() == "json" ? Field(any_object)
+                   : schema.is_string()    ? Field::parse(schema.string(), schema.path())
+                                           : schema;
+        }
+    }
+    format["json_schema"]["schema"].expect(type != "json_schema", "a JSON Schema");
+    return type == "json_object" ? Field(any_object) : type == "text" ? std::nullopt : fallback;
+}
+
 void read_options(const Field& body, bool is_chat, int vocabulary, GenerationOptions& options) {
     read_sampling(body, options.sampling);
     for (const char* name :
@@ -95,6 +125,7 @@ void read_options(const Field& body, bool is_chat, int vocabulary, GenerationOpt
         options.max_tokens = count_in(body[name], -1, options.max_tokens);
     }
     options.min_tokens = count_in(body["min_tokens"].or_else(body["min_new_tokens"]), 0, 0);
+    options.reasoning_budget = count_in(reasoning_budget_in(body), -1, options.reasoning_budget);
     options.stop_tokens = read_tokens(body["stop_token_ids"], vocabulary, max_stop_tokens);
     options.allowed_tokens = read_tokens(body["allowed_token_ids"], vocabulary, vocabulary);
     options.ignore_end = body["ignore_eos"].boolean(options.ignore_end);
@@ -130,12 +161,6 @@ void read_tools(const Field& body, ChatRequest& chat) {
 void read_reasoning(const Field& body, ChatRequest& chat) {
     const Field reasoning = body["reasoning"];
     const bool thinking_has_members = body["thinking"].json().is_object();
-    const Field budget = thinking_has_members ? body["thinking"]["budget_tokens"] : reasoning["max_tokens"];
-    if (!budget.is_null()) {
-        throw BadField(budget.path(),
-                       "a budget of tokens for reasoning is not supported; use reasoning_effort or max_tokens",
-                       "unsupported_parameter");
-    }
     std::optional<bool> is_on;
     std::optional<std::string> effort;
     for (const Field& field :
@@ -151,6 +176,7 @@ void read_reasoning(const Field& body, ChatRequest& chat) {
             effort = level;
         }
     }
+    is_on = reasoning_budget_in(body).json() == 0 ? false : is_on;
     if (effort || is_on == false) {  // The request overrides the defaults, however they put it.
         chat.effort = is_on == false ? "none" : effort;
         chat.variables.erase("enable_thinking");
@@ -189,20 +215,7 @@ Json after_opening_messages(Json messages, const Json& opening) {
     return messages;
 }
 
-std::optional<Prompt> read_chat(const Field& body, Json messages, const ServedModel& model) {
-    ChatRequest chat = model.assistant.new_chat();
-    chat.opening = read_opening(body, messages.back());
-    chat.messages = after_opening_messages(std::move(messages), chat.messages);
-    read_tools(body, chat);
-    read_reasoning(body, chat);
-    if (const Field variables = body["chat_template_kwargs"]; !variables.is_null()) {
-        variables.expect(variables.json().is_object(), "an object");
-        chat.variables.update(variables.json());
-    }
-    return model.assistant.format().prompt_for(chat, model.context);
-}
-
-std::optional<Prompt> read_plain_prompt(const Field& body, const ServedModel& model) {
+std::optional<std::vector<Token>> read_plain_tokens(const Field& body, const ServedModel& model) {
     const Json& given = member_of(body.json(), "prompt");
     const bool is_batch_of_one = given.is_array() && given.size() == 1 && !given[0].is_number();
     const Json& prompt = is_batch_of_one ? given[0] : given;
@@ -210,7 +223,7 @@ std::optional<Prompt> read_plain_prompt(const Field& body, const ServedModel& mo
         body["prompt"].expect(
             holds_tokens(prompt, model.vocabulary),
             fmt::format("one prompt: a string, or an array of tokens from 0 to {}", model.vocabulary - 1));
-        return Prompt{prompt.get<std::vector<Token>>()};
+        return prompt.get<std::vector<Token>>();
     }
     const Tokenizer& tokenizer = model.assistant.tokenizer();
     std::optional<std::vector<Token>> tokens =
@@ -218,10 +231,37 @@ std::optional<Prompt> read_plain_prompt(const Field& body, const ServedModel& mo
     if (tokens && body["add_special_tokens"].boolean(true)) {
         ensure_bos(*tokens, tokenizer);
     }
-    return tokens ? std::optional(Prompt{std::move(*tokens)}) : std::nullopt;
+    return tokens;
+}
+
+std::optional<Prompt> read_plain_prompt(const Field& body, const ServedModel& model) {
+    std::optional<std::vector<Token>> tokens = read_plain_tokens(body, model);
+    if (!tokens) {
+        return std::nullopt;
+    }
+    const std::optional<Field> schema = read_schema(body, model.assistant.new_chat().schema);
+    return Prompt{.tokens = std::move(*tokens),
+                  .constraint = schema ? constraint_of_text(*schema, model.assistant.tokenizer()) : nullptr};
 }
 
 }  // namespace
+
+std::optional<Prompt> read_conversation(Json root, const Assistant& assistant, size_t max_tokens) {
+    const Field body(root);
+    body["messages"].expect(body["messages"].is_array() && !body["messages"].json().empty(),
+                            "an array of at least one message");
+    ChatRequest chat = assistant.new_chat();
+    chat.opening = read_opening(body, root["messages"].back());
+    chat.messages = after_opening_messages(std::move(root["messages"]), chat.messages);
+    chat.schema = read_schema(body, chat.schema);
+    read_tools(body, chat);
+    read_reasoning(body, chat);
+    if (const Field variables = body["chat_template_kwargs"]; !variables.is_null()) {
+        variables.expect(variables.json().is_object(), "an object");
+        chat.variables.update(variables.json());
+    }
+    return assistant.format().prompt_for(chat, max_tokens);
+}
 
 CompletionRequest read_request(Json root, bool is_chat, const ServedModel& model, GenerationOptions options) {
     Field(root, "the request").expect(root.is_object(), "an object");
@@ -234,11 +274,10 @@ CompletionRequest read_request(Json root, bool is_chat, const ServedModel& model
         .is_streamed = body["stream"].boolean(false),
         .streams_usage = body["stream_options"]["include_usage"].boolean(false),
         .has_logprobs = options.logprobs.has_value(),
-        .shows_reasoning = body["include_reasoning"].boolean(true) && !body["reasoning"]["exclude"].boolean(false)};
-    body["messages"].expect(!is_chat || (body["messages"].is_array() && !body["messages"].json().empty()),
-                            "an array of at least one message");
+        .shows_reasoning = body["include_reasoning"].boolean(true) && !body["reasoning"]["exclude"].boolean(false),
+        .choices = static_cast<int>(body["n"].or_else(body["n_cmpl"]).integer(1, max_choices, 1))};
     std::optional<Prompt> prompt =
-        is_chat ? read_chat(body, std::move(root["messages"]), model) : read_plain_prompt(body, model);
+        is_chat ? read_conversation(std::move(root), model.assistant, model.context) : read_plain_prompt(body, model);
     if (!prompt || std::ssize(prompt->tokens) > model.context) {
         throw BadField(is_chat ? "messages" : "prompt",
                        fmt::format("the prompt has more than {0} tokens, and the maximum context length is {0} tokens; "

@@ -19,6 +19,7 @@ struct Delivery {
     bool streams_usage = false;
     bool has_logprobs = false;
     bool shows_reasoning = true;
+    int choices = 1;  ///< answers to the one prompt, each of which needs a `CompletionRequest` of its own
 };
 
 struct CompletionRequest {
@@ -26,6 +27,10 @@ struct CompletionRequest {
     GenerationOptions options;
     Delivery delivery;
 };
+
+/// Only the conversation of a request, with its tools and its wishes for reasoning. It gives nothing for a prompt of
+/// more than `max_tokens`.
+std::optional<Prompt> read_conversation(Json root, const Assistant& assistant, size_t max_tokens);
 
 /// The request's fields override `options`. Throws bad input. Fields that it does not know are ignored, and null stands
 /// for the default.

@@ -21,7 +21,9 @@ public:
     explicit Timed(double& seconds) : seconds_(seconds) {}
     Timed(const Timed&) = delete;
     Timed& operator=(const Timed&) = delete;
-    ~Timed() { seconds_ += stopwatch_.seconds(); }
+    ~Timed() { seconds_ += seconds(); }
+
+    double seconds() const { return stopwatch_.seconds(); }
 
 private:
     double& seconds_;
@@ -72,11 +74,12 @@ void check_prompt(std::span<const Token> prompt, int context, int vocabulary) {
     }
 }
 
-Scheduler::Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes)
+Scheduler::Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes, const Options& options)
     : decoder_(decoder),
       tokenizer_(std::move(tokenizer)),
-      cache_(decoder, cache_bytes),
-      logits_(static_cast<size_t>(decoder.limits().sequences) * decoder.vocabulary()) {
+      cache_(decoder, cache_bytes, options.store),
+      logits_(static_cast<size_t>(decoder.limits().sequences) * decoder.vocabulary()),
+      pause_seconds_(options.pause_seconds) {
     running_.reserve(decoder.limits().sequences);
     batch_.reserve(decoder.call_tokens() + decoder.limits().sequences);
 }
@@ -92,11 +95,12 @@ void Scheduler::step() {
     if (running_.empty()) {
         return;
     }
-    const bool reads_prompt = fill_batch();
+    const int prompt_tokens = fill_batch();
     std::optional<std::string> failure;
     try {
-        const Timed timed(reads_prompt ? counts_.prompt_seconds : counts_.decode_seconds);
+        const Timed timed(prompt_tokens > 0 ? counts_.prompt_seconds : counts_.decode_seconds);
         decoder_.decode(batch_, logits_);
+        learn_piece_size(prompt_tokens, timed.seconds());
     } catch (const std::exception& error) {
         failure = error.what();
     }
@@ -140,18 +144,33 @@ void Scheduler::surrender(int sequence) {
     decoder_.length(sequence) > 0 ? cache_.reserve(sequence) : cache_.forget(sequence);
 }
 
+/// A job with the same prompt as another waits until that has been read, and then finds it in the cache.
+bool Scheduler::is_being_read(const Job& job) const {
+    return job.cache_owner() && std::ranges::any_of(running_, [&](const Running& running) {
+               return running.unread() > PrefixCache::block_tokens && running.job->cache_owner() == job.cache_owner() &&
+                      std::ranges::equal(running.job->prompt(), job.prompt());
+           });
+}
+
 void Scheduler::start_waiting() {
-    for (; !waiting_.empty(); waiting_.pop_front()) {
-        const std::shared_ptr<Job>& job = waiting_.front();
-        if (const std::optional<int> sequence = job->sequence()) {
-            cancel_job_in(*sequence);
-            start(job);
-        } else if (cache_.has_free_sequence()) {
-            start(job);
-        } else if (running_.empty()) {
-            job->finish(Job::Ending::failed, "every sequence holds tokens that the caller has put there; clear one");
-        } else {
+    for (auto place = waiting_.begin(); place != waiting_.end();) {
+        const std::shared_ptr<Job> job = *place;
+        const std::optional<int> sequence = job->sequence();
+        if (!sequence && !cache_.has_free_sequence() && !running_.empty()) {
             return;
+        }
+        if (!sequence && is_being_read(*job)) {
+            ++place;
+            continue;
+        }
+        place = waiting_.erase(place);
+        if (sequence) {
+            cancel_job_in(*sequence);
+        }
+        if (sequence || cache_.has_free_sequence()) {
+            start(job);
+        } else {
+            job->finish(Job::Ending::failed, "every sequence holds tokens that the caller has put there; clear one");
         }
     }
 }
@@ -214,36 +233,52 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
     job->on_progress(running_.back().cached, running_.back().cached);
 }
 
-bool Scheduler::fill_batch() {
-    // Those that generate come first, and then the shortest prompts.
-    std::ranges::sort(running_, {}, [](const Running& each) { return std::pair(each.unread(), each.sequence); });
+int Scheduler::fill_batch() {
+    // Those that generate come first, then prompts that have waited long enough, and then the shortest.
+    std::ranges::sort(running_, {}, [](const Running& each) {
+        return std::tuple(each.unread() > 0, each.passes < max_passes ? 0 : -each.passes, each.unread(), each.sequence);
+    });
+    const auto is_long = [](const Running& each) { return each.unread() > short_prompt_tokens; };
     const int generating = static_cast<int>(std::ranges::count(running_, 0, &Running::unread));
-    const bool is_shared = running_.size() > 1 && running_.front().unread() <= shared_chunk_tokens;
-    int room = std::max(decoder_.call_tokens() - generating, 1);
-    room = is_shared ? std::min(room, shared_chunk_tokens) : room;
+    const bool is_shared = running_.size() > 1 && !std::ranges::all_of(running_, is_long);
+    const int piece = std::min(std::max(decoder_.call_tokens() - generating, 1), is_shared ? piece_tokens_ : INT_MAX);
     const bool long_prompts_wait = generating > 0 && steps_owed_ > 0;
     steps_owed_ = long_prompts_wait ? steps_owed_ - 1 : 0;
 
     batch_.clear();
+    int room = piece;
     for (Running& running : running_) {
+        running.batch_tokens = running.unread() == 0 ? 1 : 0;
         if (running.unread() == 0) {
-            running.batch_tokens = 1;
             batch_.push_back({running.sequence, running.length, running.pending, true});
             continue;
         }
-        const bool is_long = running.unread() > shared_chunk_tokens;
-        const int end = running.stops.empty() ? running.prompt_length() : running.stops.front();
-        running.batch_tokens = is_long && long_prompts_wait ? 0 : std::min(room, end - running.length);
+        if (is_long(running) && long_prompts_wait) {
+            continue;
+        }
+        const int wanted = (running.stops.empty() ? running.prompt_length() : running.stops.front()) - running.length;
+        running.batch_tokens = std::min(room, wanted);
+        running.passes = running.batch_tokens == wanted || 2 * running.batch_tokens >= piece ? 0 : running.passes + 1;
         room -= running.batch_tokens;
         for (int position = running.length; position < running.length + running.batch_tokens; ++position) {
             batch_.push_back(
                 {running.sequence, position, running.job->prompt()[position], position + 1 == running.prompt_length()});
         }
-        if (is_long && running.batch_tokens > 0) {
-            steps_owed_ = steps_between_chunks * running.batch_tokens / shared_chunk_tokens;
+        if (is_long(running) && running.batch_tokens > 0) {
+            steps_owed_ = steps_between_pieces;
         }
     }
-    return std::ssize(batch_) > generating;
+    return piece - room;
+}
+
+/// A larger batch takes less time a token, so a quick one shows a size that is safe, and a slow one a size that is not.
+void Scheduler::learn_piece_size(int tokens, double seconds) {
+    constexpr double margin = 0.8;  // The next piece lies deeper in the context.
+    if (tokens >= least_piece_tokens) {
+        const double in_time = tokens * margin * pause_seconds_ / seconds;
+        const auto size = static_cast<int>(std::clamp<double>(in_time, least_piece_tokens, INT_MAX));
+        piece_tokens_ = in_time < tokens ? std::min(piece_tokens_, size) : std::max(piece_tokens_, size);
+    }
 }
 
 /// Takes the job's row, if it has one, from the front of `logits`.
@@ -268,8 +303,14 @@ void Scheduler::advance(Running& running, std::span<float>& logits) {
             }
             return;
         }
-        const Timed timed(counts_.sampling_seconds);
-        const std::optional<Token> token = running.job->next(row);
+        const std::optional<Token> token = [&] {
+            const Timed timed(counts_.sampling_seconds);
+            return running.job->next(row);
+        }();
+        if (was_reading) {
+            const Timed timed(counts_.cache_seconds);
+            cache_.keep_on_disk(running.sequence);
+        }
         ++counts_.generated_tokens;
         running.pending = token.value_or(0);
         if (!token || running.length == decoder_.limits().context) {
@@ -284,6 +325,8 @@ void Scheduler::end(Running& running, Job::Ending ending, std::string_view error
     if (const std::shared_ptr<Job> job = std::exchange(running.job, nullptr)) {
         ending == Job::Ending::failed ? cache_.forget(running.sequence) : cache_.give_back(running.sequence);
         job->finish(ending, error);
+        const Timed timed(counts_.cache_seconds);
+        cache_.keep_on_disk(running.sequence);
     }
 }
 

@@ -33,9 +33,19 @@ public:
 /// A job that ends makes way for the next at once. One thread uses it at a time.
 class Scheduler {
 public:
-    /// While others generate, a prompt is read in chunks of this size, and they get this many steps after each.
-    static constexpr int shared_chunk_tokens = 256;
-    static constexpr int steps_between_chunks = 16;
+    /// A prompt with no more than this left to read never waits for those that generate.
+    static constexpr int short_prompt_tokens = 256;
+    /// While others generate, a long prompt is read in pieces, and they get this many steps after each.
+    static constexpr int steps_between_pieces = 16;
+    static constexpr int least_piece_tokens = 32;
+    /// Shorter prompts go first, but no prompt is passed over for more than so many pieces in a row.
+    static constexpr int max_passes = 4;
+
+    struct Options {
+        /// A piece is as large as can be read in this time, going by the pieces before it.
+        double pause_seconds = 2;
+        std::optional<PrefixStore::Options> store = {};
+    };
 
     struct Counts {
         int64_t cached_tokens = 0;
@@ -48,7 +58,9 @@ public:
         double sampling_seconds = 0;
     };
 
-    Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes);
+    Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes)
+        : Scheduler(decoder, std::move(tokenizer), cache_bytes, Options()) {}
+    Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes, const Options& options);
 
     /// Throws bad input for a prompt that is empty, too long, or outside the vocabulary.
     void add(std::shared_ptr<Job> job);
@@ -75,6 +87,7 @@ private:
         std::vector<int> stops;  ///< ascending lengths, still ahead, that get a checkpoint
         Token pending = 0;
         int batch_tokens = 0;
+        int passes = 0;  ///< pieces in a row that went to other prompts
 
         int prompt_length() const { return static_cast<int>(job->prompt().size()); }
         int unread() const { return std::max(prompt_length() - length, 0); }
@@ -83,11 +96,13 @@ private:
     void drop_cancelled();
     void cancel_job_in(int sequence);
     void start_waiting();
+    bool is_being_read(const Job& job) const;
     void start(const std::shared_ptr<Job>& job);
     std::vector<int> message_ends(std::span<const Token> prompt) const;
     std::vector<int> turn_starts(std::span<const Token> prompt) const;
-    /// Returns whether it holds a part of a prompt.
-    bool fill_batch();
+    /// Returns how many tokens of prompts it holds.
+    int fill_batch();
+    void learn_piece_size(int tokens, double seconds);
     void advance(Running& running, std::span<float>& logits);
     void end(Running& running, Job::Ending ending, std::string_view error = {});
 
@@ -98,6 +113,8 @@ private:
     std::vector<Running> running_;
     std::vector<BatchToken> batch_;
     std::vector<float> logits_;
+    double pause_seconds_;
+    int piece_tokens_ = short_prompt_tokens;
     int steps_owed_ = 0;  ///< to those that generate, before a long prompt goes on
     Counts counts_;
 };

@@ -13,15 +13,13 @@ struct Unsupported {
 };
 
 const std::vector<Unsupported>& unsupported_fields() {
-    constexpr const char* unstructured = "structured output is not built, so ask for the format in the prompt";
+    constexpr const char* unstructured = "give a JSON Schema as response_format";
     constexpr const char* no_sampler = "sample with temperature, top_k, top_p, min_p and the penalties";
     static const std::vector<Unsupported> fields = {
-        {{"response_format"}, R"([{"type": "text"}])", unstructured},
-        {{"grammar", "json_schema", "format", "regex", "ebnf", "structural_tag", "structured_outputs", "guided_json",
-          "guided_regex", "guided_choice", "guided_grammar"},
+        {{"grammar", "regex", "ebnf", "structural_tag", "guided_regex", "guided_choice", "guided_grammar"},
          "[false]",
          unstructured},
-        {{"n", "n_cmpl", "best_of"}, "[1]", "send a request for each choice"},
+        {{"best_of"}, "[1]", "use n, and choose among the answers in the client"},
         {{"functions"}, "[]", "use tools"},
         {{"function_call"}, R"(["auto", "none"])", "use tool_choice"},
         {{"typical_p", "typ_p", "tfs_z", "length_penalty", "guidance_scale"}, "[1]", no_sampler},
@@ -34,10 +32,6 @@ const std::vector<Unsupported>& unsupported_fields() {
         {{"use_beam_search", "logits_processors", "custom_logit_processor"}, "[false]", no_sampler},
         {{"bad_words", "banned_strings"}, "[]", "use logit_bias"},
         {{"n_probs", "prompt_logprobs"}, "[0]", "use logprobs, which covers the answer's tokens"},
-        {{"thinking_budget", "thinking_budget_tokens", "thinking_token_budget", "reasoning_budget",
-          "reasoning_budget_tokens"},
-         "[-1]",
-         "use reasoning_effort or max_tokens"},
         {{"reasoning_format"}, R"(["auto", "deepseek"])", "reasoning always comes as reasoning_content"},
         {{"separate_reasoning", "parse_tool_calls", "skip_special_tokens"}, "[true]", "the answer is always parsed"},
         {{"truncate_prompt_tokens"}, "[]", "shorten the prompt in the client"},
@@ -81,6 +75,11 @@ void refuse_unsupported(const Field& body) {
                     refuse(name, value, way_out);
                 }
             }
+        }
+    }
+    for (const char* name : {"regex", "choice", "grammar", "structural_tag", "json_object"}) {
+        if (const Json& value = member_of(member_of(body.json(), "structured_outputs"), name); !value.is_null()) {
+            refuse("structured_outputs", name, "give a JSON Schema as response_format");
         }
     }
     check_sampler_order(member_of(body.json(), "samplers"));

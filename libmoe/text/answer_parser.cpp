@@ -60,8 +60,16 @@ void AnswerParser::stop_at(std::vector<std::string> stops) {
     reader_->writer.stop_at(std::move(stops));
 }
 
-bool AnswerParser::has_stopped() const {
-    return reader_->writer.has_stopped();
+const std::string& AnswerParser::stopped_at() const {
+    return reader_->writer.stopped_at();
+}
+
+bool AnswerParser::is_reasoning() const {
+    return reader_->is_reasoning();
+}
+
+bool AnswerParser::is_quoting() const {
+    return reader_->is_quoting();
 }
 
 AnswerParts AnswerParser::push(std::string_view bytes) {

@@ -63,7 +63,13 @@ public:
 
     /// From now on the answer ends before any of these in its content. They mean nothing in reasoning or in a call.
     void stop_at(std::vector<std::string> stops);
-    bool has_stopped() const;
+    bool has_stopped() const { return !stopped_at().empty(); }
+    /// The stop string that has ended the answer, or an empty one.
+    const std::string& stopped_at() const;
+
+    bool is_reasoning() const;
+    /// Whether a call that opened now would only be quoted, as in a fenced block.
+    bool is_quoting() const;
 
     /// The bytes of one token, which may end inside a character.
     AnswerParts push(std::string_view bytes);

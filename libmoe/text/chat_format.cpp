@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "libmoe/text/answer/unread.h"
+#include "libmoe/text/constraint.h"
 #include "libmoe/text/messages.h"
 #include "libmoe/text/model_defaults.h"
 #include "libmoe/text/shielding.h"
@@ -168,7 +169,21 @@ std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t 
     ensure_bos(*tokens, tokenizer_);
     AnswerParser parser(dialect_, callable, start);
     parser.skip(begun);
-    return Prompt{std::move(*tokens), std::move(parser), request.forced_tool.has_value()};
+    Prompt prompt = {std::move(*tokens), std::move(parser), request.forced_tool.has_value()};
+    if (request.schema || !callable.empty()) {
+        const bool may_reason = traits_.has_think_tags && request.effort != "none";
+        prompt.constraint = std::make_shared<Constraint>(
+            tokenizer_,
+            constraints::AnswerShape{dialect_, start, may_reason, callable, prompt.needs_call, request.schema}, begun);
+    }
+    prompt.reasoning_end = tokenizer_.encode(
+        dialect_.has_channels() ? "<|end|><|start|>assistant<|channel|>final<|message|>" : "\n</think>\n\n", true);
+    return prompt;
+}
+
+std::shared_ptr<Constraint> constraint_of_text(const Field& schema, const Tokenizer& tokenizer) {
+    return std::make_shared<Constraint>(tokenizer,
+                                        constraints::AnswerShape{{}, Start::content, false, Json(), false, schema}, "");
 }
 
 }  // namespace moe

@@ -1,10 +1,13 @@
 #pragma once
 
+#include "libmoe/json/field.h"
 #include "libmoe/text/answer_parser.h"
 #include "libmoe/text/template_traits.h"
 #include "libmoe/text/tokenizer.h"
 
 namespace moe {
+
+class Constraint;
 
 /// In the shapes of OpenAI's API.
 struct ChatRequest {
@@ -23,6 +26,7 @@ struct ChatRequest {
     /// One of `effort_levels`, of which the template gets the nearest that it has. "none" turns reasoning off.
     std::optional<std::string> effort = {};
     Opening opening = Opening::usual;
+    std::optional<Field> schema = {};  ///< the JSON Schema of the content
 };
 
 /// What a model reads, and how to read what it then writes.
@@ -30,7 +34,12 @@ struct Prompt {
     std::vector<Token> tokens;
     AnswerParser parser = {};
     bool needs_call = false;
+    std::shared_ptr<Constraint> constraint = {};  ///< null if any text may follow
+    std::vector<Token> reasoning_end = {};        ///< what closes a reasoning that has spent its budget
 };
+
+/// For text that has no template: all that follows it is a value of the schema.
+std::shared_ptr<Constraint> constraint_of_text(const Field& schema, const Tokenizer& tokenizer);
 
 /// A chat template with its tokenizer. It is immutable, so threads may share one.
 class ChatFormat {

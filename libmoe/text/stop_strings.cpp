@@ -16,13 +16,15 @@ std::string StopStrings::push(std::string_view bytes) {
     size_t whole = std::string::npos;
     size_t begun = text.size();
     for (const std::string& stop : stops_) {
-        whole = std::min(whole, text.find(stop));
+        if (const size_t place = text.find(stop); place < whole) {
+            whole = place;
+            stopped_at_ = stop;
+        }
         for (size_t place = 0; place < begun; ++place) {
             begun = stop.starts_with(std::string_view(text).substr(place)) ? place : begun;
         }
     }
     if (whole != std::string::npos) {
-        has_stopped_ = true;
         stream_ = {};
         return text.substr(0, whole);
     }

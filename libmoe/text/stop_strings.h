@@ -17,7 +17,8 @@ public:
 
     /// What is now sure to be no part of a stop string.
     std::string push(std::string_view bytes);
-    bool has_stopped() const { return has_stopped_; }
+    bool has_stopped() const { return !stopped_at_.empty(); }
+    const std::string& stopped_at() const { return stopped_at_; }
     bool is_holding() const { return !held_.empty(); }
     /// What was held back.
     std::string flush();
@@ -26,7 +27,7 @@ private:
     std::vector<std::string> stops_;
     Utf8Stream stream_;
     std::string held_;
-    bool has_stopped_ = false;
+    std::string stopped_at_;
 };
 
 }  // namespace moe

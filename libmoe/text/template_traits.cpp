@@ -87,6 +87,7 @@ TemplateTraits traits_of(const ChatTemplate& chat, std::string_view source) {
     const Json assistant = message("assistant");
     const std::optional<CallSyntax> syntax = call_syntax_of(source);
     TemplateTraits traits = {.has_thinking_switch = source.find("enable_thinking") != std::string_view::npos,
+                             .has_think_tags = source.find(think_close) != std::string_view::npos,
                              .calls = syntax.value_or(CallSyntax::qwen_json)};
     if (!probe.shows_sign({message("user", sign)})) {  // It needs variables of its own, so it gets all as it comes.
         traits.shows_tools = traits.shows_calls = traits.shows_several_calls = traits.shows_results =

@@ -22,6 +22,7 @@ struct TemplateTraits {
     bool shows_several_calls = false;  ///< of one message
     bool shows_results = false;
     bool has_thinking_switch = false;  ///< `enable_thinking`
+    bool has_think_tags = false;
     CallSyntax calls = CallSyntax::qwen_json;
     std::vector<std::string_view> efforts = {};  ///< the levels that it takes as `reasoning_effort`
 

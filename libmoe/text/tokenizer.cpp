@@ -4,8 +4,10 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <mutex>
 
 #include "core/error.h"
+#include "libmoe/text/constraints/token_trie.h"
 #include "libmoe/text/tokenizer/encoding.h"
 #include "libmoe/text/tokenizer/nfc.h"
 #include "libmoe/text/tokenizer/special_tokens.h"
@@ -156,6 +158,9 @@ struct Tokenizer::Parts {
         }
     }
 
+    mutable std::once_flag trie_is_built;
+    mutable std::optional<constraints::TokenTrie> trie;
+
     /// A byte is at least 1/n of a token, if the longest piece that holds it has n bytes. Adding that up refuses most
     /// oversized texts after a look at their start.
     bool surely_exceeds(std::string_view text, size_t max_tokens) const {
@@ -221,6 +226,11 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(const Metadata& metadata) : parts_(std::make_shared<Parts>(metadata)) {}
+
+const constraints::TokenTrie& Tokenizer::trie() const {
+    std::call_once(parts_->trie_is_built, [&] { parts_->trie.emplace(*this); });
+    return *parts_->trie;
+}
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool parse_special) const {
     return *encode_within(text, parse_special, no_limit);

@@ -10,6 +10,9 @@
 #include "libmoe/text/token.h"
 
 namespace moe {
+namespace constraints {
+class TokenTrie;
+}
 
 /// Which tokens a shielded text must not give. Added tokens are the control tokens and the user-defined ones, such as
 /// `<think>`, except those that are only white space.
@@ -48,6 +51,9 @@ public:
     bool adds_bos() const;
 
     int size() const;
+
+    /// It is built at the first call, which takes a tenth of a second for a large vocabulary.
+    const constraints::TokenTrie& trie() const;
 
 private:
     struct Parts;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <cstdint>
 
 namespace moe {
@@ -55,6 +56,18 @@ void append_utf8(std::string& text, char32_t code) {
     std::array<uint8_t, longest_character> bytes{};
     const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
     text.append(reinterpret_cast<const char*>(bytes.data()), length);
+}
+
+std::string percent_decoded(std::string_view text) {
+    std::string bytes;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        uint8_t byte = 0;
+        const bool is_escape = text.size() >= 3 && text.front() == '%' &&
+                               std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+        bytes += is_escape ? static_cast<char>(byte) : text.front();
+        text.remove_prefix(is_escape ? 2 : 0);
+    }
+    return bytes;
 }
 
 std::string Utf8Stream::push(std::string_view bytes) {

@@ -28,6 +28,9 @@ inline Character take_character(std::string_view& text) {
 
 void append_utf8(std::string& text, char32_t code);
 
+/// Undoes the escapes of a URL. A % that begins none stays.
+std::string percent_decoded(std::string_view text);
+
 /// Turns token pieces, which may end inside a character, into text that is safe to print or to put in JSON.
 class Utf8Stream {
 public:

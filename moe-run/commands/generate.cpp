@@ -29,7 +29,7 @@ void run(const GenerateCommand& options) {
     check_prompt(prompt.tokens, plan.limits.context, description.vocabulary);
     RunLogs logs(options.run, file, options.placement,
                  {options.prompt_file.value_or(""), options.answers.template_file.value_or(""),
-                  options.answers.system_prompt_file.value_or("")});
+                  options.answers.system_prompt_file.value_or(""), options.answers.schema_file.value_or("")});
 
     announce(plan, inputs, options.placement);
     const std::unique_ptr<LoadedModel> model = load(inputs, plan, &logs);

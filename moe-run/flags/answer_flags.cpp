@@ -110,13 +110,10 @@ void add_reasoning(Flags& flags, AnswerOptions& options) {
     };
     flags.add("-rea,--reasoning", "on|off", set_state, "whether the model thinks first [auto, as its template says]");
     const auto set_budget = [&](const std::string& text) {
-        const int64_t tokens = parse_integer("--reasoning-budget", text, -1, INT_MAX);
-        if (tokens > 0) {
-            throw bad_input("--reasoning-budget {} is not supported; use 0 or -1, or --reasoning-effort low", text);
-        }
-        options.reasons = tokens == 0 ? false : options.reasons;
+        options.reasoning_budget = static_cast<int>(parse_integer("--reasoning-budget", text, -1, INT_MAX));
+        options.reasons = options.reasoning_budget == 0 ? false : options.reasons;
     };
-    flags.add("--reasoning-budget", "0|-1", set_budget, "0 is --reasoning off, and -1 sets no limit");
+    flags.add("--reasoning-budget", "N", set_budget, "the most tokens of reasoning; 0 is --reasoning off [no limit]");
     const auto set_effort = [&](const std::string& text) {
         const std::string level = lower_case(text);
         if (level != "default" && std::ranges::count(effort_levels, level) == 0) {
@@ -156,6 +153,9 @@ void add_answer_flags(Flags& flags, AnswerOptions& options) {
     const auto add_stop = [&](const std::string& text) { options.stops.push_back(text_of(flags, text)); };
     flags.each("-r,--reverse-prompt", "TEXT", add_stop, "end an answer where this text would begin");
     flags.on("--ignore-eos", options.ignore_end, "never let the model end its answer");
+    flags.text("-j,--json-schema", "JSON", options.schema, "answer with a value of this JSON Schema; {} is any");
+    flags.text("-jf,--json-schema-file", "FILE", options.schema_file, "the same, from a file");
+    flags.exclude("--json-schema", "--json-schema-file");
     add_template(flags, options);
     add_reasoning(flags, options);
     add_escape_flag(flags);

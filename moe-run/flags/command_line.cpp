@@ -79,6 +79,18 @@ void add_access(Flags& flags, AccessOptions& access) {
                      "public names under which a server with no key may be asked, as through a proxy");
 }
 
+void add_several_models(Flags& flags, SeveralModels& models) {
+    flags.heading("Several models (docs/several-models.md)");
+    flags.text("--models-dir", "FOLDER", models.folder, "serve each model in this folder");
+    flags.text("--models-preset", "FILE", models.presets_file,
+               "serve the models of this list, each with its own flags");
+    flags.on("--models-ollama", models.has_ollama_store, "serve each model in Ollama's store");
+    flags.integer("--models-max", models.max_loaded, 0, INT_MAX,
+                  "the most that are loaded at once; 0 for no limit [4]");
+    flags.integer("--sleep-idle-seconds", models.idle_seconds, -1, INT_MAX,
+                  "unload a model that has been idle so long; -1 for never [1800, and with -m never]");
+}
+
 void add_flags(Flags& flags, ServeCommand& options) {
     const auto set_host = [&](const std::string& host) {
         // The system would take an empty one for every address.
@@ -98,6 +110,16 @@ void add_flags(Flags& flags, ServeCommand& options) {
     };
     flags.add("--heartbeat,--sse-ping-interval", "N", set_heartbeat,
               "seconds of silence after which a waiting client gets a sign of life; -1 for never [10]");
+    flags.real("--max-pause", options.pause_seconds,
+               "seconds for which a long prompt may hold up the other answers [2]");
+    flags.on("--embedding,--embeddings,-embd", options.embeds, "give embeddings, though the file does not say so");
+    flags.on("--no-ui,--no-webui", options.has_no_page, "serve no page at /");
+    flags.text("--prefix-dir", "FOLDER", options.prefix_folder, "keep what has been read of long prompts there");
+    const auto set_prefix_bytes = [&](const std::string& text) {
+        options.prefix_bytes = parse_size("--prefix-disk", text);
+    };
+    flags.add("--prefix-disk", "SIZE", set_prefix_bytes, "the most that it keeps there [32 GiB]");
+    add_several_models(flags, options.several);
     add_access(flags, options.access);
     flags.heading("Answers (a request's own fields override these)");
     add_answer_flags(flags, options.answers);
@@ -233,8 +255,10 @@ constexpr Subcommand subcommands[] = {
      "moe-run -hf unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M\n"
      "moe-run -m model.gguf -p \"Why is the sky blue?\" --reasoning off\n"
      "moe-run serve -m model.gguf -c 64k"},
-    {"serve", declare<ServeCommand>, "Answers requests of OpenAI's API over HTTP (docs/serving.md).",
+    {"serve", declare<ServeCommand>,
+     "Answers clients of OpenAI, Anthropic and Ollama, and has a chat page (docs/serving.md).",
      "moe-run serve -m model.gguf -a qwen -c 64k -np 2\n"
+     "moe-run serve --models-dir ~/models --prefix-dir ~/.cache/prefixes\n"
      "moe-run serve -m model.gguf --host 0.0.0.0 --api-key-file keys.txt"},
     {"tokenize", declare<TokenizeCommand>, "Prints the token ids of a text, with no BOS.",
      "moe-run tokenize -m model.gguf -f notes.txt | wc -w"},
@@ -315,7 +339,39 @@ std::optional<Command> parse_command_line(std::vector<std::string> arguments) {
     arguments.erase(arguments.begin(), arguments.begin() + (chosen->name.empty() ? 0 : 1));
     Flags flags(chosen->as_typed(), summary_of(*chosen), std::string(chosen->examples));
     const std::function<Command()> finish = chosen->declare(flags);
-    return flags.parse(arguments, context_of(*chosen)) ? std::optional(finish()) : std::nullopt;
+    if (!flags.parse(arguments, context_of(*chosen))) {
+        return std::nullopt;
+    }
+    Command command = finish();
+    if (auto* serve = std::get_if<ServeCommand>(&command)) {
+        serve->arguments = arguments;
+    }
+    return command;
+}
+
+ServeCommand with_settings(const ServeCommand& command,
+                           const std::vector<std::pair<std::string, std::string>>& settings) {
+    const Subcommand& serve = *std::ranges::find(subcommands, "serve", &Subcommand::name);
+    Flags flags(serve.as_typed(), "", "");
+    const std::function<Command()> finish = serve.declare(flags);
+    const Flags::Context context = context_of(serve);
+    std::vector<std::string> arguments;
+    for (const auto& [key, value] : settings) {
+        const auto has_one_dash = [name = "-" + key](const auto& flag) {
+            return std::ranges::count(flag.names, name) > 0;
+        };
+        const bool is_short =
+            std::ranges::any_of(flags.all(), has_one_dash) || std::ranges::any_of(context.foreign, has_one_dash);
+        arguments.push_back(key.starts_with('-')            ? key
+                            : key.starts_with("LLAMA_ARG_") ? flag_of_variable(key)
+                                                            : (is_short ? "-" : "--") + key);
+        arguments.push_back(value);
+    }
+    arguments.insert(arguments.end(), command.arguments.begin(), command.arguments.end());
+    if (!flags.parse(arguments, context)) {
+        throw bad_input("it asks for the help or the version");
+    }
+    return std::get<ServeCommand>(finish());
 }
 
 }  // namespace moe::program

@@ -9,10 +9,8 @@
 #include "placement/notation.h"
 
 namespace moe::program {
-namespace {
 
-/// As a rule, LLAMA_ARG_CTX_SIZE stands for --ctx-size. Gives nothing for a variable that stands for no flag.
-std::string flag_of(std::string_view variable) {
+std::string flag_of_variable(std::string_view variable) {
     static const std::map<std::string_view, const char*> exceptions = {
         {"MOE_API_KEY", "--api-key"},
         {"LLAMA_API_KEY", "--api-key"},
@@ -47,14 +45,12 @@ std::string flag_of(std::string_view variable) {
     return flag;
 }
 
-}  // namespace
-
 std::vector<Setting> settings_of_environment() {
     std::vector<Setting> settings;
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string text = *entry;
         const std::string variable = text.substr(0, text.find('='));
-        if (const std::string flag = flag_of(variable); !flag.empty() && text.size() > variable.size() + 1) {
+        if (const std::string flag = flag_of_variable(variable); !flag.empty() && text.size() > variable.size() + 1) {
             settings.push_back({flag, text.substr(variable.size() + 1), variable});
         }
     }

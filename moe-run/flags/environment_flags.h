@@ -16,4 +16,7 @@ struct Setting {
 /// From the variables that are not empty, in the order of their names. The flags need not exist.
 std::vector<Setting> settings_of_environment();
 
+/// As a rule, LLAMA_ARG_CTX_SIZE stands for --ctx-size. Gives nothing for a variable that stands for no flag.
+std::string flag_of_variable(std::string_view variable);
+
 }  // namespace moe::program

@@ -97,7 +97,7 @@ constexpr std::string_view not_needed[] = {
        -cb,--cont-batching  -nocb,--no-cont-batching  --metrics  --no-cors-credentials  --ids  --no-bos)",
 
     // Parts of llama.cpp's server that ours does not have.
-    R"(--ui,--webui=[NAME]  --no-ui,--no-webui  --ui-config,--webui-config=JSON
+    R"(--ui,--webui=[NAME]  --ui-config,--webui-config=JSON
        --ui-config-file,--webui-config-file=FILE  --ui-mcp-proxy,--webui-mcp-proxy
        --no-ui-mcp-proxy,--no-webui-mcp-proxy  -no-ag,--no-agent  --props  --slots  --no-slots  --tags=LIST
        --reuse-port)",
@@ -111,8 +111,8 @@ constexpr std::string_view not_needed[] = {
        --mmproj-auto  --no-mmproj,--no-mmproj-auto  --mmproj-offload  --no-mmproj-offload  -mmdev,--mmproj-device=NAME
        --image-min-tokens=N  --image-max-tokens=N  --mtmd-batch-max-tokens=N  --mtmd-kq-type=TYPE  -tm,--threads-mtmd=N
        --video-fps=X  --video-timestamp-interval=N  --video-ffmpeg-dir=PATH  --media-path=PATH
-       --pooling=TYPE  --attention=TYPE  --embd-normalize=N  --embd-output-format=FORMAT  --embd-separator=TEXT
-       --cls-separator=TEXT  --models-max=N  --models-memory-margin=N  --models-autoload  --no-models-autoload
+       --attention=TYPE  --embd-normalize=N  --embd-output-format=FORMAT  --embd-separator=TEXT
+       --cls-separator=TEXT  --models-memory-margin=N  --models-autoload  --no-models-autoload
        --tools-runtime=NAME  --connect-code=CODE  --sqlite-zstd-ext-file=FILE)",
 
     // Settings of architectures that we refuse to load.
@@ -132,8 +132,7 @@ constexpr Refused refused[] = {
         --dynatemp-range=0  --adaptive-target=-1  --cfg-scale=1)",
      "sample with --temp, --top-k, --top-p and --min-p"},
     {"--dry-multiplier=0", "curb repetition with --presence-penalty or --repeat-penalty"},
-    {"--grammar=TEXT  --grammar-file=FILE  -j,--json-schema=JSON  -jf,--json-schema-file=FILE",
-     "there is no structured output, so ask for the form in the prompt"},
+    {"--grammar=TEXT  --grammar-file=FILE", "give a JSON Schema with --json-schema"},
     {R"(--banned-string-file=FILE  --allowlist-unicode-rule=RULE  --allowlist-pieces=TEXT
         --expiring-logit-bias-file=FILE)",
      "steer single tokens with --logit-bias"},
@@ -179,9 +178,8 @@ constexpr Refused refused[] = {
     {"--ssl-key-file=FILE  --ssl-cert-file=FILE", "put a proxy with TLS before the server (docs/access.md)"},
     {"--api-prefix=PATH  --path=PATH", "a proxy can serve files and add a prefix (docs/access.md)"},
     {"--cors-methods=*  --cors-headers=*  --cors-credentials", "choose who may ask with --cors-origins and --api-key"},
-    {"--embedding,--embeddings,-embd  --rerank,--reranking", "leave it out; the server only generates text"},
-    {"--models-dir=PATH  --models-preset=FILE  --sleep-idle-seconds=-1",
-     "a server keeps one model loaded, and a proxy such as llama-swap can start and stop servers"},
+    {"--rerank,--reranking", "leave it out; the server writes text and gives embeddings"},
+    {"--pooling=last|none", "only embedding models that pool their last token can be served"},
     {"--tools=LIST  -ag,--agent  --mcp-servers-config=FILE  --mcp-servers-json=JSON",
      "the server runs no tools, so give them to your client"},
     {"--connect", "reach the server through SSH or a proxy"},

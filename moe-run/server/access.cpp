@@ -1,8 +1,10 @@
 #include "moe-run/server/access.h"
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
 #include <fnmatch.h>
 #include <openssl/crypto.h>
+#include <openssl/sha.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -132,23 +134,8 @@ Access::Access(const AccessOptions& options)
     }
 }
 
-/// An origin that equals the request's Host is not trusted for that, since after DNS rebinding a foreign page's does.
-/// Nor is "null", which any page gets by putting itself in a sandbox.
-bool Access::allows_origin(std::string_view text) const {
-    const std::string origin = lower_case(text);
-    const bool is_web = origin.starts_with("http://") || origin.starts_with("https://");
-    const std::string authority = is_web ? origin.substr(origin.find("//") + 2) : "";
-    return (!keys_.empty() && origins_.empty()) || matches_any(installed_origins, origin) ||
-           is_this_machine(host_in(authority)) || matches_any(origins_, origin) ||
-           (is_web && (matches_any(origins_, authority) || matches_any(origins_, host_in(authority))));
-}
-
 /// DNS rebinding needs a public name. An address is none, and neither is a single word, such as a container's name.
-bool Access::allows_host(const HttpRequest& request) const {
-    if (!keys_.empty() || request.host.empty() || (!request.is_on_loopback && hosts_.empty())) {
-        return true;
-    }
-    const std::string authority = lower_case(request.host);
+bool Access::is_own_name(const std::string& authority) const {
     const std::string host = host_in(authority);
     const bool is_private = is_ipv4(host) || host.find(':') != std::string::npos ||
                             (!host.empty() && host.find('.') == std::string::npos) ||
@@ -156,8 +143,26 @@ bool Access::allows_host(const HttpRequest& request) const {
     return is_private || matches_any(hosts_, host) || matches_any(hosts_, authority);
 }
 
+/// The server's own page has the request's Host as its origin. So has a foreign page after DNS rebinding, so the name
+/// must be one that no stranger can have. "null" is not trusted, since any page gets it by putting itself in a sandbox.
+bool Access::allows_origin(const HttpRequest& request) const {
+    const std::string origin = lower_case(request.origin.value_or(""));
+    const bool is_web = origin.starts_with("http://") || origin.starts_with("https://");
+    const std::string authority = is_web ? origin.substr(origin.find("//") + 2) : "";
+    const bool is_own_page =
+        is_web && authority == lower_case(request.host) && (is_own_name(authority) || !keys_.empty());
+    return is_own_page || (!keys_.empty() && origins_.empty()) || matches_any(installed_origins, origin) ||
+           is_this_machine(host_in(authority)) || matches_any(origins_, origin) ||
+           (is_web && (matches_any(origins_, authority) || matches_any(origins_, host_in(authority))));
+}
+
+bool Access::allows_host(const HttpRequest& request) const {
+    return !keys_.empty() || request.host.empty() || (!request.is_on_loopback && hosts_.empty()) ||
+           is_own_name(lower_case(request.host));
+}
+
 void Access::check_sender(const HttpRequest& request) const {
-    if (request.origin && !allows_origin(*request.origin)) {
+    if (request.origin && !allows_origin(request)) {
         throw Refusal(403,
                       fmt::format("pages from {:.100} may not use this server; start it with --cors-origins and that "
                                   "origin{}",
@@ -173,16 +178,18 @@ void Access::check_sender(const HttpRequest& request) const {
     }
 }
 
-size_t Access::client_of(const HttpRequest& request) const {
+std::string Access::client_of(const HttpRequest& request) const {
     if (keys_.empty()) {
-        return 0;
+        return {};
     }
     for (const std::string_view given : {bearer_token(request.authorization), std::string_view(request.api_key)}) {
         const auto found = std::ranges::find_if(keys_, [&](const std::string& key) {
             return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
         });
         if (found != keys_.end()) {
-            return found - keys_.begin() + 1;
+            std::array<unsigned char, SHA256_DIGEST_LENGTH> hash{};
+            SHA256(reinterpret_cast<const unsigned char*>(given.data()), given.size(), hash.data());
+            return fmt::format("{:02x}", fmt::join(hash, ""));
         }
     }
     throw Refusal(401, "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"", "invalid_api_key");
@@ -193,7 +200,7 @@ HttpHeaders Access::cors_headers(const HttpRequest& request) const {
         return {{"Access-Control-Allow-Origin", "*"}};
     }
     HttpHeaders headers = {{"Vary", "Origin"}};
-    if (request.origin && allows_origin(*request.origin)) {
+    if (request.origin && allows_origin(request)) {
         headers.emplace_back("Access-Control-Allow-Origin", *request.origin);
     }
     return headers;

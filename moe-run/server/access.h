@@ -17,14 +17,16 @@ public:
     /// Throws a `Refusal` if a foreign web page may have sent the request.
     void check_sender(const HttpRequest& request) const;
 
-    /// The number of the request's key, from 1, or 0 if the server has none. Throws a `Refusal` for a wrong key.
-    size_t client_of(const HttpRequest& request) const;
+    /// A hash of the request's key, which may be stored, or nothing if the server has none. Throws a `Refusal` for a
+    /// wrong key.
+    std::string client_of(const HttpRequest& request) const;
 
     /// The headers that let a welcome page read the response.
     HttpHeaders cors_headers(const HttpRequest& request) const;
 
 private:
-    bool allows_origin(std::string_view origin) const;
+    bool allows_origin(const HttpRequest& request) const;
+    bool is_own_name(const std::string& authority) const;
     bool allows_host(const HttpRequest& request) const;
 
     std::vector<std::string> keys_;

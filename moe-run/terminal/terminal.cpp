@@ -81,6 +81,7 @@ std::string with_flags(std::string_view text) {
                                                                        {"`hub_name`", "-hf"},
                                                                        {"`vram`", "--vram"},
                                                                        {"`cpu_only`", "-ngl 0"},
+                                                                       {"`schema`", "--json-schema"},
                                                                        {"`template`", "--chat-template-file"},
                                                                        {"`variables`", "--chat-template-kwargs"}};
     std::string result(text);

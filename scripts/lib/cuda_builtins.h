@@ -8,6 +8,7 @@
 
 #define __launch_bounds__(...)
 #define __builtin_assume(...)
+#define asm(...)  // whose constraints are not those of any CPU
 
 extern const uint3 threadIdx, blockIdx;
 extern const dim3 blockDim, gridDim;
@@ -23,6 +24,8 @@ int __dp4a(int, int, int);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 __half2 __hfma2(__half2, __half2, __half2);
 unsigned atomicInc(unsigned*, unsigned);
+size_t __cvta_generic_to_global(const void*);
+size_t __cvta_generic_to_shared(const void*);
 void __syncthreads();
 void __threadfence();
 

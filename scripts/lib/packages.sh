@@ -19,6 +19,7 @@ python3     python3               python3
 -           libedit-dev           libedit-devel
 -           libfmt-dev            fmt-devel
 -           libhwloc-dev          hwloc-devel
+-           libjs-marked
 -           libnuma-dev           numactl-devel
 -           libpcre2-dev          pcre2-devel
 -           libssl-dev            openssl-devel

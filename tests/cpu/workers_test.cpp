@@ -41,6 +41,30 @@ TEST_CASE("every item runs once, on its own node, after all of that node's earli
     }
 }
 
+TEST_CASE("a thread whose core is spared takes no work, until it gets the core back") {
+    Workers workers({{0, {}, 3}});
+    const auto last_thread_works = [&](std::chrono::microseconds item_time) {
+        std::atomic<bool> has_worked = false;
+        workers.run(30, 1, [&](Range, const Worker& worker) {
+            if (worker.index == 2) {
+                has_worked = true;
+            }
+            std::this_thread::sleep_for(item_time);
+        });
+        workers.rest();
+        return has_worked.load();
+    };
+    workers.spare_cores(1);
+    int jobs_joined = 0;
+    for (int job = 0; job < 50; ++job) {
+        jobs_joined += last_thread_works(std::chrono::microseconds(200)) ? 1 : 0;
+    }
+    CHECK(jobs_joined <= 1);  // It may have been waiting for a job already.
+    workers.spare_cores(0);
+    while (!last_thread_works(std::chrono::microseconds(200))) {
+    }
+}
+
 TEST_CASE("an exception reaches the caller, and the workers go on, even after sleeping") {
     Workers workers(two_nodes);
     const auto fail_last = [](Range items, const Worker&) {

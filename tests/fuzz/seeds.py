@@ -67,7 +67,20 @@ def write_templates(folder):
         (folder / str(number)).write_text(line.replace("⏎", "\n"))
 
 
+def write_schemas(folder):
+    schemas = (
+        {"type": "string", "pattern": r"^(?:[^a-c\d]|\u00e9{1,2})+x?$|b", "maxLength": 9},
+        {"type": ["integer", "null"], "minimum": -2, "exclusiveMaximum": 1.5e3},
+        {"type": "array", "prefixItems": [{"enum": [1, {"a": "b"}]}], "items": {"format": "date"}, "maxItems": 3},
+        {"properties": {"a": {"$ref": "#"}, "b": {"$ref": "#/$defs/b~0"}}, "required": ["b"], "$defs": {"b~": True}},
+        {"oneOf": [{"const": 1}, {"allOf": [{"type": "object"}, {"additionalProperties": False}]}]},
+    )
+    for number, schema in enumerate(schemas):
+        (folder / str(number)).write_text(json.dumps(schema))
+
+
 WRITERS = {
+    "schema": write_schemas,
     "answer": write_answers,
     "template": write_templates,
     "gguf": write_headers,

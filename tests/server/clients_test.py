@@ -2,11 +2,14 @@
 
 import json
 import struct
+from typing import Literal
 
 import openai
+import pydantic
 from checkpoints_test import HUB_CACHE, PYTHON, install_transformers
 from harness import main
 from prometheus_client.parser import text_string_to_metric_families
+from protocols_test import Clients
 from real_model_test import CACHE, REPOSITORY, RealModel
 from server import ServerTest, user
 from templates_test import RENDER, compare
@@ -26,7 +29,12 @@ def real_model():
     return next((CACHE / REPOSITORY).rglob("*-F16.gguf"))
 
 
-class OpenAi(RealModel, ServerTest):
+class Capital(pydantic.BaseModel):
+    city: str
+    river: Literal["Thames", "Seine", "Rhine"]
+
+
+class Granite(RealModel, Clients):
     def test_the_official_client(self):
         server = self.serve("--api-key", "key", "-c", 2048, "-np", 2, "-a", "granite", model=real_model())
         client = openai.OpenAI(
@@ -84,6 +92,44 @@ class OpenAi(RealModel, ServerTest):
             types = {family.name: family.type for family in text_string_to_metric_families(response.read().decode())}
             self.assertEqual(types["moe_time_to_first_token_seconds"], "histogram")
             self.assertNotIn("unknown", types.values())
+
+    def test_the_other_protocols_stream_and_make_a_tool_round_trip(self):
+        server = self.serve("-c", 2048, "--temp", 0, "-n", 80, model=real_model())
+        question, tool = user("What is the weather in Oslo right now?"), WEATHER["function"]
+        result = '{"celsius": 17, "sky": "cloudy"}'
+
+        with self.subTest("Responses"):
+            client, tools = self.openai(server), [{"type": "function", "strict": True, **tool}]
+            with client.responses.stream(model="m", input=[question], tools=tools) as stream:
+                (call,) = stream.get_final_response().output
+            self.assertEqual((call.name, json.loads(call.arguments)), ("get_weather", {"city": "Oslo"}))
+            items = [question, call, {"type": "function_call_output", "call_id": call.call_id, "output": result}]
+            events = client.responses.create(model="m", input=items, tools=tools, stream=True)
+            self.assertIn("17", "".join(event.delta for event in events if event.type == "response.output_text.delta"))
+
+        with self.subTest("Anthropic"):
+            offered = {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            client, request = self.anthropic(server), {"model": "m", "max_tokens": 80, "tools": [offered]}
+            with client.messages.stream(**request, messages=[question]) as stream:
+                (call,) = stream.get_final_message().content
+            self.assertEqual((call.name, call.input), ("get_weather", {"city": "Oslo"}))
+            results = user([{"type": "tool_result", "tool_use_id": call.id, "content": result}])
+            with client.messages.stream(**request, messages=[question, {"role": "assistant", "content": [call]}, results]) as stream:
+                self.assertIn("17", "".join(stream.text_stream))
+
+        with self.subTest("Ollama"):
+            client = self.ollama(server)
+            chunks = client.chat("m", [question], tools=[WEATHER], stream=True)
+            (asking,) = (chunk.message for chunk in chunks if chunk.message.tool_calls)
+            self.assertEqual(asking.tool_calls[0].function.arguments, {"city": "Oslo"})
+            messages = [question, asking, {"role": "tool", "tool_name": "get_weather", "content": result}]
+            self.assertIn("17", "".join(chunk.message.content for chunk in client.chat("m", messages, tools=[WEATHER], stream=True)))
+
+        with self.subTest("structured output"):
+            asked = [user("Give the capital of France and its river, as JSON.")]
+            parsed = self.openai(server).chat.completions.parse(model="m", messages=asked, response_format=Capital)
+            self.assertEqual(parsed.choices[0].message.parsed, Capital(city="Paris", river="Seine"))
+            self.assertIn("Paris", json.loads(self.ollama(server).chat("m", asked, format="json").message.content).values())
 
     def test_its_template_renders_as_in_jinja2(self):
         with real_model().open("rb") as file:

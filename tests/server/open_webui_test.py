@@ -42,14 +42,14 @@ class OpenWebUi(ServerTest):
             time.sleep(0.5)
         self.fail((self.folder / "page.log").read_text()[-4000:])
 
-    def start_page(self, servers):
+    def start_page(self, as_openai, as_ollama):
         """The settings name our servers and keep it from looking for any others."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         settings = {
-            "OPENAI_API_BASE_URLS": ";".join(f"{server.url}/v1" for server in servers),
-            "OPENAI_API_KEYS": ";".join("none" for _ in servers),
-            "ENABLE_OLLAMA_API": "false",
+            "OPENAI_API_BASE_URLS": f"{as_openai.url}/v1",
+            "OPENAI_API_KEYS": "none",
+            "OLLAMA_BASE_URLS": as_ollama.url,
             "OFFLINE_MODE": "true",
             "DATA_DIR": str(self.folder),
         }
@@ -88,8 +88,9 @@ class OpenWebUi(ServerTest):
                 self.skipTest(f"{repository} cannot be downloaded")
             model = max((CACHE / repository).rglob("*.gguf"), key=lambda path: path.stat().st_mtime)
             servers[name] = self.serve("-a", name, "--seed", 1, model=model)
-        self.start_page(servers.values())
-        self.assertLessEqual(set(servers), {model["id"] for model in self.ask("/api/models")["data"]})
+        self.start_page(as_openai=servers["smol"], as_ollama=servers["granite"])
+        owners = {model["id"]: model["owned_by"] for model in self.ask("/api/models")["data"]}
+        self.assertEqual((owners["smol"], owners["granite"]), ("openai", "ollama"))
         for name, server in servers.items():
             with self.subTest(name):
                 answer = self.answer_of(name)

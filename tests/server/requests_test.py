@@ -78,6 +78,54 @@ class Requests(ServerTest):
                         server.answer(CHAT, **ASK, **fields)["usage"]["prompt_tokens"], len("Go." + ending)
                     )
 
+    def test_a_budget_closes_the_reasoning(self):
+        server = self.scripted("a", "b", "c", "d", template=REASONING)
+        for fields in {"reasoning_budget": 2}, {"reasoning": {"max_tokens": 2}}, {"thinking": {"budget_tokens": 2}}:
+            message = server.answer(CHAT, **ASK, **fields)["choices"][0]["message"]
+            self.assertEqual((message["reasoning_content"], message["content"]), ("ab", "abcd"))
+        self.assertEqual(server.answer(CHAT, **ASK, reasoning_budget=0)["usage"]["prompt_tokens"], len("Go."))
+
+    def test_several_choices_are_those_of_their_seeds_alone(self):
+        server = self.serve("-np", 2)
+        request = {"prompt": "a" * 200, "max_tokens": 8, "ignore_eos": True, "temperature": 2}
+        result = server.answer(COMPLETIONS, **request, n=3, seed=5)
+        self.assertLess(server.metrics()["prompt_tokens_read_total"], 250)
+        alone = [text_of(server.answer(COMPLETIONS, **request, seed=seed)) for seed in (5, 6, 7)]
+        self.assertEqual([(each["index"], each["text"]) for each in result["choices"]], list(enumerate(alone)))
+        self.assertEqual((len(set(alone)), result["usage"]["completion_tokens"]), (3, 24))
+        chunks = [chunk["choices"][0] for chunk in server.stream(COMPLETIONS, **request, n=3, seed=5)[:-1]]
+        self.assertEqual(["".join(each["text"] for each in chunks if each["index"] == i) for i in range(3)], alone)
+        self.assert_refusal(server.ask(COMPLETIONS, {**request, "n": 17}), 400, "n is 17")
+
+    def test_a_schema_in_any_clients_field_holds_after_the_reasoning(self):
+        server = self.scripted("Hm {", "</think>", "Sure!", template=REASONING)
+        schema = {"properties": {"a": {"const": "é"}}, "required": ["a"], "type": "object"}
+        for fields in (
+            {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}},
+            {"response_format": {"type": "json_object", "schema": schema}},
+            {"json_schema": schema},
+            {"guided_json": json.dumps(schema)},
+        ):
+            choice = server.answer(CHAT, **ASK, **fields)["choices"][0]
+            self.assertEqual((choice["message"]["reasoning_content"], choice["finish_reason"]), ("Hm {", "stop"))
+            self.assertEqual(json.loads(choice["message"]["content"]), {"a": "é"})
+        self.assertEqual(json.loads(text_of(server.answer(COMPLETIONS, prompt="a", json_schema=schema))), {"a": "é"})
+        begun = [user("Go."), {"role": "assistant", "content": '{"a": "'}]
+        self.assertEqual(text_of(server.answer(CHAT, messages=begun, json_schema=schema, temperature=0))[:2], 'é"')
+        self.assert_refusal(server.ask(CHAT, {"messages": begun, "json_schema": {"type": "array"}}), 400, "continued")
+        status, result = server.ask(CHAT, {**ASK, "json_schema": {"items": {"multipleOf": 3}}})
+        self.assertEqual((status, result["error"]["param"]), (400, "json_schema.items.multipleOf"))
+
+    def test_a_call_is_held_to_its_schema_unless_it_is_quoted(self):
+        only = {"properties": {"command": {"const": "ls"}}, "required": ["command"]}
+        tools = [{"type": "function", "function": {"name": "bash", "parameters": only}}]
+        pieces = '<tool_call>\n{"name": "bash", "arguments": {"command": "', "rm", '"}}\n</tool_call>'
+        held = self.scripted(*pieces).answer(CHAT, **ASK, tools=tools, max_tokens=200)["choices"][0]["message"]
+        self.assertNotIn("rm", json.dumps(held))
+        self.assertIn("ls", json.dumps(held))
+        quoted = self.scripted("```\n", *pieces).answer(CHAT, **ASK, tools=tools)
+        self.assertEqual(text_of(quoted), "```\n" + "".join(pieces))
+
     def test_a_last_message_of_the_assistants_is_continued(self):
         server = self.scripted(" Oslo.", template=REASONING)
         request = {"messages": [user("Go."), {"role": "assistant", "content": "It is"}]}
@@ -110,7 +158,7 @@ class Requests(ServerTest):
             ("function_call", "none", {"name": "f"}),
             ("bad_words", [], ["a"]),
             ("samplers", ["penalties", "dry", "top_k", "top_p", "min_p", "temperature"], ["temperature", "top_k"]),
-            ("reasoning", {}, {"max_tokens": 100}),
+            ("grammar", "", 'root ::= "a"'),
             ("reasoning_effort", "auto", "tireless"),
         ):
             with self.subTest(name):

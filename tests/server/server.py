@@ -15,6 +15,12 @@ from tiny_model import HIDDEN, Signed, Tensor, TinyModel
 
 PATIENCE = 120  # seconds, after which a test has hung
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+# For a scripted model. It opens the reasoning unless that is turned off, and goes on with `later` after a tool's result.
+AGENT_TEMPLATE = (
+    "{# <tool_call> </think> #}{{ tools | tojson if tools }}{% for m in messages %}[{{ m.role }}]{{ m.reasoning_content }}"
+    "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}{% endfor %}"
+    "{{ '<|later|>' if messages[-1].role == 'tool' else '<think>' if enable_thinking is not false }}"
+)
 ENDLESS = {"prompt": "a", "ignore_eos": True}  # in a context of a million tokens
 
 
@@ -37,14 +43,18 @@ def events_in(response):
             yield None if line.strip() == b"data: [DONE]" else json.loads(line[6:].decode())
 
 
-def scripted_model(pieces):
-    """It answers anything with these pieces, and then ends: its layers add nothing, and each token names the next."""
+def scripted_model(pieces, later=()):
+    """It answers anything with these pieces, and then ends: its layers add nothing, and each token names the next.
+
+    A prompt that ends with the control token <|later|> gets the pieces of `later` instead.
+    """
     model = TinyModel("llama")
     spellings, types = model.keys["tokenizer.ggml.tokens"], model.keys["tokenizer.ggml.token_type"]
     first = len(spellings)
-    for piece in pieces:
+    turn = first + len(pieces)
+    for piece in (*pieces, "<|later|>", *later):
         spellings.append("".join(spellings[byte] for byte in (piece if isinstance(piece, bytes) else piece.encode())))
-        types.append(Signed(1))
+        types.append(Signed(3 if piece == "<|later|>" else 1))
     end = len(spellings)
     spellings += spellings[:256]  # The last of a spelling is the one that a prompt gets.
     types += types[:256]
@@ -52,7 +62,8 @@ def scripted_model(pieces):
     embeddings, output = ([0.0] * HIDDEN * len(spellings) for _ in range(2))
     for token in range(len(spellings)):
         embeddings[token * HIDDEN + (token - first + 1 if first <= token < end else 0)] = 1
-    for step, token in enumerate([*range(first, end), model.keys["tokenizer.ggml.eos_token_id"]]):
+    last = model.keys["tokenizer.ggml.eos_token_id"]
+    for step, token in enumerate([*range(first, turn), last, *range(turn + 1, end), last]):
         output[token * HIDDEN + step] = 10
     for name, values in ("token_embd.weight", embeddings), ("output.weight", output):
         model.tensors[name] = Tensor((HIDDEN, len(spellings)), array("f", values))
@@ -62,9 +73,17 @@ def scripted_model(pieces):
     return model
 
 
+def agent_model(tool, arguments, last_words="Done."):
+    """It reasons, says a word and calls the tool. After the result it says its last words."""
+    call = f'<tool_call>\n{json.dumps({"name": tool, "arguments": arguments})}\n</tool_call>'
+    model = scripted_model(["Let me ", "see.", "</think>", "I will ", "look.\n", call[:30], call[30:]], [last_words])
+    model.keys["tokenizer.chat_template"] = AGENT_TEMPLATE
+    return model
+
+
 class Server:
     def __init__(self, flags, log, program=MOE_RUN, **variables):
-        self.log = log
+        self.log, self.was_killed = log, False
         environment = {
             **os.environ,
             "CUDA_VISIBLE_DEVICES": "",
@@ -91,6 +110,11 @@ class Server:
             return self.process.wait(PATIENCE)
         finally:
             self.process.kill()
+
+    def kill(self):
+        self.was_killed = True
+        self.process.kill()
+        self.process.wait()
 
     def connect(self):
         return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE))
@@ -143,11 +167,15 @@ class Server:
 class ServerTest(ProgramTest):
     def serve(self, *flags, model=None, **options):
         """The server must still be well at the end of the test, and then stop cleanly."""
-        self.started = getattr(self, "started", 0) + 1
         model = model or TinyModel()
-        self.model = model.write(self.folder / f"tiny{self.started}.gguf") if isinstance(model, TinyModel) else model
-        server = Server(["-m", self.model, *flags], self.folder / f"server{self.started}.log", **options)
-        self.addCleanup(lambda: self.assertEqual(server.stop(), 0, server.notes()[-8000:]))
+        name = f"tiny{getattr(self, 'started', 0) + 1}.gguf"
+        self.model = model.write(self.folder / name) if isinstance(model, TinyModel) else model
+        return self.start("-m", self.model, *flags, **options)
+
+    def start(self, *flags, **options):
+        self.started = getattr(self, "started", 0) + 1
+        server = Server(flags, self.folder / f"server{self.started}.log", **options)
+        self.addCleanup(lambda: server.was_killed or self.assertEqual(server.stop(), 0, server.notes()[-8000:]))
         server.await_port()
         return server
 

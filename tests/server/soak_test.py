@@ -1,4 +1,6 @@
-"""Two thousand requests from eight clients, with bad ones and dropped connections among them."""
+"""Two thousand requests from eight clients, with bad ones and dropped connections among them: for one model, and in every
+protocol for three that take each other's place.
+"""
 
 import collections
 import ctypes
@@ -12,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import main
-from server import CHAT, COMPLETIONS, ServerTest, user, wait_for
+from server import CHAT, COMPLETIONS, ServerTest, scripted_model, user, wait_for
 from tiny_model import TinyModel
 
 PR_SET_THP_DISABLE = 41
@@ -20,6 +22,21 @@ ODD_VALUES = (None, True, -1, 1e30, "", "x", [], [[]], {}, {"a": None}, [{"type"
 FIELDS = (
     "messages tools tool_choice stop seed logit_bias top_logprobs stream_options chat_template_kwargs top_k n".split()
 )
+MODELS = ("one", "two", "three")
+PROTOCOLS = {
+    CHAT: {"messages": [user("Who?")], "n": 2},
+    COMPLETIONS: {"prompt": "Who?"},
+    "/v1/responses": {"input": [user("Who?")], "instructions": "Say."},
+    "/v1/messages": {"messages": [user([{"type": "text", "text": "Who?"}])], "max_tokens": 99, "system": "Say."},
+    "/api/chat": {"messages": [user("Who?")], "options": {"seed": 1}},
+    "/api/generate": {"prompt": "Who?", "keep_alive": "1h"},
+}
+SCHEMA_FIELDS = {
+    **dict.fromkeys((CHAT, COMPLETIONS), lambda schema: {"json_schema": schema}),
+    **dict.fromkeys(("/api/chat", "/api/generate"), lambda schema: {"format": schema}),
+    "/v1/responses": lambda schema: {"text": {"format": {"type": "json_schema", "schema": schema}}},
+    "/v1/messages": lambda schema: {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
+}
 
 
 def request_of(topic):
@@ -30,6 +47,10 @@ def request_of(topic):
 
 
 class Soak(ServerTest):
+    def setUp(self):
+        super().setUp()
+        ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)  # Or the server's size would move in steps of 2 MiB.
+
     def visit(self, server, seed):
         chance = random.Random(seed)
         request, expected = request_of(chance.randrange(1000))
@@ -56,24 +77,56 @@ class Soak(ServerTest):
                     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         return kind
 
-    def test_it_ends_with_free_slots_and_flat_memory(self):
-        ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)  # Or the server's size would move in steps of 2 MiB.
-        server = self.serve("-np", 4, "-c", 256, "--cache-ram", 1, model=TinyModel())
+    def visit_any(self, server, seed):
+        chance = random.Random(seed)
+        name = MODELS[(seed // 40 + (chance.random() < 0.1)) % len(MODELS)]
+        path, fields = chance.choice(list(PROTOCOLS.items()))
+        request = {"model": name, "stream": chance.random() < 0.5, **fields}
+        kind = chance.choice(("answer", "answer", "answer", "schema", "odd", "leave", "look"))
+        if kind in ("answer", "schema"):
+            schema = {"const": f"{name} {seed}"}
+            with server.open(path, request | (SCHEMA_FIELDS[path](schema) if kind == "schema" else {})) as response:
+                text = response.read().decode()
+            self.assertEqual(response.status, 200, text)
+            self.assertEqual(set(re.findall(r"said by (\w+)", text)), set() if kind == "schema" else {name}, text)
+        elif kind == "odd":
+            with server.open(path, {**request, chance.choice([*request, "tools"]): chance.choice(ODD_VALUES)}) as response:
+                self.assertIn(response.status, (200, 400, 404), response.read())
+        elif kind == "look":
+            self.assertEqual(server.ask(chance.choice(("/status", "/api/ps", "/api/tags", "/v1/models")))[0], 200)
+        else:
+            with server.send(path, request) as client:
+                client.recv(chance.randrange(100) * request["stream"], socket.MSG_WAITALL)
+        return f"{kind} {path}"
+
+    def test_one_model(self):
+        metrics = self.soak(self.serve("-np", 4, "-c", 256, "--cache-ram", 1, model=TinyModel()), self.visit)
+        self.assertLessEqual(metrics["prefix_cache_bytes"], 1 << 20)
+        self.assertGreater(metrics['requests_total{outcome="cancelled"}'], 100)
+
+    def test_every_protocol_with_models_that_swap(self):
+        for name in MODELS:
+            scripted_model([f"said by {name}", ".", "."]).write(self.folder / f"{name}.gguf")
+        server = self.start("--models-dir", self.folder, "--models-max", 2, "-np", 2, "-c", 256, "--cache-ram", 1)
+        self.soak(server, self.visit_any)
+        self.assertGreater(server.notes().count("Unloading"), 40)
+
+    def soak(self, server, visit):
+        """It must end with free slots and flat memory."""
         process = Path(f"/proc/{server.process.pid}")
         descriptors = len(os.listdir(process / "fd"))
         sizes, kinds = [], collections.Counter()
         for start in range(0, 2000, 500):
             with ThreadPoolExecutor(8) as pool:
-                kinds.update(pool.map(self.visit, [server] * 500, range(start, start + 500)))
+                kinds.update(pool.map(visit, [server] * 500, range(start, start + 500)))
             server.await_requests(0)
             sizes.append(int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]) / 1024)
         print(f"{dict(kinds)}; MiB after each quarter: {[round(size, 1) for size in sizes]}")
         wait_for(lambda: len(os.listdir(process / "fd")) <= descriptors)
         self.assertLess(sizes[-1], 1.05 * sizes[1])
         metrics = server.metrics()
-        self.assertLessEqual(metrics["prefix_cache_bytes"], 1 << 20)
         self.assertEqual(metrics['requests_total{outcome="failed"}'], 0)
-        self.assertGreater(metrics['requests_total{outcome="cancelled"}'], 100)
+        return metrics
 
 
 if __name__ == "__main__":

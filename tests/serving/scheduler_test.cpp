@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "libmoe/model/footprint.h"
 #include "tests/support/numbers.h"
+#include "tests/support/support.h"
 
 namespace moe::test {
 namespace {
@@ -74,11 +75,11 @@ struct ScriptedJob final : Job {
 
 class Rig {
 public:
-    Rig(const std::string& kind, int sequences, size_t cache_bytes = gibibyte)
+    Rig(const std::string& kind, int sequences, size_t cache_bytes = gibibyte, const Scheduler::Options& options = {})
         : file_(MOE_TINY_MODELS "/" + kind + ".gguf"),
           plain_(load(1)),
           decoder_(load(sequences)),
-          scheduler_(*decoder_, Tokenizer(file_.metadata()), cache_bytes) {}
+          scheduler_(*decoder_, Tokenizer(file_.metadata()), cache_bytes, options) {}
 
     Scheduler* operator->() { return &scheduler_; }
 
@@ -257,25 +258,70 @@ TEST_CASE("eight answers take about as many steps as one") {
 
 TEST_CASE("a long prompt lets others generate and start") {
     Random random(6);
-    Rig rig(recurrent, 3);
+    Rig rig(recurrent, 3, gibibyte, {.pause_seconds = 0});
     const auto writer = rig.add(words(random, 5), words(random, 1000));
     rig->step();
     const auto reader = rig.add(words(random, 2000));
     for (int step = 0; step < 40; ++step) {
         const int before = reader->read;
         rig->step();
-        CHECK(reader->read - before <= Scheduler::shared_chunk_tokens);
+        CHECK(reader->read - before <= (before == 0 ? Scheduler::short_prompt_tokens : Scheduler::least_piece_tokens));
     }
     CHECK(writer->rows.size() == 40);
-    const auto latecomer = rig.add(words(random, 50));
+    const auto latecomer = rig.add(words(random, 20));
     rig->step();
     rig->step();
     CHECK(latecomer->ending == Job::Ending::complete);
-    CHECK((reader->read > 500 && reader->read < 1000));
+    CHECK((reader->read > 300 && reader->read < 1000));
     writer->wants_out = true;
     rig.run();
     CHECK(reader->ending == Job::Ending::complete);
     rig.check(*reader);
+}
+
+TEST_CASE("a long prompt keeps whole batches while others generate, if they take less than the pause") {
+    Random random(12);
+    Rig rig(attentive, 2, gibibyte, {.pause_seconds = 1e6});
+    const auto writer = rig.add(words(random, 100), words(random, 1000));
+    rig->step();
+    const auto reader = rig.add(words(random, 2000));
+    for (int piece = 1; piece <= 3; ++piece) {
+        for (int step = 0; step <= Scheduler::steps_between_pieces; ++step) {
+            rig->step();
+            CHECK(reader->read == piece * 511);
+        }
+    }
+    CHECK(writer->rows.size() == 1 + 3 * (Scheduler::steps_between_pieces + 1));
+}
+
+TEST_CASE("no prompt waits for ever behind shorter ones") {
+    for (const size_t others_length : {100, 600}) {
+        Random random(13);
+        Rig rig(attentive, 4, gibibyte, {.pause_seconds = 0});
+        const auto longest = rig.add(words(random, 2000));
+        for (int steps_unread = 0; !longest->ending;) {
+            while (rig->running() + rig->waiting() < 4) {
+                rig.add(words(random, others_length));
+            }
+            const int before = longest->read;
+            rig->step();
+            steps_unread = longest->read > before ? 0 : steps_unread + 1;
+            REQUIRE(steps_unread <= 2 * Scheduler::max_passes);
+        }
+        rig.check(*longest);
+    }
+}
+
+TEST_CASE("jobs with the same prompt read it once") {
+    for (const char* kind : {recurrent, attentive}) {
+        Random random(14);
+        Rig rig(kind, 3);
+        const Tokens prompt = asking(turn('u', words(random, 900)));
+        const std::vector jobs = {rig.add(prompt, {1, 2}), rig.add(prompt, {3, 4}), rig.add(prompt, {5})};
+        rig.run();
+        CHECK(rig->counts().read_tokens == std::ssize(prompt) + 2 * 3);
+        std::ranges::for_each(jobs, [&](const auto& job) { rig.check(*job); });
+    }
 }
 
 TEST_CASE("a job that fails, is cancelled or fills the context makes way, and harms no other") {
@@ -294,6 +340,86 @@ TEST_CASE("a job that fails, is cancelled or fills the context makes way, and ha
     for (const Tokens& bad : {Tokens(), Tokens{-1}, Tokens{turn_end + 1}, Tokens(context + 1)}) {
         CHECK_THROWS_AS(rig.add(bad), Error);
     }
+}
+
+struct StoreFolder {
+    TemporaryFolder parent;
+    std::filesystem::path path = PrefixStore::prepare_folder(parent.path());
+
+    Scheduler::Options options(uint64_t max_bytes = gibibyte, uint64_t identity = 1) const {
+        return {.store = PrefixStore::Options{path, max_bytes, identity}};
+    }
+
+    std::vector<std::filesystem::path> files() const { return {std::filesystem::directory_iterator(path), {}}; }
+};
+
+TEST_CASE("a long conversation comes back from the disk, for its owner and its model alone") {
+    for (const char* kind : {recurrent, attentive}) {
+        Random random(15);
+        const StoreFolder folder;
+        const Tokens document = turn('s', words(random, 900));
+        const Tokens first = document + turn('u', words(random, 20));
+        Rig(kind, 1, gibibyte, folder.options()).cached_of(asking(first), {1, 2}, "a");
+        REQUIRE(folder.files().size() == 1);
+
+        const auto cached_after_restart = [&](const Tokens& conversation, const char* owner = "a") {
+            return Rig(kind, 1, gibibyte, folder.options()).cached_of(asking(conversation), {3}, owner);
+        };
+        CHECK(cached_after_restart(document + turn('u', {7, 8})) == std::ssize(document) + 1);
+        CHECK(cached_after_restart(first) == std::ssize(first) + 1);
+        CHECK(folder.files().size() == 1);
+
+        const Tokens longer = first + turn('a', {1}) + turn('u', words(random, 800));
+        CHECK(cached_after_restart(longer) == std::ssize(first) + 1);
+        CHECK(cached_after_restart(longer) == std::ssize(longer) + 1);
+        CHECK(folder.files().size() == 1);
+
+        CHECK(cached_after_restart(first, "b") == 0);
+        CHECK(Rig(kind, 1, gibibyte, folder.options(gibibyte, 2)).cached_of(asking(first), {}, "a") == 0);
+        CHECK(Rig(kind, 1, gibibyte, folder.options()).cached_of(words(random, 900), {}, std::nullopt) == 0);
+        CHECK(folder.files().size() == 3);
+    }
+}
+
+TEST_CASE("a file that is damaged anywhere is dropped, and the prompt is read and stored again") {
+    Random random(16);
+    const StoreFolder folder;
+    const Tokens prompt = asking(turn('u', words(random, 600)));
+    const auto cached = [&] { return Rig(recurrent, 1, gibibyte, folder.options()).cached_of(prompt); };
+    cached();
+    const uint64_t size_bytes = file_size(folder.files().at(0));
+    for (const uint64_t offset :
+         {uint64_t{0}, uint64_t{9}, uint64_t{28}, uint64_t{36}, size_bytes / 2, size_bytes - 1, size_bytes}) {
+        CAPTURE(offset);
+        File file(folder.files().at(0), File::Mode::update);
+        char byte = 0;
+        file.read(std::min(offset, size_bytes - 1), &byte, 1);
+        file.write(offset, std::string(1, static_cast<char>(~byte)));
+        CHECK(cached() == 0);
+        CHECK(cached() > 600);
+        CHECK(folder.files().size() == 1);
+    }
+}
+
+TEST_CASE("the folder keeps to its size by dropping what was used longest ago") {
+    Random random(17);
+    const StoreFolder folder;
+    std::vector<Tokens> prompts(3);
+    std::ranges::generate(prompts, [&] { return asking(turn('u', words(random, 600))); });
+    Rig(attentive, 1, 0, folder.options()).cached_of(prompts[0]);
+    const uint64_t file_bytes = file_size(folder.files().at(0));
+    const auto is_cached = [&](int index) {
+        for (const std::filesystem::path& file : folder.files()) {  // so that no two have the same time
+            last_write_time(file, last_write_time(file) - std::chrono::minutes(1));
+        }
+        return Rig(attentive, 1, 0, folder.options(5 * file_bytes / 2)).cached_of(prompts[index]) > 0;
+    };
+    CHECK_FALSE(is_cached(1));
+    CHECK(is_cached(0));
+    CHECK_FALSE(is_cached(2));
+    CHECK(folder.files().size() == 2);
+    CHECK(is_cached(0));
+    CHECK_FALSE(is_cached(1));
 }
 
 TEST_CASE("random traffic keeps its logits and its budget") {

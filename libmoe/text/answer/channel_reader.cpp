@@ -40,6 +40,8 @@ public:
 
     size_t held_bytes() const override { return input_.rest().size(); }
 
+    bool is_reasoning() const override { return !is_in_header_ && kind_ == Kind::reasoning && recipient_.empty(); }
+
     void push(std::string_view text) override {
         // Where the markers are tokens, the same letters in ordinary tokens are only text.
         may_be_marker_ = !has_marker_tokens_ || is_marker(text);

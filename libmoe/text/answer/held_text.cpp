@@ -117,17 +117,18 @@ Match::Verdict opens_call(std::string_view text, bool is_whole) {
     return std::max(opens_json_call(text, is_whole), opens_tagged_call(text, is_whole));
 }
 
-bool HeldText::append_until(std::string_view text, const std::vector<std::string>& stops, const ToolSchemas& tools) {
+const std::string* HeldText::append_until(std::string_view text, const std::vector<std::string>& stops,
+                                          const ToolSchemas& tools) {
     for (const char byte : text) {
         text_ += byte;
         for (const std::string& stop : stops) {
             if (text_.ends_with(stop) && split(text_, false, before_, tools).back().prose.size() >= stop.size()) {
                 text_.resize(text_.size() - stop.size());
-                return true;
+                return &stop;
             }
         }
     }
-    return false;
+    return nullptr;
 }
 
 void HeldText::settle(Place place, bool has_ended_turn, const ToolSchemas& tools, Writer& writer) const {

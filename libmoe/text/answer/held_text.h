@@ -21,8 +21,10 @@ public:
     const std::string& text() const { return text_; }
     void append(std::string_view text) { text_ += text; }
 
-    /// Appends the text, unless a stop string ends in it outside any call. It then ends before that, and returns true.
-    bool append_until(std::string_view text, const std::vector<std::string>& stops, const ToolSchemas& tools);
+    /// Appends the text, unless a stop string ends in it outside any call. It then ends before that, and returns that
+    /// stop string.
+    const std::string* append_until(std::string_view text, const std::vector<std::string>& stops,
+                                    const ToolSchemas& tools);
 
     /// Writes the calls that are whole, meant and offered, and all the rest as text.
     void settle(Place place, bool has_ended_turn, const ToolSchemas& tools, Writer& writer) const;

@@ -18,6 +18,10 @@ public:
     /// How much of the text has not reached the writer yet.
     virtual size_t held_bytes() const { return 0; }
 
+    virtual bool is_reasoning() const { return false; }
+    /// Whether a call that opened now would only be quoted.
+    virtual bool is_quoting() const { return false; }
+
     Writer writer;
 };
 

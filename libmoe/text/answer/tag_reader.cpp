@@ -23,6 +23,12 @@ public:
 
     size_t held_bytes() const override { return input_.rest().size() + (held_ ? held_->text().size() : 0); }
 
+    bool is_reasoning() const override {
+        return state_ == State::in_reasoning || (state_ == State::at_start && starts_in_reasoning_);
+    }
+
+    bool is_quoting() const override { return !held_ && quoting_.is_quoting(); }
+
     void push(std::string_view text) override {
         input_.append(text);
         run();
@@ -115,8 +121,8 @@ private:
             writer.prose(kind, text);
         } else if (kind == Kind::reasoning) {
             held_->append(text);
-        } else if (held_->append_until(text, writer.stops(), tools_)) {
-            writer.stop();
+        } else if (const std::string* stop = held_->append_until(text, writer.stops(), tools_)) {
+            writer.stop(*stop);
         }
     }
 

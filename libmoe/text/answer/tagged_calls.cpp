@@ -1,5 +1,6 @@
 // Calls whose arguments stand between tags. There are no escapes, so a value may hold any of those tags as text.
 #include "libmoe/text/answer/call_markup.h"
+#include "libmoe/text/answer/call_tags.h"
 #include "libmoe/text/answer/lenient_json.h"
 
 namespace moe::answer {
@@ -9,51 +10,13 @@ using State = CallMarkup::State;
 using Verdict = Match::Verdict;
 constexpr size_t nowhere = std::string_view::npos;
 
-struct Tags {
-    std::string_view block_open, block_close;
-    std::string_view name_open = {};  ///< empty where the name follows `block_open` at once
-    std::string_view call_close;
-    std::string_view key_tag;  ///< how the tag of a key begins, even a malformed one
-    std::string_view key_open, key_close;
-    std::string_view value_open = {}, value_close;
-    std::string_view line_break = {};  ///< on each side of a value, and no part of it
-};
-
-constexpr Tags syntaxes[] = {
-    {.block_open = "<tool_call>",  // Qwen
-     .block_close = "</tool_call>",
-     .name_open = "<function=",
-     .call_close = "</function>",
-     .key_tag = "<parameter",
-     .key_open = "<parameter=",
-     .key_close = ">",
-     .value_close = "</parameter>",
-     .line_break = "\n"},
-    {.block_open = "<minimax:tool_call>",
-     .block_close = "</minimax:tool_call>",
-     .name_open = "<invoke name=",
-     .call_close = "</invoke>",
-     .key_tag = "<parameter",
-     .key_open = "<parameter name=",
-     .key_close = ">",
-     .value_close = "</parameter>"},
-    {.block_open = "<tool_call>",  // GLM
-     .block_close = "</tool_call>",
-     .call_close = "</tool_call>",
-     .key_tag = "<arg_key",
-     .key_open = "<arg_key>",
-     .key_close = "</arg_key>",
-     .value_open = "<arg_value>",
-     .value_close = "</arg_value>"},
-};
-
 bool holds(const Match& match) {
     return match.verdict() == Verdict::yes;
 }
 
 class TaggedReader {
 public:
-    TaggedReader(const Tags& tags, std::string_view text, bool is_whole)
+    TaggedReader(const CallTags& tags, std::string_view text, bool is_whole)
         : tags_(tags), text_(text), is_whole_(is_whole) {}
 
     Verdict opens() const {
@@ -202,7 +165,7 @@ private:
         return std::ranges::any_of(spelt_keys, is_lost) ? std::nullopt : std::optional(object_json(arguments));
     }
 
-    const Tags& tags_;
+    const CallTags& tags_;
     std::string_view text_;
     bool is_whole_;
     size_t place_ = 0;
@@ -213,14 +176,14 @@ private:
 
 Match::Verdict opens_tagged_call(std::string_view text, bool is_whole) {
     Verdict verdict = Verdict::no;
-    for (const Tags& tags : syntaxes) {
+    for (const CallTags& tags : tagged_syntaxes) {
         verdict = std::max(verdict, TaggedReader(tags, text, is_whole).opens());
     }
     return verdict;
 }
 
 CallMarkup read_tagged_calls(std::string_view text, bool is_whole, const ToolSchemas& tools) {
-    for (const Tags& tags : syntaxes) {
+    for (const CallTags& tags : tagged_syntaxes) {
         if (TaggedReader reader(tags, text, is_whole); reader.opens() == Verdict::yes) {
             return reader.read(tools);
         }

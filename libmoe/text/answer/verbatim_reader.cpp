@@ -11,6 +11,8 @@ public:
 
     bool keeps(std::string_view token) const override { return token == think_open || token == think_close; }
 
+    bool is_reasoning() const override { return state_ == State::in_reasoning; }
+
     void push(std::string_view text) override {
         if (state_ == State::at_start && !is_blank(text)) {
             state_ = trimmed(text).starts_with(think_open) ? State::in_reasoning : State::in_content;

@@ -13,8 +13,10 @@ class Writer {
 public:
     void stop_at(std::vector<std::string> stops) { stops_ = StopStrings(std::move(stops)); }
     const std::vector<std::string>& stops() const { return stops_.strings(); }
-    void stop() { is_stopped_ = true; }
-    bool has_stopped() const { return is_stopped_ || stops_.has_stopped(); }
+    void stop(std::string stop_string) { stopped_at_ = std::move(stop_string); }
+    /// Empty until a stop string has come.
+    const std::string& stopped_at() const { return stopped_at_.empty() ? stops_.stopped_at() : stopped_at_; }
+    bool has_stopped() const { return !stopped_at().empty(); }
 
     /// Reasoning or content.
     void prose(AnswerPart::Kind kind, std::string_view text);
@@ -47,7 +49,7 @@ private:
     size_t omitted_bytes_ = 0;
     bool follows_markup_ = false;
     bool has_called_ = false;
-    bool is_stopped_ = false;
+    std::string stopped_at_;
 };
 
 }  // namespace moe::answer

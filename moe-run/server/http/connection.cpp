@@ -51,6 +51,7 @@ HttpRequest request_of(const Parser::value_type& header, bool is_on_loopback) {
     const bool has_origin = header.count(http::field::origin) > 0;
     return {.method = std::string(header.method_string()),
             .path = target.substr(0, target.find('?')),
+            .query = target.substr(std::min(target.find('?'), target.size() - 1) + 1),
             .host = std::string(header[http::field::host]),
             .origin = has_origin ? std::optional(std::string(header[http::field::origin])) : std::nullopt,
             .authorization = std::string(header[http::field::authorization]),
@@ -176,6 +177,7 @@ private:
     void read_header() {
         is_streaming_ = is_finished_ = is_head_ = false;
         common_headers_.clear();
+        request_ = {};
         parser_ = std::make_unique<Parser>();
         parser_->on_chunk_header(check_chunk_);
         parser_->header_limit(max_header_bytes);
@@ -275,7 +277,7 @@ private:
 
     void refuse(int status, std::string_view message) {
         wants_more_ = false;
-        finish(site_.handler.refusal(status, message));
+        finish(site_.handler.refusal(request_, status, message));
     }
 
     /// A byte is the client's next request. Its leaving will then show when a write fails.

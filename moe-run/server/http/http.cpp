@@ -12,6 +12,7 @@
 
 #include "core/error.h"
 #include "core/stopwatch.h"
+#include "libmoe/text/utf8.h"
 
 namespace moe::program::server {
 namespace {
@@ -51,6 +52,16 @@ void give_way(int niceness) {
 }
 
 }  // namespace
+
+std::string HttpRequest::parameter(std::string_view name) const {
+    const size_t place = ("&" + query).find(fmt::format("&{}=", name));
+    if (place == std::string::npos) {
+        return {};
+    }
+    std::string value = query.substr(place + name.size() + 1);
+    std::ranges::replace(value, '+', ' ');
+    return percent_decoded(std::string_view(value).substr(0, value.find('&')));
+}
 
 class HttpServer::Listener {
 public:

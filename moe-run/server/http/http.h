@@ -36,6 +36,7 @@ inline constexpr size_t max_lane_bytes = 256 * mebibyte;  ///< of the bodies tha
 struct HttpRequest {
     std::string method;
     std::string path;  ///< without the query
+    std::string query;
     std::string host;
     std::optional<std::string> origin;
     std::string authorization;
@@ -43,6 +44,9 @@ struct HttpRequest {
     std::string wanted_headers;   ///< what a page asks leave to send, in a preflight request
     bool is_on_loopback = false;  ///< whether the server listens nowhere else
     std::string body;
+
+    /// Of the query, with its escapes undone. Empty if it has none of that name.
+    std::string parameter(std::string_view name) const;
 };
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
@@ -89,7 +93,8 @@ public:
     /// Sees a request before its body is read, and may settle it. It must be quick.
     virtual std::optional<HttpResponse> screen(const HttpRequest& request) = 0;
     virtual void handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) = 0;
-    virtual HttpResponse refusal(int status, std::string_view message) = 0;
+    /// The request may be empty, if it was refused before its header was read.
+    virtual HttpResponse refusal(const HttpRequest& request, int status, std::string_view message) = 0;
     /// For whatever response the request gets.
     virtual HttpHeaders common_headers(const HttpRequest& request) const = 0;
 };

@@ -1,0 +1,90 @@
+#include "moe-run/flags/presets.h"
+
+#include <boost/property_tree/ini_parser.hpp>
+#include <sstream>
+
+#include "core/error.h"
+#include "libmoe/text/jinja/strings.h"
+#include "moe-run/files/input.h"
+#include "moe-run/flags/flag_values.h"
+
+namespace moe::program {
+namespace {
+
+using Section = boost::property_tree::ptree;
+
+Section sections_in(const std::string& path) try {
+    const std::string text = read_text(path);
+    if (text.find('\0') != std::string::npos) {
+        throw bad_input("{} is not UTF-8; save it as that, and not as UTF-16", path);
+    }
+    std::istringstream lines(std::string(jinja::strip(text, jinja::Side::left, "\uFEFF")));
+    Section sections;
+    read_ini(lines, sections);
+    return sections;
+} catch (const boost::property_tree::ini_parser_error& error) {
+    throw bad_input("line {} of {}: {}; expected [NAME] or FLAG = VALUE, each once", error.line(), path,
+                    error.message());
+}
+
+std::string unquoted(const std::string& value) {
+    const bool is_quoted = value.size() >= 2 && value.front() == '"' && value.find('"', 1) == value.size() - 1;
+    return is_quoted ? value.substr(1, value.size() - 2) : value;
+}
+
+Preset preset_of(const std::vector<const Section*>& sections, const ServeCommand& command) {
+    bool loads_at_start = false;
+    std::vector<std::pair<std::string, std::string>> settings;
+    for (const Section* section : sections) {
+        for (const auto& [key, value] : *section) {
+            if (key == "load-on-startup") {
+                const std::optional<bool> state = switch_state(value.data());
+                loads_at_start =
+                    state ? *state : throw bad_input("{} is \"{}\"; expected true or false", key, value.data());
+            } else if (key != "stop-timeout") {
+                settings.emplace_back(key, unquoted(value.data()));
+            }
+        }
+    }
+    ServeCommand own = with_settings(command, settings);
+    if (std::tie(own.access, own.host, own.port, own.several) !=
+        std::tie(command.access, command.host, command.port, command.several)) {
+        throw bad_input("it has a flag of the whole server, such as api-key or port; give that on the command line");
+    }
+    if (own.alias || own.run.trace_file || own.run.routes_file) {
+        throw bad_input(
+            "alias, trace and record-routes are for a server with one model; a section's name is its model's");
+    }
+    return {std::move(own), loads_at_start};
+}
+
+}  // namespace
+
+std::map<std::string, Preset> read_presets(const ServeCommand& command) {
+    const std::string& path = command.several.presets_file.value();
+    const Section sections = sections_in(path);
+    const Section none;
+    const auto found = sections.find(std::string(preset_of_all));
+    const Section& of_all = found == sections.not_found() ? none : found->second;
+    std::map<std::string, Preset> presets;
+    const auto add = [&](const std::string& name, const Section& own) {
+        try {
+            presets[name] = preset_of({&of_all, &own}, command);
+        } catch (const Error& error) {
+            throw bad_input("[{}] of {}: {}", name, path, error.what());
+        }
+    };
+    add(std::string(preset_of_all), none);
+    for (const auto& [name, section] : sections) {
+        if (section.empty() && name != "version") {
+            throw bad_input("{} has {} before its first section; put it under [*] to set it for all models", path,
+                            name);
+        }
+        if (!section.empty() && name != preset_of_all) {
+            add(name, section);
+        }
+    }
+    return presets;
+}
+
+}  // namespace moe::program
