@@ -3,8 +3,11 @@
 // Each round compiles its schema anew, as a request does, so no mask is left from the round before.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/stopwatch.h"
 #include "libmoe/gguf/gguf.h"
+#include "libmoe/json/json.h"
 #include "libmoe/text/constraint.h"
 
 namespace {

@@ -135,12 +135,15 @@ Access::Access(const AccessOptions& options)
 }
 
 /// DNS rebinding needs a public name. An address is none, and neither is a single word, such as a container's name.
-bool Access::is_own_name(const std::string& authority) const {
+bool Access::is_private_name(const std::string& authority) const {
     const std::string host = host_in(authority);
-    const bool is_private = is_ipv4(host) || host.find(':') != std::string::npos ||
-                            (!host.empty() && host.find('.') == std::string::npos) ||
-                            matches_any(private_names, host) || host == own_name_;
-    return is_private || matches_any(hosts_, host) || matches_any(hosts_, authority);
+    return is_ipv4(host) || host.find(':') != std::string::npos ||
+           (!host.empty() && host.find('.') == std::string::npos) || matches_any(private_names, host) ||
+           host == own_name_;
+}
+
+bool Access::allows_name(const std::string& authority) const {
+    return matches_any(hosts_, host_in(authority)) || matches_any(hosts_, authority);
 }
 
 /// The server's own page has the request's Host as its origin. So has a foreign page after DNS rebinding, so the name
@@ -149,8 +152,9 @@ bool Access::allows_origin(const HttpRequest& request) const {
     const std::string origin = lower_case(request.origin.value_or(""));
     const bool is_web = origin.starts_with("http://") || origin.starts_with("https://");
     const std::string authority = is_web ? origin.substr(origin.find("//") + 2) : "";
-    const bool is_own_page =
-        is_web && authority == lower_case(request.host) && (is_own_name(authority) || !keys_.empty());
+    const bool is_allowed_name = std::ranges::count(hosts_, "*") == 0 && allows_name(authority);
+    const bool may_be_rebound = keys_.empty() && !is_private_name(authority) && !is_allowed_name;
+    const bool is_own_page = is_web && authority == lower_case(request.host) && !may_be_rebound;
     return is_own_page || (!keys_.empty() && origins_.empty()) || matches_any(installed_origins, origin) ||
            is_this_machine(host_in(authority)) || matches_any(origins_, origin) ||
            (is_web && (matches_any(origins_, authority) || matches_any(origins_, host_in(authority))));
@@ -158,7 +162,7 @@ bool Access::allows_origin(const HttpRequest& request) const {
 
 bool Access::allows_host(const HttpRequest& request) const {
     return !keys_.empty() || request.host.empty() || (!request.is_on_loopback && hosts_.empty()) ||
-           is_own_name(lower_case(request.host));
+           is_private_name(lower_case(request.host)) || allows_name(lower_case(request.host));
 }
 
 void Access::check_sender(const HttpRequest& request) const {

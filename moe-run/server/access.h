@@ -26,7 +26,8 @@ public:
 
 private:
     bool allows_origin(const HttpRequest& request) const;
-    bool is_own_name(const std::string& authority) const;
+    bool is_private_name(const std::string& authority) const;
+    bool allows_name(const std::string& authority) const;
     bool allows_host(const HttpRequest& request) const;
 
     std::vector<std::string> keys_;

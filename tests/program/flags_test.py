@@ -67,7 +67,7 @@ class Typed(ProgramTest):
             "moe-run perplexity",
             "expected auto, layer, tensor",
         )
-        for flags in "--reasoning-budget 100", "--reasoning-format none", "--samplers 'temp;top_k'", "--kv-offload 0":
+        for flags in "--pooling mean", "--reasoning-format none", "--samplers 'temp;top_k'", "--kv-offload 0":
             self.assert_refused(f"serve -m none.gguf {flags}", "not supported")
 
     def test_stray_words_get_a_suggestion(self):
@@ -122,7 +122,7 @@ class Typed(ProgramTest):
         self.assertIn("environment: LLAMA_ARG_MODEL LLAMA_ARG_N_PARALLEL\n", notes)
         self.assertIn("ignored: LLAMA_ARG_FLASH_ATTN\n", notes)
         self.answer("-p", "q", LLAMA_ARG_HF_REPO="owner/name", LLAMA_ARG_PORT="80", LLAMA_API_KEY="key")
-        for name, value in ("SSL_CERT_FILE", "c"), ("KV_OFFLOAD", "false"), ("EMBEDDINGS", "1"), ("UBATCH", "x"):
+        for name, value in ("SSL_CERT_FILE", "c"), ("KV_OFFLOAD", "false"), ("RERANKING", "1"), ("UBATCH", "x"):
             self.assert_refused("serve -m none.gguf", f"LLAMA_ARG_{name}: ", **{f"LLAMA_ARG_{name}": value})
 
     def test_flags_that_shape_the_answer(self):

@@ -50,6 +50,13 @@ class Tiny(ProgramTest):
             replies = pool.map(lambda question: self.ask(question).result(), self.questions * 3)
             self.assertEqual([reply.content for reply in replies], expected * 3)
 
+    def test_an_answer_meets_its_schema(self):
+        schema = {"type": "array", "items": {"enum": ["yes", "no"]}, "minItems": 1, "maxItems": 1}
+        reply = self.model.answer([user("Well?")], json_schema=schema).result()
+        self.assertIn((json.loads(reply.content), reply.finish_reason), [(["yes"], "stop"), (["no"], "stop")])
+        with self.assertRaisesRegex(libmoe.BadInput, "json_schema.not is not supported"):
+            self.model.answer([user("Well?")], json_schema={"not": {}})
+
     def test_a_dropped_answer_frees_its_sequence(self):
         for question in self.questions:
             next(self.model.answer([user(question)], ignore_eos=True, sampling=GREEDY))

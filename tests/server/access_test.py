@@ -137,8 +137,14 @@ class Pages(ServerTest):
         hosts = {"llm.example:443": 200, "page.example": 403}
         self.assertEqual(statuses(server, "Host", hosts), hosts)
         self.assert_readable(server, FOREIGN, FOREIGN)
-        # After DNS rebinding, a page's origin is the very name that it asks for.
-        self.assertEqual(server.ask(COMPLETIONS, BRIEF, Host="llm.example", Origin="http://llm.example")[0], 403)
+
+    def test_its_own_page_may_ask_only_under_a_name_that_no_stranger_can_have(self):
+        """After DNS rebinding, a foreign page's origin is the very name that it asks for too."""
+        for allowed, expected in ("llm.example", (200, 200, 403, 403)), ("*", (403, 200, 403, 403)):
+            server = self.serve("--allowed-hosts", allowed)
+            pairs = ("llm.example",) * 2, ("10.0.0.5:80",) * 2, ("10.0.0.5:80", "10.0.0.6:80"), ("page.example",) * 2
+            found = [server.ask(COMPLETIONS, BRIEF, Host=host, Origin=f"http://{page}")[0] for host, page in pairs]
+            self.assertEqual(tuple(found), expected)
 
     def test_a_key_lets_any_page_in_unless_origins_are_listed(self):
         server = self.serve("--api-key", "key")

@@ -51,7 +51,7 @@ class BadRequests(ServerTest):
             ({"top_logprobs": 21}, "top_logprobs"),
             ({"logit_bias": {"x": 1}}, "logit_bias"),
             ({"logit_bias": {"99999": 1}}, "token 99999"),
-            ({"n": 2}, "n is not supported"),
+            ({"n": 0}, "n is 0"),
             ({"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format"),
             ({"chat_template_kwargs": []}, "chat_template_kwargs"),
             ({"tool_choice": "required"}, "tool_choice"),
@@ -69,7 +69,7 @@ class BadRequests(ServerTest):
             (b"[" + b"0," * 3_000_000 + b"0]", "more than 2097152 values"),
         ):
             self.assert_refusal(server.ask(CHAT, body), 400, words)
-        self.assert_refusal(server.ask("/v1/embeddings", b"{}"), 404, "/v1/embeddings")
+        self.assert_refusal(server.ask("/v1/rerank", b"{}"), 404, "/v1/rerank")
         self.assert_refusal(server.ask(CHAT), 405, "takes POST")
         server.answer(COMPLETIONS, **BRIEF, n=1, echo=False, suffix=None, response_format={"type": "text"})
 

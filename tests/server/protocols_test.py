@@ -155,7 +155,7 @@ class Protocols(Clients):
         model = scripted_model(["a"])
         model.tensors["output.weight"].scale(math.nan)
         server = self.serve(model=model)
-        with self.assertRaisesRegex(anthropic.APIStatusError, "api_error.*damaged"):
+        with self.assertRaisesRegex(anthropic.APIStatusError, "damaged.*api_error"):
             list(self.anthropic(server).messages.create(model="m", max_tokens=9, messages=[user("Go.")], stream=True))
         with self.assertRaisesRegex(ollama.ResponseError, "damaged"):
             list(self.ollama(server).chat("m", [user("Go.")], stream=True))
@@ -176,6 +176,10 @@ class Protocols(Clients):
 
 
 class Embeddings(Clients):
+    def openai(self, server):
+        """It asks for base64, which its own strict check refuses."""
+        return self.keep(openai.OpenAI(base_url=f"{server.url}/v1", api_key="key", max_retries=0))
+
     def embedder(self):
         model = TinyModel("qwen3")
         model.keys["qwen3.pooling_type"] = 3

@@ -58,6 +58,8 @@ class Requests(ServerTest):
         self.assertEqual(self.outcome(server, tool_choice=named), (other, [("bash", "a")], "tool_calls"))
         request = {**ASK, "tools": TOOLS, "tool_choice": "required"}
         refusing = self.scripted("I would rather not.")
+        self.assertRegex(text_of(refusing.answer(CHAT, **request, max_tokens=4)), "^(bash|look)$")
+        request["tools"] = [{"type": "function", "function": {"name": "f", "parameters": {"type": "unheard of"}}}]
         self.assert_refusal(refusing.ask(CHAT, request), 500, "a tool call was required")
         self.assertIn("a tool call was required", refusing.stream(CHAT, **request)[-1]["error"]["message"])
 

@@ -1,6 +1,7 @@
 """The chat, through a pipe and on a terminal."""
 
 import fcntl
+import json
 import os
 import pty
 import re
@@ -65,6 +66,19 @@ class Chat(ProgramTest):
         self.addCleanup(terminal.close)
         terminal.type("")
         return terminal
+
+    def test_a_schema_and_a_budget_hold_for_a_prompt(self):
+        model = scripted_model(["a", "b", "c"])
+        model.keys["tokenizer.chat_template"] = "{{ messages[-1].content }}<think>"
+        path = model.write(self.folder / "thinker.gguf")
+        text = '{"const": "é"}'
+        for saved in text.encode(), (text + "\r\n").encode("utf-8-sig"):
+            (self.folder / "schema.json").write_bytes(saved)
+            result = self.succeed("-m", path, "-p", "q", "-jf", self.folder / "schema.json", "--reasoning-budget", 2)
+            thought, content = result.stdout.split("</think>")
+            self.assertEqual((thought.split()[-1], json.loads(content)), ("ab", "é"))
+        self.assertEqual(json.loads(self.succeed("-m", path, "-p", "q", "--raw", "-j", text).stdout), "é")
+        self.assertIn("--json-schema: minProperties is not", run("-m", path, "-p", "q", "-j", '{"minProperties": 1}').stderr)
 
     def test_piped_commands(self):
         flags = ("-m", TinyModel().write(self.folder / "model.gguf"), "-n", 1, "--temp", 0)

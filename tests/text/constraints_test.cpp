@@ -25,8 +25,8 @@ Tokenizer marked_vocabulary() {
     for (const char* spelling : {"</think>", "<tool_call>", "</tool_call>", "<arg_value>", "</arg_value>"}) {
         toy.add(spelling, user_defined);
     }
-    for (const char* spelling :
-         {"<|tool_call|>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>"}) {
+    for (const char* spelling : {"<|tool_call|>", "<|start|>", "<|channel|>", "<|message|>", "<|end|>", "<|constrain|>",
+                                 "<|return|>", "<|call|>"}) {
         toy.add(spelling, control);
     }
     return toy.load();
@@ -96,8 +96,8 @@ TEST_CASE("a number is allowed just if it lies within its bounds") {
     std::mt19937 random(1);
     const auto any_number = [&] {
         const int scale = std::array{1, 1, 10, 1000}[random() % 4];
-        return static_cast<double>(static_cast<int>(random() % std::array{3, 25, 2500}[random() % 3])) *
-               (random() % 2 == 0 ? 1 : -1) / scale;
+        const int range = std::array{3, 25, 2500}[random() % 3];
+        return static_cast<double>(static_cast<int>(random() % (2 * range)) - range) / scale;
     };
     for (int round = 0; round < 300; ++round) {
         const constraints::Bound bound = {any_number(), random() % 2 == 0, random() % 2 == 0};
@@ -107,7 +107,7 @@ TEST_CASE("a number is allowed just if it lies within its bounds") {
             const double limit = bound.number;
             const double value = trial < 3 ? limit : any_number();
             const std::string text = trial % 2 == 0 ? fmt::format("{}", value) : fmt::format("{:.4f}", value);
-            INFO(text, bound.is_lower ? " above " : " below ", limit, bound.is_exclusive ? " strictly" : "");
+            INFO(text, " and ", limit, ", lower ", bound.is_lower, ", exclusive ", bound.is_exclusive);
             const bool is_within = value == limit ? !bound.is_exclusive : (value > limit) == bound.is_lower;
             REQUIRE(grammar.may_end(grammar.after(numbers, text)) == is_within);
         }
@@ -120,14 +120,18 @@ TEST_CASE("a call that has begun meets its tool's schema, in every syntax") {
     for (const CallSyntax syntax : all_syntaxes) {
         const std::string begun = call_opening(syntax, "set");
         for (int round = 0; round < 100; ++round) {
-            Constraint constraint(tokenizer, calling_in(syntax), begun);
+            Constraint constraint(tokenizer, {{syntax, true}, Start::turn, true, strict_tools(), true, {}}, begun);
             std::vector<Token> tokens = tokenizer.encode(begun, true);
             const std::vector<Token> rest = random_answer(constraint, tokenizer, random, 1).value();
             tokens.insert(tokens.end(), rest.begin(), rest.end());
+            // Prose that ran on from the call would make it a part of a sentence.
+            tokens.back() = tokenizer.piece(tokens.back()).starts_with('>') ? '>' : tokens.back();
             const Answer answer = parsed(tokens, {{syntax, true}, strict_tools(), Start::turn}, tokenizer);
             INFO(text_of_tokens(tokens, tokenizer));
-            REQUIRE(answer.calls.size() == 1);
-            REQUIRE(meets_set(Json::parse(answer.calls[0].arguments)));
+            REQUIRE_FALSE(answer.calls.empty());
+            for (const Answer::Call& call : answer.calls) {
+                REQUIRE((call.name == "set_text" || meets_set(Json::parse(call.arguments))));
+            }
         }
     }
 }
@@ -213,12 +217,12 @@ TEST_CASE("what cannot be followed is refused by name, unless it is in a tool th
 TEST_CASE("nesting without end fails, and does not overflow the stack") {
     const Json any = Json::object();
     const std::shared_ptr<Constraint> constraint = constraint_of_text(Field(any), byte_pair().load());
+    std::mt19937 random(4);
     check_bad_input("too complex", [&] {
         for (int depth = 0; depth < 100'000; ++depth) {
-            constraint->accept('[');
-            constraint->accept(depth % 1000 == 999 ? '"' : ' ');
-            constraint->accept(depth % 1000 == 999 ? '"' : '1');
-            constraint->accept(',');
+            for (const char byte : std::string_view(random() % 2 == 0 ? "[" : "{\"\":")) {
+                constraint->accept(byte);
+            }
         }
     });
 }

@@ -154,7 +154,7 @@ class Schemas(ProgramTest):
 
         def is_comparable(text):
             outside = re.sub(rb'"(\\.|[^"\\])*("|\\?$)', b'""', text, flags=re.DOTALL)
-            return not re.search(rb"\s|[eE][+-]?\d{3}|-0", outside) and not re.search(rb"\\u|\\/|\x7f", text)
+            return not re.search(rb"\s|[eE][+-]?\d{3}|-0|\d{64}", outside) and not re.search(rb"\\u|\\/|\x7f", text)
 
         walks = []
         for seed in range(150):
@@ -165,6 +165,8 @@ class Schemas(ProgramTest):
             tokens, masks, text = [], [], b""
             while len(tokens) < 30 and not matcher.is_error() and not matcher.is_stopped():
                 mask = {token for token, bias in enumerate(matcher.compute_logit_bias()) if bias}
+                if len(mask) == 1:  # Where the next bytes are forced, its mask has only the tokenizer's own choice.
+                    mask |= {token for token in range(len(pieces) - 1) if matcher.validate_tokens([token])}
                 choices = [each for each in sorted(mask) if each < len(pieces) - 1 and is_comparable(text + pieces[each])]
                 if not choices or matcher.is_error():
                     break

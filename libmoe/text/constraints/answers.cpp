@@ -121,8 +121,10 @@ private:
         if (shape_.dialect.has_channels()) {
             return grammar_.sequence({layout_, marker("<|end|>")});
         }
-        return tags_ != nullptr ? empty_text
-                                : grammar_.sequence({layout_, grammar_.either({text("]"), tag("</tool_call>")})});
+        if (tags_ != nullptr) {
+            return tags_->name_open.empty() ? empty_text : grammar_.sequence({layout_, tag(tags_->block_close)});
+        }
+        return grammar_.sequence({layout_, grammar_.either({text("]"), tag("</tool_call>")})});
     }
 
     /// What follows an opening.
@@ -148,8 +150,9 @@ private:
             const Expression one = grammar_.sequence({layout_, key("name"), text("\""), calls_, layout_, text("}")});
             const Expression another = grammar_.sequence({layout_, text(","), layout_, text("{"), one});
             calls_ = grammar_.sequence({one, grammar_.repeat(another)});
-        } else if (tags_ != nullptr) {
-            calls_ = grammar_.sequence({quote(), calls_});
+        } else if (tags_ != nullptr && !tags_->name_open.empty()) {
+            const Expression one = grammar_.sequence({quote(), calls_});
+            calls_ = grammar_.sequence({one, grammar_.repeat(grammar_.sequence({layout_, opening(), one}))});
         }
         return calls_;
     }

@@ -91,7 +91,7 @@ Expression numbers_within(Grammar& grammar, const std::vector<Bound>& bounds, bo
     for (const Bound& bound : bounds) {
         numbers = grammar.both(numbers, numbers_that_meet(grammar, bound));
     }
-    return numbers;
+    return bounds.empty() ? numbers : grammar.except(numbers, grammar.literal("-0"));
 }
 
 }  // namespace moe::constraints

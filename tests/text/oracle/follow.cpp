@@ -21,7 +21,7 @@ Json allowed_list(Constraint& constraint, const Tokenizer& tokenizer) {
     return allowed;
 }
 
-Json answer(const Json& request, const Tokenizer& tokenizer) try {
+Json reply_to(const Json& request, const Tokenizer& tokenizer) try {
     const auto start = [&] { return constraint_of_text(Field(request.at("schema"), "schema"), tokenizer); };
     start();
     Json result = {{"accepts", Json::array()}, {"answers", Json::array()}, {"masks", Json::array()}};
@@ -55,7 +55,7 @@ Json answer(const Json& request, const Tokenizer& tokenizer) try {
 int main(int /*count*/, char** arguments) try {
     const Tokenizer tokenizer(GgufFile(arguments[1]).metadata());
     for (std::string line; std::getline(std::cin, line);) {
-        std::cout << json_text(answer(Json::parse(line), tokenizer)) << '\n';
+        std::cout << json_text(reply_to(Json::parse(line), tokenizer)) << '\n';
     }
 } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
