@@ -27,7 +27,8 @@ public:
         if (!shape_.content) {
             return free_text_with_calls();
         }
-        const Expression content = Values(grammar_, Values::Order::declared).value(Schema(*shape_.content, true));
+        const Expression content =
+            Values(grammar_, Values::Order::declared).value(Schema(*shape_.content, true, grammar_));
         shape_.content->expect(content != nothing, "a schema that some value meets");
         return shape_.dialect.has_channels() ? in_channels(content) : after_thinking(content);
     }
@@ -189,7 +190,6 @@ private:
             for (std::vector<Schema> open = {schema}; !open.empty();) {
                 const Schema next = std::move(open.back());
                 open.pop_back();
-                grammar_.spend(1000);
                 if (const std::optional<std::vector<Schema>> branches = next.alternatives()) {
                     open.insert(open.end(), branches->begin(), branches->end());
                 } else if (next.allows(Type::object)) {
@@ -201,7 +201,7 @@ private:
         const bool is_strict = function["strict"].json() == true;
         const Field parameters = function["parameters"];
         try {
-            const Expression arguments = of_branches(Schema(parameters, is_strict));
+            const Expression arguments = of_branches(Schema(parameters, is_strict, grammar_));
             parameters.expect(arguments != nothing, "a schema that some object meets");
             return arguments;
         } catch (const BadField&) {

@@ -80,6 +80,7 @@ Expression spell(Grammar& grammar, const CharacterSet& characters, Spelling spel
             }
         }
     }
+    grammar.spend(16 * std::ssize(characters.ranges()));
     const CharacterSet as_is = characters.without(not_as_is);
     for (const auto [first, last] : as_is.ranges()) {
         choices.push_back(utf8_range(grammar, first, last));

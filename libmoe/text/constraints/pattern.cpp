@@ -54,7 +54,7 @@ public:
         do {
             const Expression before = take("^") ? empty_text : anything;
             const Expression match = terms();
-            choices.push_back(grammar_.sequence({before, match, take("$") ? empty_text : anything}));
+            choices.push_back(grammar_.sequence({before, match, take("$") ? empty_text : grammar_.any_text()}));
         } while (take("|"));
         need(rest_.empty(), rest_.starts_with(')') ? "a ) that closes nothing" : "a $ before its end");
         return grammar_.either(std::move(choices));

@@ -4,7 +4,8 @@
 
 namespace moe::constraints {
 
-/// The texts in which one of JavaScript's regular expressions finds a match. Throws `std::invalid_argument`, which
+/// The texts in which one of JavaScript's regular expressions finds a match. Any bytes may follow the match, so
+/// the caller must also require whole characters. Throws `std::invalid_argument`, which
 /// names what it cannot follow.
 Expression texts_matching(Grammar& grammar, std::string_view pattern, Spelling spelling);
 

@@ -11,9 +11,11 @@
 namespace moe::constraints {
 namespace {
 
+constexpr size_t max_schema_bytes = mebibyte;
 constexpr size_t max_parts = 256;
 constexpr size_t max_exclusive_choices = 256;
 constexpr size_t max_listed_values = 4096;
+constexpr int members_a_step = 16;
 
 /// Each with the values, as a JSON array, with which it asks for nothing.
 constexpr std::pair<std::string_view, const char*> unsupported_keywords[] = {
@@ -86,15 +88,26 @@ Field leading_items_of(const Field& part) {
 
 }  // namespace
 
-Schema::Schema(const Field& root, bool is_strict) : root_(root), is_strict_(is_strict) {
+Schema::Schema(const Field& root, bool is_strict, Grammar& grammar)
+    : grammar_(&grammar), root_(root), is_strict_(is_strict) {
+    root.expect(json_text(root.json()).size() <= max_schema_bytes,
+                fmt::format("at most {}", format_bytes(max_schema_bytes)));
     add(root);
 }
 
 Schema Schema::blank() const {
+    spend_on_parts();
     Schema copy = *this;
     copy.parts_.clear();
     copy.is_impossible_ = false;
     return copy;
+}
+
+/// To look a keyword up takes time in proportion to an object's members.
+void Schema::spend_on_parts() const {
+    for (const Part& part : parts_) {
+        grammar_->spend(1 + std::ssize(part.field.json()) / members_a_step);
+    }
 }
 
 Field Schema::referent(const Field& reference) const {
@@ -106,6 +119,7 @@ Field Schema::referent(const Field& reference) const {
     for (size_t slash = 1; slash < pointer.size();) {
         const size_t end = std::min(pointer.find('/', slash + 1), pointer.size());
         const std::string step = unescaped_step(std::string_view(pointer).substr(slash + 1, end - slash - 1));
+        grammar_->spend(1 + std::ssize(target.json()) / members_a_step);
         size_t index = SIZE_MAX;
         std::from_chars(step.data(), step.data() + step.size(), index);
         reference.expect(target.is_array() ? index < target.json().size() : target.json().contains(step),
@@ -118,6 +132,7 @@ Field Schema::referent(const Field& reference) const {
 }
 
 void Schema::add(const Field& part) {
+    grammar_->spend(std::ssize(unsupported_keywords) + std::ssize(parts_) + std::ssize(part.json()));
     const auto is_same = [&](const Part& other) { return &other.field.json() == &part.json(); };
     is_impossible_ = is_impossible_ || part.json() == false;
     if (part.is_null() || part.json().is_boolean() || std::ranges::any_of(parts_, is_same)) {
@@ -144,10 +159,12 @@ std::vector<std::pair<const Json*, int>> Schema::identity() const {
 }
 
 std::vector<Field> Schema::all(std::string_view keyword) const {
+    spend_on_parts();
     std::vector<Field> found;
     for (const Part& part : parts_) {
         if (part.field.json().contains(keyword)) {
             found.push_back(part.field[keyword]);
+            grammar_->spend(1 + std::ssize(found.back().json()) / members_a_step);
         }
     }
     return found;
@@ -186,11 +203,9 @@ std::optional<std::vector<Schema>> Schema::alternatives() const {
 /// True only if no value meets both.
 bool Schema::excludes(const Schema& other, int depth) const {
     const Types shared = types() & other.types();
-    const std::optional<std::vector<Json>> own = values();
-    const std::optional<std::vector<Json>> others = other.values();
-    const auto may_be_shared = [&](const Json& value) {
-        return value.is_structured() || std::ranges::count(*others, value) > 0;
-    };
+    const std::optional<std::vector<const Json*>> own = values();
+    const std::optional<std::vector<const Json*>> others = other.values();
+    const auto may_be_shared = [&](const Json* value) { return value->is_structured() || is_among(*value, *others); };
     if (shared.none() || (own && others && std::ranges::none_of(*own, may_be_shared))) {
         return true;
     }
@@ -210,32 +225,42 @@ Schema::Types Schema::types() const {
         }
         allowed &= named;
     }
-    if (const std::optional<std::vector<Json>> listed = values()) {
+    if (const std::optional<std::vector<const Json*>> listed = values()) {
         Types present;
-        for (const Json& value : *listed) {
-            present |= types_of_value(value);
+        grammar_->spend(std::ssize(*listed));
+        for (const Json* value : *listed) {
+            present |= types_of_value(*value);
         }
         allowed &= present;
     }
     return allowed;
 }
 
-std::optional<std::vector<Json>> Schema::values() const {
-    std::optional<std::vector<Json>> left;
-    const auto keep = [&](const std::vector<Json>& listed) {
+bool Schema::is_among(const Json& value, const std::vector<const Json*>& listed) const {
+    grammar_->spend(1 + std::ssize(listed) / members_a_step);
+    return std::ranges::any_of(listed, [&](const Json* other) { return *other == value; });
+}
+
+std::optional<std::vector<const Json*>> Schema::values() const {
+    std::optional<std::vector<const Json*>> left;
+    const auto keep = [&](const std::vector<const Json*>& listed) {
         if (left) {
-            std::erase_if(*left, [&](const Json& value) { return std::ranges::find(listed, value) == listed.end(); });
+            std::erase_if(*left, [&](const Json* value) { return !is_among(*value, listed); });
         } else {
             left = listed;
         }
     };
     for (const Field& only : all("const")) {
-        keep(std::vector<Json>(1, only.json()));
+        keep({&only.json()});
     }
     for (const Field& list : all("enum")) {
         list.expect(list.is_array() && list.json().size() <= max_listed_values,
                     fmt::format("an array of at most {} values", max_listed_values));
-        keep(std::vector<Json>(list.json().begin(), list.json().end()));
+        std::vector<const Json*> listed;
+        for (const Json& value : list.json()) {
+            listed.push_back(&value);
+        }
+        keep(listed);
     }
     return left;
 }
@@ -259,6 +284,7 @@ std::pair<int, int> Schema::counts(std::string_view least, std::string_view most
 std::vector<std::string> Schema::property_names() const {
     std::vector<std::string> names;
     const auto add_name = [&](const Field& list, const std::string& name) {
+        grammar_->spend(1 + std::ssize(names) / members_a_step);
         if (std::ranges::find(names, name) == names.end()) {
             list.expect(names.size() < JsonLimits().members, "no more properties than an object may have");
             names.push_back(name);
@@ -285,6 +311,7 @@ Schema Schema::property(const std::optional<std::string>& name) const {
     Schema found = blank();
     for (const Part& part : parts_) {
         const Field declared = part.field["properties"];
+        grammar_->spend(std::ssize(declared.json()) / members_a_step);
         if (name && declared.json().contains(*name)) {
             found.add(declared[*name]);
         } else if (part.field["patternProperties"].json().empty()) {
@@ -314,6 +341,7 @@ Schema Schema::item(size_t index) const {
     Schema found = blank();
     for (const Part& part : parts_) {
         const Field leading = leading_items_of(part.field);
+        grammar_->spend(std::ssize(leading.json()));
         found.add(index < leading.json().size()    ? leading.items()[index]
                   : part.field["items"].is_array() ? part.field["additionalItems"]
                                                    : part.field["items"]);

@@ -6,6 +6,7 @@
 
 #include "libmoe/json/field.h"
 #include "libmoe/json/json.h"
+#include "libmoe/text/constraints/grammar.h"
 
 namespace moe::constraints {
 
@@ -16,8 +17,9 @@ enum class Type { null, boolean, integer, fraction, string, array, object };
 /// Its members throw a `BadField` for a keyword that is malformed, or that is not supported in a strict schema.
 class Schema {
 public:
-    /// Without `is_strict`, keywords that are not supported are passed over. The root's JSON must outlive it.
-    Schema(const Field& root, bool is_strict);
+    /// Without `is_strict`, keywords that are not supported are passed over. Its work counts against the grammar's
+    /// limit. The root's JSON and the grammar must outlive it.
+    Schema(const Field& root, bool is_strict, Grammar& grammar);
 
     /// One of the same document that any value meets.
     Schema blank() const;
@@ -30,7 +32,7 @@ public:
 
     bool allows(Type type) const { return types()[static_cast<int>(type)]; }
     /// Those that `enum` and `const` leave, or nothing if it has neither.
-    std::optional<std::vector<Json>> values() const;
+    std::optional<std::vector<const Json*>> values() const;
     /// This keyword of each part that has it.
     std::vector<Field> all(std::string_view keyword) const;
     /// The range that a pair of keywords leaves, such as minItems and maxItems.
@@ -56,11 +58,14 @@ private:
         int settled_choices = 0;  ///< of anyOf and oneOf, in that order
     };
 
+    void spend_on_parts() const;
     void add(const Field& part);
     Field referent(const Field& reference) const;
+    bool is_among(const Json& value, const std::vector<const Json*>& listed) const;
     Types types() const;
     bool excludes(const Schema& other, int depth) const;
 
+    Grammar* grammar_;
     Field root_;
     bool is_strict_;
     bool is_impossible_ = false;

@@ -83,10 +83,7 @@ Values::Values(Grammar& grammar, Order order)
       any_character_(any_quoted_character(grammar)) {}
 
 Expression Values::value(const Schema& schema, BareStrings bare) {
-    constexpr int steps_of_a_part = 64;  // Looking its keywords up takes about as long.
-    auto identity = schema.identity();
-    grammar_.spend(steps_of_a_part * std::ssize(identity));
-    const auto [place, is_new] = known_.try_emplace({std::move(identity), bare.free}, std::make_shared<Known>());
+    const auto [place, is_new] = known_.try_emplace({schema.identity(), bare.free}, std::make_shared<Known>());
     const std::shared_ptr<Known> known = place->second;
     if (!is_new && !known->expression && known->rule == nothing) {
         known->rule = grammar_.rule([known] {
@@ -126,8 +123,9 @@ Expression Values::new_value(const Schema& schema, BareStrings bare) {
         return grammar_.either(std::move(choices));
     }
     const Expression any = of_any_type(schema, bare);
-    const std::optional<std::vector<Json>> listed = schema.values();
-    for (const Json& each : listed.value_or(std::vector<Json>())) {
+    const std::optional<std::vector<const Json*>> listed = schema.values();
+    for (const Json* pointer : listed.value_or(std::vector<const Json*>())) {
+        const Json& each = *pointer;
         const bool is_bare = each.is_string() && bare.free != nothing;
         const std::string text = is_bare ? each.get<std::string>() : json_text(each);
         if (grammar_.may_end(grammar_.after(any, text))) {
@@ -183,10 +181,9 @@ Expression Values::number(const Schema& schema) {
 Expression Values::string(const Schema& schema, Spelling spelling) {
     const auto [least, most] = schema.counts("minLength", "maxLength");
     const bool is_bare = spelling == Spelling::bare;
-    Expression texts =
-        least == 0 && most == unbounded
-            ? grammar_.any_text()
-            : grammar_.repeat(is_bare ? spell(grammar_, CharacterSet::all(), spelling) : any_character_, least, most);
+    const Expression character = is_bare ? spell(grammar_, CharacterSet::all(), spelling) : any_character_;
+    const Expression any = grammar_.repeat(character);
+    Expression texts = grammar_.repeat(character, least, most);
     for (const Field& format : schema.all("format")) {
         if (const std::string pattern = pattern_of_format(format.string()); !pattern.empty()) {
             texts = grammar_.both(texts, texts_matching(grammar_, pattern, spelling));
@@ -205,7 +202,7 @@ Expression Values::string(const Schema& schema, Spelling spelling) {
             }
         }
     }
-    return texts == grammar_.any_text() && !is_bare ? grammar_.repeat(any_character_) : texts;
+    return texts == any && is_bare ? grammar_.any_text() : texts;
 }
 
 Expression Values::array(const Schema& schema) {
