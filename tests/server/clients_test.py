@@ -114,7 +114,9 @@ class Granite(RealModel, Clients):
                 (call,) = stream.get_final_message().content
             self.assertEqual((call.name, call.input), ("get_weather", {"city": "Oslo"}))
             results = user([{"type": "tool_result", "tool_use_id": call.id, "content": result}])
-            with client.messages.stream(**request, messages=[question, {"role": "assistant", "content": [call]}, results]) as stream:
+            with client.messages.stream(
+                **request, messages=[question, {"role": "assistant", "content": [call]}, results]
+            ) as stream:
                 self.assertIn("17", "".join(stream.text_stream))
 
         with self.subTest("Ollama"):
@@ -123,13 +125,18 @@ class Granite(RealModel, Clients):
             (asking,) = (chunk.message for chunk in chunks if chunk.message.tool_calls)
             self.assertEqual(asking.tool_calls[0].function.arguments, {"city": "Oslo"})
             messages = [question, asking, {"role": "tool", "tool_name": "get_weather", "content": result}]
-            self.assertIn("17", "".join(chunk.message.content for chunk in client.chat("m", messages, tools=[WEATHER], stream=True)))
+            self.assertIn(
+                "17",
+                "".join(chunk.message.content for chunk in client.chat("m", messages, tools=[WEATHER], stream=True)),
+            )
 
         with self.subTest("structured output"):
             asked = [user("Give the capital of France and its river, as JSON.")]
             parsed = self.openai(server).chat.completions.parse(model="m", messages=asked, response_format=Capital)
             self.assertEqual(parsed.choices[0].message.parsed, Capital(city="Paris", river="Seine"))
-            self.assertIn("Paris", json.loads(self.ollama(server).chat("m", asked, format="json").message.content).values())
+            self.assertIn(
+                "Paris", json.loads(self.ollama(server).chat("m", asked, format="json").message.content).values()
+            )
 
     def test_its_template_renders_as_in_jinja2(self):
         with real_model().open("rb") as file:

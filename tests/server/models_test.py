@@ -37,7 +37,12 @@ class Several(Pool):
         server = self.start("--models-dir", self.models, "--models-max", 2, "-c", 64)
         self.assertEqual([model["id"] for model in server.ask("/v1/models")[1]["data"]], ["inner", "one", "two"])
         self.assertEqual(self.loaded(server), set())
-        for name, expected in ("one", {"one"}), ("two", {"one", "two"}), ("one", {"one", "two"}), ("inner", {"one", "inner"}):
+        for name, expected in (
+            ("one", {"one"}),
+            ("two", {"one", "two"}),
+            ("one", {"one", "two"}),
+            ("inner", {"one", "inner"}),
+        ):
             self.assertEqual((self.said_by(server, name), self.loaded(server)), (name, expected))
         self.assertEqual(self.said_by(server, "ONE:latest"), "one")
         self.assertEqual(server.ask("/props?model=t%77o")[1]["model_alias"], "two")
@@ -54,7 +59,9 @@ class Several(Pool):
         server = self.start("--models-dir", self.models, "--models-preset", presets, "--models-max", 1)
         self.said_by(server, "one")
         for name in "two", "inner":
-            self.assert_refusal(server.ask(CHAT, {"model": name, "messages": [user("Who?")]}), 500, f"cannot load {name}")
+            self.assert_refusal(
+                server.ask(CHAT, {"model": name, "messages": [user("Who?")]}), 500, f"cannot load {name}"
+            )
             self.assertEqual(self.loaded(server), {"one"})
         self.assertEqual(len(server.ask("/api/tags")[1]["models"]), 3)
         (self.models / "two.gguf").write_bytes(whole)
@@ -93,7 +100,10 @@ class Several(Pool):
         digest = hashlib.sha256(data).hexdigest()
         layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{digest}", "size": len(data)}
         manifest = store / "manifests/registry.ollama.ai/library/tiny/latest"
-        for path, content in (store / f"blobs/sha256-{digest}", data), (manifest, json.dumps({"layers": [layer]}).encode()):
+        for path, content in (
+            (store / f"blobs/sha256-{digest}", data),
+            (manifest, json.dumps({"layers": [layer]}).encode()),
+        ):
             path.parent.mkdir(parents=True)
             path.write_bytes(content)
         server = self.start("--models-ollama", OLLAMA_MODELS=str(store))
@@ -136,7 +146,9 @@ class Emulated(Pool):
         server = self.start_with("[gpu]\nngl = 99\n[cpu]\nngl = 0\n[both]\ncpu-moe = true", "1GiB")
 
         def answer(name):
-            return text_of(server.answer(COMPLETIONS, model=name, prompt="a", temperature=0, max_tokens=12, cache_prompt=False))
+            return text_of(
+                server.answer(COMPLETIONS, model=name, prompt="a", temperature=0, max_tokens=12, cache_prompt=False)
+            )
 
         names = ["gpu", "cpu", "both"] * 3
         with ThreadPoolExecutor(len(names)) as pool:

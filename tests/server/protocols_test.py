@@ -47,15 +47,26 @@ class Protocols(Clients):
     def size_of_the_same_in_openais_shape(self, tool):
         """A round trip must make one prompt, whichever protocol it came in."""
         call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": json.dumps(ARGUMENTS)}}
-        turn = {"role": "assistant", "reasoning_content": "Let me see.", "content": "I will look.", "tool_calls": [call]}
+        turn = {
+            "role": "assistant",
+            "reasoning_content": "Let me see.",
+            "content": "I will look.",
+            "tool_calls": [call],
+        }
         messages = [{"role": "system", "content": "Be brief."}, user("Go."), turn]
         messages.append({"role": "tool", "tool_call_id": "1", "content": "Snow"})
-        return self.post(CHAT, messages=messages, tools=[{"type": "function", "function": tool}])["usage"]["prompt_tokens"]
+        return self.post(CHAT, messages=messages, tools=[{"type": "function", "function": tool}])["usage"][
+            "prompt_tokens"
+        ]
 
     def test_responses(self):
         client = self.openai(self.server)
         tool = {"name": "weather", "parameters": SCHEMA, "strict": True}
-        request = {"model": "m", "instructions": "Be brief.", "tools": [{"type": "function", **tool}, {"type": "web_search"}]}
+        request = {
+            "model": "m",
+            "instructions": "Be brief.",
+            "tools": [{"type": "function", **tool}, {"type": "web_search"}],
+        }
         with client.responses.stream(**request, input="Go.") as stream:
             events = list(stream)
             streamed = stream.get_final_response()
@@ -65,11 +76,15 @@ class Protocols(Clients):
         for response in streamed, client.responses.create(**request, input="Go."):
             reasoning, message, call = response.output
             self.assertEqual((reasoning.content[0].text, response.output_text), ("Let me see.", "I will look."))
-            self.assertEqual((call.name, json.loads(call.arguments), response.status), ("weather", ARGUMENTS, "completed"))
+            self.assertEqual(
+                (call.name, json.loads(call.arguments), response.status), ("weather", ARGUMENTS, "completed")
+            )
             self.assertEqual(response.usage.output_tokens_details.reasoning_tokens, 3)
         result = {"type": "function_call_output", "call_id": call.call_id, "output": "Snow"}
         last = client.responses.create(**request, input=[user("Go."), *response.output, result])
-        self.assertEqual((last.output_text, last.usage.input_tokens), ("Done.", self.size_of_the_same_in_openais_shape(tool)))
+        self.assertEqual(
+            (last.output_text, last.usage.input_tokens), ("Done.", self.size_of_the_same_in_openais_shape(tool))
+        )
 
         cut = client.responses.create(model="m", input="Go.", max_output_tokens=1)
         self.assertEqual((cut.status, cut.incomplete_details.reason), ("incomplete", "max_output_tokens"))
@@ -80,9 +95,16 @@ class Protocols(Clients):
 
     def test_responses_with_free_text_and_namespaces(self):
         client = self.openai(self.serve(model=agent_model("files.patch", {"input": "a\nb"})))
-        group = {"type": "namespace", "name": "files", "description": "d", "tools": [{"type": "custom", "name": "patch"}]}
+        group = {
+            "type": "namespace",
+            "name": "files",
+            "description": "d",
+            "tools": [{"type": "custom", "name": "patch"}],
+        }
         call = client.responses.create(model="m", input="Go.", tools=[group]).output[-1]
-        self.assertEqual((call.type, call.namespace, call.name, call.input), ("custom_tool_call", "files", "patch", "a\nb"))
+        self.assertEqual(
+            (call.type, call.namespace, call.name, call.input), ("custom_tool_call", "files", "patch", "a\nb")
+        )
         result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "ok"}
         self.assertEqual(client.responses.create(model="m", input=[user("Go."), call, result]).output_text, "Done.")
 
@@ -112,10 +134,15 @@ class Protocols(Clients):
             return client.messages.create(model="m", max_tokens=99, messages=[user(content)], **fields)
 
         stopped = ask(stop_sequences=["never", "see"])
-        self.assertEqual((stopped.content[0].text, stopped.stop_reason, stopped.stop_sequence), ("Let me ", "stop_sequence", "see"))
+        self.assertEqual(
+            (stopped.content[0].text, stopped.stop_reason, stopped.stop_sequence), ("Let me ", "stop_sequence", "see")
+        )
         shaped = ask(output_config={"format": {"type": "json_schema", "schema": CONSTANT}})
         self.assertEqual(json.loads(shaped.content[0].text), {"a": 1})
-        for content, words in ("a" * 2000, "^prompt is too long"), ([{"type": "image", "source": {}}], r"content\[0\].type"):
+        for content, words in (
+            ("a" * 2000, "^prompt is too long"),
+            ([{"type": "image", "source": {}}], r"content\[0\].type"),
+        ):
             with self.assertRaises(anthropic.BadRequestError) as caught:
                 ask(content)
             self.assertEqual(caught.exception.body["type"], "error")
@@ -129,19 +156,26 @@ class Protocols(Clients):
         tool = {"name": "weather", "parameters": SCHEMA}
         request = {"model": "tiny", "tools": [{"type": "function", "function": tool}], "think": True}
         messages = [{"role": "system", "content": "Be brief."}, user("Go.")]
-        for chunks in list(client.chat(**request, messages=messages, stream=True)), [client.chat(**request, messages=messages)]:
+        for chunks in (
+            list(client.chat(**request, messages=messages, stream=True)),
+            [client.chat(**request, messages=messages)],
+        ):
             said = [chunk.message for chunk in chunks]
             self.assertEqual("".join(each.thinking or "" for each in said), "Let me see.")
             self.assertEqual("".join(each.content for each in said), "I will look.")
             (call,) = (call.function for each in said for call in each.tool_calls or ())
             self.assertEqual((call.name, call.arguments), ("weather", ARGUMENTS))
             self.assertEqual([chunk.done for chunk in chunks], [False] * (len(chunks) - 1) + [True])
-        last = client.chat(**request, messages=[*messages, said[0], {"role": "tool", "tool_name": "weather", "content": "Snow"}])
+        last = client.chat(
+            **request, messages=[*messages, said[0], {"role": "tool", "tool_name": "weather", "content": "Snow"}]
+        )
         self.assertEqual((last.message.content, last.done_reason), ("Done.", "stop"))
         self.assertEqual(last.prompt_eval_count, self.size_of_the_same_in_openais_shape(tool))
 
         cut = client.generate("tiny", "Go.", raw=True, options={"num_predict": 2}, logprobs=True)
-        self.assertEqual((cut.response, cut.done_reason, cut.prompt_eval_count, len(cut.logprobs)), ("Let me see.", "length", 3, 2))
+        self.assertEqual(
+            (cut.response, cut.done_reason, cut.prompt_eval_count, len(cut.logprobs)), ("Let me see.", "length", 3, 2)
+        )
         shaped = client.generate("tiny", "Go.", format=CONSTANT)
         self.assertEqual((shaped.thinking, json.loads(shaped.response)), ("Let me see.", {"a": 1}))
         self.assertEqual(client.generate("tiny", keep_alive="5m").done_reason, "load")
@@ -172,7 +206,9 @@ class Protocols(Clients):
         self.assertEqual([each["piece"] for each in pieces], ["a", [0xC3], [0xA9]])
         properties = self.server.ask("/props", Authorization="Bearer key")[1]
         self.assertEqual((properties["default_generation_settings"]["n_ctx"], properties["total_slots"]), (1024, 1))
-        self.assert_refusal(self.server.ask("/detokenize", {"tokens": [-1]}, Authorization="Bearer key"), 400, "tokens[0]")
+        self.assert_refusal(
+            self.server.ask("/detokenize", {"tokens": [-1]}, Authorization="Bearer key"), 400, "tokens[0]"
+        )
 
 
 class Embeddings(Clients):
@@ -220,7 +256,9 @@ class Embeddings(Clients):
         self.assertEqual((len(whole), whole), (HIDDEN, cut))
         self.assertEqual(client.embeddings("m", "a" * 63).embedding, whole)
         short = self.openai(server).embeddings.create(model="m", input=["a" * 63] * 50, dimensions=8)
-        self.assert_close([short.data[-1].embedding], [[value / math.hypot(*whole[:8]) for value in whole[:8]]], 1e-5, "8")
+        self.assert_close(
+            [short.data[-1].embedding], [[value / math.hypot(*whole[:8]) for value in whole[:8]]], 1e-5, "8"
+        )
         self.assertEqual(short.usage.prompt_tokens, 50 * 64)
         self.assert_refusal(server.ask("/v1/embeddings", {"input": ["a", "a" * 64]}), 400, "input[1] has more tokens")
         self.assert_refusal(server.ask(CHAT, {"messages": [user("Go.")]}), 400, "gives embeddings")

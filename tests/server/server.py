@@ -75,7 +75,7 @@ def scripted_model(pieces, later=()):
 
 def agent_model(tool, arguments, last_words="Done."):
     """It reasons, says a word and calls the tool. After the result it says its last words."""
-    call = f'<tool_call>\n{json.dumps({"name": tool, "arguments": arguments})}\n</tool_call>'
+    call = f"<tool_call>\n{json.dumps({'name': tool, 'arguments': arguments})}\n</tool_call>"
     model = scripted_model(["Let me ", "see.", "</think>", "I will ", "look.\n", call[:30], call[30:]], [last_words])
     model.keys["tokenizer.chat_template"] = AGENT_TEMPLATE
     return model

@@ -90,7 +90,9 @@ class Soak(ServerTest):
             self.assertEqual(response.status, 200, text)
             self.assertEqual(set(re.findall(r"said by (\w+)", text)), set() if kind == "schema" else {name}, text)
         elif kind == "odd":
-            with server.open(path, {**request, chance.choice([*request, "tools"]): chance.choice(ODD_VALUES)}) as response:
+            with server.open(
+                path, {**request, chance.choice([*request, "tools"]): chance.choice(ODD_VALUES)}
+            ) as response:
                 self.assertIn(response.status, (200, 400, 404), response.read())
         elif kind == "look":
             self.assertEqual(server.ask(chance.choice(("/status", "/api/ps", "/api/tags", "/v1/models")))[0], 200)

@@ -78,7 +78,9 @@ class Chat(ProgramTest):
             thought, content = result.stdout.split("</think>")
             self.assertEqual((thought.split()[-1], json.loads(content)), ("ab", "é"))
         self.assertEqual(json.loads(self.succeed("-m", path, "-p", "q", "--raw", "-j", text).stdout), "é")
-        self.assertIn("--json-schema: minProperties is not", run("-m", path, "-p", "q", "-j", '{"minProperties": 1}').stderr)
+        self.assertIn(
+            "--json-schema: minProperties is not", run("-m", path, "-p", "q", "-j", '{"minProperties": 1}').stderr
+        )
 
     def test_piped_commands(self):
         flags = ("-m", TinyModel().write(self.folder / "model.gguf"), "-n", 1, "--temp", 0)

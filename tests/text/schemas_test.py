@@ -39,7 +39,10 @@ def random_schema(chance, depth=2, common=False):
     if kind in ("integer", "number"):
         low, high = sorted(chance.sample((-120, -7, -1, 0, 1, 9, 10, 255, 1000) + (-0.25, 0.1, 2.75) * (not common), 2))
         bounds = some(
-            **{chance.choice(("minimum", "exclusiveMinimum")): low, chance.choice(("maximum", "exclusiveMaximum")): high}
+            **{
+                chance.choice(("minimum", "exclusiveMinimum")): low,
+                chance.choice(("maximum", "exclusiveMaximum")): high,
+            }
         )
         return {"type": kind, **({} if common and kind == "number" else bounds)}
     if kind == "enum":
@@ -100,7 +103,9 @@ class Schemas(ProgramTest):
     def assert_valid(self, schema, answers, validator=jsonschema.Draft202012Validator):
         checker = jsonschema.FormatChecker(FORMATS)
         for answer in answers:
-            errors = [error.message for error in validator(schema, format_checker=checker).iter_errors(json.loads(answer))]
+            errors = [
+                error.message for error in validator(schema, format_checker=checker).iter_errors(json.loads(answer))
+            ]
             self.assertEqual(errors, [], f"{answer} for {json.dumps(schema)}")
 
     def test_the_json_schema_test_suite(self):
@@ -167,7 +172,9 @@ class Schemas(ProgramTest):
                 mask = {token for token, bias in enumerate(matcher.compute_logit_bias()) if bias}
                 if len(mask) == 1:  # Where the next bytes are forced, its mask has only the tokenizer's own choice.
                     mask |= {token for token in range(len(pieces) - 1) if matcher.validate_tokens([token])}
-                choices = [each for each in sorted(mask) if each < len(pieces) - 1 and is_comparable(text + pieces[each])]
+                choices = [
+                    each for each in sorted(mask) if each < len(pieces) - 1 and is_comparable(text + pieces[each])
+                ]
                 if not choices or matcher.is_error():
                     break
                 closing = [each for each in choices if b'"' in pieces[each]]
