@@ -111,6 +111,7 @@ public:
         const Times before = so_far();
         for (int step = 0; step < steps; ++step, ++depth_) {
             std::vector<BatchToken> batch;
+            batch.reserve(plan_.limits.sequences);
             for (int sequence = 0; sequence < plan_.limits.sequences; ++sequence) {
                 batch.push_back({sequence, depth_, 0, true});
             }

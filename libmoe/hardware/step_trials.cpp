@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/accelerator.h"
+
 namespace moe::selftest {
 namespace {
 

@@ -71,7 +71,7 @@ ModelPool::Handle ModelPool::hand_out(const std::string& name, std::optional<dou
 
 void ModelPool::with_model(const std::string& name, Errand errand, std::optional<double> idle_seconds) {
     std::unique_lock lock(mutex_);
-    const Handle model = hand_out(name, idle_seconds);
+    Handle model = hand_out(name, idle_seconds);
     const bool is_stopping = is_stopping_;
     if (!model && !is_stopping && waiters_.size() < options_.queue_length) {
         waiters_.push_back({name, std::move(errand), idle_seconds});

@@ -20,6 +20,7 @@ int max(int, int);
 float rsqrtf(float);
 float __fdividef(float, float);
 int __float2int_rn(float);
+float __int_as_float(int);
 int __dp4a(int, int, int);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 __half2 __hfma2(__half2, __half2, __half2);
@@ -27,8 +28,11 @@ unsigned atomicInc(unsigned*, unsigned);
 size_t __cvta_generic_to_global(const void*);
 size_t __cvta_generic_to_shared(const void*);
 void __syncthreads();
+void __syncwarp();
 void __threadfence();
 
+template <class T>
+T __shfl_sync(unsigned, T, int);
 template <class T>
 T __shfl_xor_sync(unsigned, T, int);
 template <class T>

@@ -139,6 +139,7 @@ TEST_CASE("of experts that are equally busy, a GPU is sent those of its own node
         engine.finish_loading();
 
         std::vector<Route> routes;
+        routes.reserve(prompt * 2);
         for (int visit = 0; visit < prompt * 2; ++visit) {
             routes.push_back({visit % workload.experts, 0.5F});
         }

@@ -72,7 +72,7 @@ template <class Format, int Unrolled = 1, class Visit>
 MOE_INLINE void for_each_stripe(const Step& step, const Visit& visit) {
     constexpr unsigned block_stripes = Format::block_values / ByteBlock::values;
     constexpr int stripe_bytes = tile_bytes<Format> / block_stripes;
-    constexpr unsigned together = block_stripes == 1 ? 1 : Unrolled;
+    constexpr unsigned together = block_stripes == 1 ? block_stripes : Unrolled;
     const unsigned count = block_stripes == step_stripes ? step_stripes : step.blocks;
     MOE_ROLLED
     for (unsigned part = 0; part < count / together; ++part) {

@@ -235,6 +235,7 @@ Expression Values::other_names(const std::vector<std::string>& names) {
 Expression Values::object(const Schema& schema) {
     const std::vector<std::string> names = schema.property_names();
     std::vector<Member> members;
+    members.reserve(names.size());
     for (const std::string& name : names) {
         members.push_back({member(constant(name), value(schema.property(name))), schema.requires_property(name)});
     }

@@ -177,7 +177,7 @@ public:
 private:
     using Kind = AnswerPart::Kind;
 
-    struct Tool {
+    struct Tool {  // NOLINT(bugprone-exception-escape): the destructor of Json allocates
         std::string name;
         Json group;
         bool is_custom = false;
