@@ -34,63 +34,6 @@ struct SplitFloat {
     MOE_DEVICE uint32_t packed() const { return pack_bf16(high, low); }
 };
 
-// A dot product that starts from a large enough number stays positive, and its bits then read as a subnormal float of
-// 2^-149 times its value. A GPU multiplies those at full speed, so no dot is converted. These two factors undo that.
-[[maybe_unused]] constexpr float weight_scale_factor = 0x1p100F;
-constexpr float token_scale_factor = 0x1p49F;
-
-template <class Format>
-constexpr int positive_start = Format::peak_code* static_cast<int>(largest_code) * Format::group_values;
-
-/// A lane's part of the groups that a panel has in one round.
-template <class Format>
-class RoundFragment {
-public:
-    /// A lane unpacks so many groups, and then meets all the tokens with them.
-    static constexpr int round_groups = prompt_rounding_block(Format::type) == span_columns ? 4 : 2;
-    /// So many groups share the scale of a token.
-    static constexpr int run_groups =
-        std::min(round_groups, prompt_rounding_block(Format::type) / Format::group_values);
-    static constexpr int runs = round_groups / run_groups;
-
-    MOE_DEVICE RoundFragment(const PanelStretch<Format>& stretch, int first_group) {
-        const float start = __int_as_float(positive_start<Format>);
-#pragma unroll
-        for (int group = 0; group < round_groups; ++group) {
-            groups_[group] = stretch.fragment(first_group + group);
-#pragma unroll
-            for (int second = 0; second < 2; ++second) {
-                const float scale = groups_[group].scales[second] *= weight_scale_factor;
-                float& offset = offsets_[group / run_groups][second];
-                offset = group % run_groups == 0 ? -start * scale : fmaf(-start, scale, offset);
-            }
-        }
-    }
-
-    /// Adds the product of one run with eight tokens, of which the lane has the round's words and two scales.
-    MOE_DEVICE void add_run(float (&sums)[4], int run, const uint32_t (*tokens)[4], float2 token_scales,
-                            int4 starts) const {
-        float scaled[4] = {offsets_[run][0], offsets_[run][0], offsets_[run][1], offsets_[run][1]};
-#pragma unroll
-        for (int group = run * run_groups; group < (run + 1) * run_groups; ++group) {
-            int dots[4] = {};
-            const int word = group * groups_[group].lane_quads;
-            multiply_codes(dots, groups_[group].codes, &tokens[word / 4][word % 4], starts);
-#pragma unroll
-            for (int index = 0; index < 4; ++index) {
-                scaled[index] = fmaf(__int_as_float(dots[index]), groups_[group].scales[index / 2], scaled[index]);
-            }
-        }
-#pragma unroll
-        for (int index = 0; index < 4; ++index) {
-            sums[index] = fmaf(scaled[index], index % 2 == 0 ? token_scales.x : token_scales.y, sums[index]);
-        }
-    }
-
-private:
-    GroupFragment<Format> groups_[round_groups];
-    float offsets_[runs][2];  ///< take the starts of a run's dots off
-};
 
 /// As `round_in_warp` does, for a whole span. Each lane brings four values.
 MOE_DEVICE void round_span(const float (&values)[4], bool has_one_scale, SpanContents& span) {
