@@ -34,7 +34,6 @@ struct SplitFloat {
     MOE_DEVICE uint32_t packed() const { return pack_bf16(high, low); }
 };
 
-
 /// As `round_in_warp` does, for a whole span. Each lane brings four values.
 MOE_DEVICE void round_span(const float (&values)[4], bool has_one_scale, SpanContents& span) {
     constexpr int block_lanes = rounding_block / 4;

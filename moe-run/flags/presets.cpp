@@ -1,5 +1,6 @@
 #include "moe-run/flags/presets.h"
 
+#include <algorithm>
 #include <boost/property_tree/ini_parser.hpp>
 #include <sstream>
 
@@ -14,9 +15,12 @@ namespace {
 using Section = boost::property_tree::ptree;
 
 Section sections_in(const std::string& path) try {
-    const std::string text = read_text(path);
+    std::string text = read_text(path);
     if (text.find('\0') != std::string::npos) {
         throw bad_input("{} is not UTF-8; save it as that, and not as UTF-16", path);
+    }
+    if (text.find('\n') == std::string::npos) {
+        std::ranges::replace(text, '\r', '\n');
     }
     std::istringstream lines(std::string(jinja::strip(text, jinja::Side::left, "\uFEFF")));
     Section sections;
@@ -27,22 +31,29 @@ Section sections_in(const std::string& path) try {
                     error.message());
 }
 
-std::string unquoted(const std::string& value) {
-    const bool is_quoted = value.size() >= 2 && value.front() == '"' && value.find('"', 1) == value.size() - 1;
-    return is_quoted ? value.substr(1, value.size() - 2) : value;
+/// Without its quotes, or the comment that follows it.
+std::string value_in(std::string_view text) {
+    const size_t quoted_end = text.starts_with('"') ? text.find('"', 1) + 1 : 0;
+    for (size_t place = quoted_end; place < text.size(); ++place) {
+        const bool starts_word = place == quoted_end || text[place - 1] == ' ' || text[place - 1] == '\t';
+        if (starts_word && (text[place] == '#' || text[place] == ';')) {
+            text = jinja::strip(text.substr(0, place), jinja::Side::right, " \t");
+        }
+    }
+    return std::string(quoted_end > 0 && quoted_end == text.size() ? text.substr(1, quoted_end - 2) : text);
 }
 
 Preset preset_of(const std::vector<const Section*>& sections, const ServeCommand& command) {
     bool loads_at_start = false;
     std::vector<std::pair<std::string, std::string>> settings;
     for (const Section* section : sections) {
-        for (const auto& [key, value] : *section) {
+        for (const auto& [key, entry] : *section) {
+            const std::string value = value_in(entry.data());
             if (key == "load-on-startup") {
-                const std::optional<bool> state = switch_state(value.data());
-                loads_at_start =
-                    state ? *state : throw bad_input("{} is \"{}\"; expected true or false", key, value.data());
+                const std::optional<bool> state = switch_state(value);
+                loads_at_start = state ? *state : throw bad_input("{} is \"{}\"; expected true or false", key, value);
             } else if (key != "stop-timeout") {
-                settings.emplace_back(key, unquoted(value.data()));
+                settings.emplace_back(key, value);
             }
         }
     }

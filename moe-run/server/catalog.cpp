@@ -71,8 +71,8 @@ Catalog::Catalog(const ServeCommand& command) : command_(command) {
     }
     if (sources_.empty()) {
         throw bad_input(
-            "there is no model to serve; --models-dir takes a folder of GGUF files, and OLLAMA_MODELS tells "
-            "where Ollama's store is");
+            "there is no model to serve; --models-dir takes a folder of GGUF files, --models-preset a file with a "
+            "section for each model, and OLLAMA_MODELS tells where Ollama's store is");
     }
 }
 

@@ -115,7 +115,8 @@ class Several(Pool):
             f'version = 1\n; all\n[*]\nctx-size = 128\njinja = true\n\n[a b]\n# own\nmodel = "{self.models}/one.gguf"\n'
             f"LLAMA_ARG_N_PARALLEL=3\nload-on-startup = true\n[z]\n  m\t=\t{self.models}/two.gguf \nc = 256\n"
         )
-        for saved in text, "\ufeff" + text.replace("\n", "\r\n"):
+        commented = text.replace("\n", " # a note\n"), text.replace("\n", '\t; "a note"\n')
+        for saved in text, "\ufeff" + text.replace("\n", "\r\n"), text.replace("\n", "\r"), *commented:
             server = self.start("--models-preset", self.presets(saved))
             self.assertEqual(self.loaded(server), {"a b"})
             found = [server.ask(f"/props?model={name}")[1] for name in ("a+b", "z")]
@@ -127,6 +128,9 @@ class Several(Pool):
             ("[a]\nm = x.gguf\nctx-sise = 1", "[a] of"),
             ("[a]\nm = x.gguf\nm = y.gguf", "line 3"),
             ("[a]\nc = 64", "names no model"),
+            ('[a]\nm = x.gguf\nc = "6 #4" # note', '"6 #4"'),
+            ("[a]\nm = x.gguf\nc = 6#4", '"6#4"'),
+            ("", "--models-preset"),
             ("[a]\nm = x.gguf\napi-key = secret", "command line"),
             ("c = 64\n[a]\nm = x.gguf", "[*]"),
             ("[a]\nm = x.gguf".encode("utf-16"), "UTF-8"),
