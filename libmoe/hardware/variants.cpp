@@ -178,7 +178,8 @@ private:
             if (commonest == nullptr) {
                 continue;
             }
-            const VariantResult* best = stopwatch.seconds() < room.seconds ? time(*commonest, room) : nullptr;
+            const double limit = commonest->is_of_prompt() ? room.prompt_seconds : room.seconds;
+            const VariantResult* best = stopwatch.seconds() < limit ? time(*commonest, room) : nullptr;
             if (commonest->timed_tokens > 1) {
                 continue;  // The planner takes only the times of one token.
             }

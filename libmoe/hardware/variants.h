@@ -11,9 +11,10 @@
 namespace moe::selftest {
 
 struct TimingRoom {
-    size_t spare_bytes;     ///< of the GPU's memory
-    size_t l2_cache_bytes;  ///< which the timed operands should overflow
-    double seconds = 2;     ///< after which no further operation is timed
+    size_t spare_bytes;         ///< of the GPU's memory
+    size_t l2_cache_bytes;      ///< which the timed operands should overflow
+    double seconds = 2;         ///< after which no further operation is timed
+    double prompt_seconds = 2;  ///< the same for the operations of prompts, which come last and take far longer
 };
 
 struct VariantOptions {

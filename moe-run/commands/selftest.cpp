@@ -67,6 +67,7 @@ void compare_variants(Report& report, const Machine::Gpu& gpu, bool quick) {
     if (!quick) {
         options.timing = timing_room_of(gpu);
         options.timing->seconds = INFINITY;
+        options.timing->prompt_seconds = 30;
     }
     const selftest::ChosenVariants chosen =
         selftest::choose_variants(opener_of(gpu.device), selftest::sample_shapes(quick), options);

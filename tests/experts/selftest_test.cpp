@@ -78,7 +78,7 @@ selftest::ChosenVariants check(const emulator::Setup& setup, const selftest::Var
     return selftest::check_gpu(open, selftest::sample_shapes(true), options);
 }
 
-constexpr selftest::TimingRoom ample_room = {16 * mebibyte, emulator::l2_cache_bytes, INFINITY};
+constexpr selftest::TimingRoom ample_room = {16 * mebibyte, emulator::l2_cache_bytes, INFINITY, INFINITY};
 
 TEST_CASE("a variant that is wrong gives way to a right one, and no other operation is blamed") {
     const std::pair<const char*, Operation> faults[] = {{"mixed_matvec", Operation::products},
@@ -149,7 +149,8 @@ TEST_CASE("timing keeps the faster variant, and tells the planner its time") {
 }
 
 TEST_CASE("with no time or no room for timing, the first right variants are kept") {
-    for (const selftest::TimingRoom& room : {selftest::TimingRoom{16 * mebibyte, 1, 0}, {100, 1, INFINITY}}) {
+    for (const selftest::TimingRoom& room :
+         {selftest::TimingRoom{16 * mebibyte, 1, 0, 0}, {100, 1, INFINITY, INFINITY}}) {
         const selftest::ChosenVariants chosen = check({.slow_kernel = "delta_step"}, {room});
         CHECK(chosen.choice.places == VariantChoice().places);
         CHECK_FALSE(chosen.times);

@@ -336,7 +336,7 @@ class Full(WithModel):
     def test_selftest_at_real_sizes(self):
         result = self.succeed("selftest", program=MOE_RUN_EMULATED, MOE_EMULATED_GPUS="512MiB")
         self.assertRegex(result.stdout, r"measured: reads .* link .*\n\d+ checks, 0 failed")
-        self.assertRegex(result.stdout, r"attention +tensor cores +\w+ +[\d.]+ +\d+ +32 heads of 256")
+        self.assertRegex(result.stdout, r"attention +tensor cores +\w+ +[\d.]+ +\d+ +\d+ +32 heads of 256")
 
 
 if __name__ == "__main__":
