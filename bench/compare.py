@@ -5,7 +5,7 @@
 
 Every model gets a prompt of 512 tokens and a decode of 32. Those after --thorough also get small batches, a long
 prompt, a deep context and the start. A ratio is the median of the rounds'. Rows go to standard error as they are
-measured. The table comes at the end, so that every share is of the same limits.
+measured. The machine's limits are measured again after each round, since they drift.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional
 
 from chart import Bar, draw
 from turns import Program, Result, Series, Work, take_turns
@@ -38,25 +37,20 @@ THOROUGH = (
 
 @dataclass
 class Limits:
-    """Of the machine, in a second: the highest that a command has measured, since noise only lowers them."""
+    """Of the machine, in a second."""
 
-    command: str
-    read_bytes: float = 0
-    multiplies: float = 0
+    read_bytes: float
+    multiplies: float
 
-    def measured(self) -> "Limits":
-        rates = json.loads(output_of(shlex.split(self.command)))
-        self.read_bytes = max(self.read_bytes, 1e9 * rates["read_gb_s"])
-        self.multiplies = max(self.multiplies, 1e9 * rates["int8_gmac_s"])
-        return self
+    @staticmethod
+    def measured_by(command: str) -> "Limits":
+        rates = json.loads(output_of(shlex.split(command)))
+        return Limits(1e9 * rates["read_gb_s"], 1e9 * rates["int8_gmac_s"])
 
     def share_of(self, result: Result) -> float:
         """The least time that the test's work could take, over the time that it took."""
         least = max(float(result["token_bytes"]) / self.read_bytes, float(result["token_multiplies"]) / self.multiplies)
         return least * float(result["avg_ts"])
-
-    def cell_for(self, results: Sequence[Result]) -> str:
-        return f"{100 * statistics.median(map(self.share_of, results)):.0f} %" if results else ""
 
 
 @dataclass(frozen=True)
@@ -68,7 +62,7 @@ class Row:
     ours: list[float]
     theirs: list[float]
     unit: str = "tokens/s"
-    own_results: Sequence[Result] = ()
+    shares: Sequence[float] = ()  # of the limits, in per cent
 
     def bar(self) -> Bar:
         ratios = [peer / own if self.unit == "s" else own / peer for own, peer in zip(self.ours, self.theirs)]
@@ -92,11 +86,14 @@ def name_of(work: Work) -> str:
 
 
 def series_rows(programs: list[Program], model: Path, series: Series, options: argparse.Namespace) -> Iterator[Row]:
-    if options.ceilings:
-        options.ceilings.measured()
-    for work, rounds in take_turns(programs, model, series, options.rounds):
+    def add_share(results: list[Result]) -> None:
+        if options.ceilings:
+            results[-1]["share"] = str(100 * Limits.measured_by(options.ceilings).share_of(results[-1]))
+
+    for work, rounds in take_turns(programs, model, series, options.rounds, add_share):
         theirs, ours = ([float(result["avg_ts"]) for result in each] for each in zip(*rounds))
-        yield Row(model.stem, name_of(work), ours, theirs, own_results=[own for _, own in rounds])
+        shares = [float(own["share"]) for _, own in rounds if "share" in own]
+        yield Row(model.stem, name_of(work), ours, theirs, shares=shares)
 
 
 def start_row(programs: list[Program], model: Path, rounds: int) -> Row:
@@ -152,10 +149,10 @@ def print_header(cells: list[str]) -> None:
     print_cells(["---"] * len(cells))
 
 
-def print_rows(rows: Sequence[Row], limits: Optional[Limits]) -> None:
-    print_header(["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit"])
+def print_rows(rows: Sequence[Row]) -> None:
+    print_header(["Model", "Work", "moe-run", "Peer", "Times as fast", "Share of the limit, %"])
     for row in rows:
-        print_cells([*row.cells(), limits.cell_for(row.own_results) if limits else ""])
+        print_cells([*row.cells(), spread(row.shares, 0) if row.shares else ""])
 
 
 def print_engine(options: argparse.Namespace) -> None:
@@ -164,7 +161,7 @@ def print_engine(options: argparse.Namespace) -> None:
     shares: dict[str, list[float]] = defaultdict(list)
     multiplies = []
     for _ in range(options.rounds):
-        limits = Limits(options.ceilings.command).measured()
+        limits = Limits.measured_by(options.ceilings)
         multiplies.append(limits.multiplies / 1e9)
         for line in output_of([str(options.build.absolute() / "bench-engine")]).split("\n\n")[0].splitlines()[2:]:
             work, microseconds, rate = (cell.strip() for cell in line.split("|")[1:-1])
@@ -186,7 +183,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peer-flags", default="-rtr 1 -thp 1 -muge 1", metavar="FLAGS", help="[%(default)s]")
     parser.add_argument(
         "--ceilings",
-        type=Limits,
         metavar="COMMAND",
         help="prints JSON with read_gb_s and int8_gmac_s; adds the share of those limits, and the engine alone",
     )
@@ -218,20 +214,15 @@ def main() -> None:
         Program((str(options.llama_bench.absolute()), *shlex.split(options.peer_flags), *threads), is_peer=True),
         Program((str(options.build.absolute() / "moe-run"), "bench", *threads), is_peer=False),
     ]
-    for _ in range(options.rounds if options.ceilings else 0):
-        options.ceilings.measured()
     rows = []
     for row in model_rows(programs, options):
         print(*row.cells(), sep=", ", file=sys.stderr)
         rows.append(row)
-    print_rows(rows, options.ceilings)
+    print_rows(rows)
     if options.chart:
         options.chart.write_text(draw([row.bar() for row in rows if row.work != "start"]))  # It would dwarf the others.
     if options.ceilings:
-        limits = options.ceilings
-        print(
-            f"\nThe limits were {limits.read_bytes / 1e9:.1f} GB/s and {limits.multiplies / 1e9:.0f} G multiplies/s.\n"
-        )
+        print()
         print_engine(options)
 
 

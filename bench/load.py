@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times the start of moe-run against memcpy and a plain read of the file, in turns, and sets its memory against the plan.
 
-A start is a whole run that makes one token. Each figure is the best of the rounds, since noise only lowers a rate.
+A start is a whole run that makes one token, and the load is the part of it that moe-run reports as such.
+Each figure is the best of the rounds, since noise only lowers a rate.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import ctypes
 import json
 import mmap
 import os
+import re
 import resource
 import subprocess
 import time
@@ -49,7 +51,22 @@ def copy_rates() -> dict[str, float]:
         }
 
 
+def warm_read_rate(model: Path) -> float:
+    """From the page cache into new memory, on all cores. A load does this, and packs the weights as well."""
+    target = memoryview(new_memory()).cast("B")
+    share = min(COPIED_BYTES, model.stat().st_size) // THREADS
+    with model.open("rb") as file, ThreadPoolExecutor(THREADS) as pool:
+
+        def read_share(thread: int) -> None:
+            os.preadv(file.fileno(), [target[thread * share : (thread + 1) * share]], thread * share)
+
+        return THREADS * share / seconds_of(lambda: list(pool.map(read_share, range(THREADS))))
+
+
 def file_rates(model: Path, start: list[str]) -> dict[str, float]:
+    size = model.stat().st_size
+    notes = []
+
     def read() -> None:
         with model.open("rb", buffering=0) as file:
             buffer = bytearray(1 << 22)
@@ -60,12 +77,18 @@ def file_rates(model: Path, start: list[str]) -> dict[str, float]:
         if is_cold:
             with model.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return model.stat().st_size / seconds_of(work)
+        return size / seconds_of(work)
 
     def load() -> None:
-        subprocess.run(start, check=True, capture_output=True)
+        notes.append(subprocess.run(start, check=True, capture_output=True, text=True).stderr)
 
-    return {"cold read": rate_of(read, True), "cold start": rate_of(load, True), "warm start": rate_of(load, False)}
+    return {
+        "cold read": rate_of(read, True),
+        "cold start": rate_of(load, True),
+        "warm start": rate_of(load, False),
+        "warm load": size / max(float(re.findall(r"Loaded in (\S+) s", notes[-1])[0]), 0.01),
+        "warm read into new memory": warm_read_rate(model),
+    }
 
 
 def main() -> None:

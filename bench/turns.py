@@ -7,13 +7,14 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 Result = dict[str, str]  # a line of CSV
+AfterRound = Callable[[list[Result]], None]
 
 # llama-bench makes a new context for each test. This keeps its freed memory, so that no test pays for touching it.
 KEEP_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1099511627776"
@@ -92,24 +93,32 @@ def free_memory_bytes() -> int:
 
 
 def measure(
-    programs: Sequence[Program], model: Path, series: Series, rounds: int
+    programs: Sequence[Program], model: Path, series: Series, rounds: int, after_round: AfterRound
 ) -> Iterator[tuple[Work, list[list[Result]]]]:
     """Loads the programs together, and runs a series through."""
     works = [work for work in series.works for _ in range(series.warm_ups + rounds)]
     with ExitStack() as stack:
         runs = zip(*[stack.enter_context(closing(turns(each, model, works))) for each in programs])
         for work in series.works:
-            yield work, [list(results) for results in islice(runs, series.warm_ups, series.warm_ups + rounds)]
+            counted = []
+            for results in islice(runs, series.warm_ups, series.warm_ups + rounds):
+                counted.append(list(results))
+                after_round(counted[-1])
+            yield work, counted
 
 
 def take_turns(
-    programs: Sequence[Program], model: Path, series: Series, rounds: int
+    programs: Sequence[Program], model: Path, series: Series, rounds: int, after_round: AfterRound = lambda _: None
 ) -> Iterator[tuple[Work, list[list[Result]]]]:
     """For each work, its rounds, and in each the result of each program. None of them runs while the caller does."""
     rounds *= series.rounds_factor
     if 1.3 * len(programs) * model.stat().st_size < free_memory_bytes():
-        yield from measure(programs, model, series, rounds)
+        yield from measure(programs, model, series, rounds, after_round)
         return
-    loads = [[dict(measure([program], model, series, 1)) for program in programs] for _ in range(rounds)]
-    for work in series.works:
-        yield work, [[load[work][0][0] for load in round_of_loads] for round_of_loads in loads]
+    by_work: dict[Work, list[list[Result]]] = {work: [] for work in series.works}
+    for _ in range(rounds):
+        loads = [dict(measure([program], model, series, 1, lambda _: None)) for program in programs]
+        for work, counted in by_work.items():
+            counted.append([load[work][0][0] for load in loads])
+            after_round(counted[-1])
+    yield from by_work.items()

@@ -32,6 +32,16 @@ MOE_HOST_DEVICE void transpose_square(const std::byte* source, size_t stride_byt
     }
 }
 
+/// The system clears a new huge page all at once, so most of it has left the caches again by the time it is packed.
+constexpr int target_lead_bytes = 4096;
+
+template <int Bytes>
+void prefetch_to_write(const std::byte* start) {
+    for (int offset = 0; offset < Bytes; offset += tile_line_bytes) {
+        __builtin_prefetch(start + offset, 1);
+    }
+}
+
 template <class Format>
 void pack_tile(const std::byte* blocks, size_t stride_bytes, int rows, std::byte* tile) {
     constexpr int words = tile_words<Format>;
@@ -84,6 +94,7 @@ void pack(WeightType type, const std::byte* source, size_t source_stride_bytes, 
     with_format(type, [&]<class Format>(Format) {
         for (int row = 0; row < rows; row += tile_rows) {
             for (int block = 0; block < columns / Format::block_values; ++block) {
+                prefetch_to_write<tile_bytes<Format>>(tiles + target_lead_bytes);
                 pack_tile<Format>(source + row * source_stride_bytes + block * Format::block_bytes, source_stride_bytes,
                                   std::min(tile_rows, rows - row), tiles);
                 tiles += tile_bytes<Format>;

@@ -174,7 +174,7 @@ std::unique_ptr<LoadedModel> load(const PlanInputs& inputs, const Plan& plan, Ru
     };
     options.warn = warn;
     auto model = std::make_unique<LoadedModel>(inputs, plan, measurements(), options, LoadedModel::Caller::pinned);
-    note(fmt::format("Loaded in {:.1f} s, with {} kernels{}", stopwatch.seconds(), model->processor().kernels.name,
+    note(fmt::format("Loaded in {:.2f} s, with {} kernels{}", stopwatch.seconds(), model->processor().kernels.name,
                      model->decoder().uses_graphs() ? " and CUDA graphs" : ""));
     if (inputs.machine.has_numa) {
         report_locality(*model);
