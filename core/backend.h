@@ -6,7 +6,8 @@
 #include <span>
 #include <string>
 
-#include "core/fused_operations.h"
+#include "core/row_attention.h"
+#include "core/streams.h"
 
 namespace moe {
 
@@ -27,6 +28,9 @@ struct Workload {
     int expert_hidden = 0;
     int expert_width = 0;
     int cache_heads = query_heads;
+    int head_columns = 0;     ///< of the whole input of `multiply_by_head`
+    int row_query_heads = 0;  ///< of `attend_to_rows`
+    int indexed_rows = 0;     ///< the capacity of the keys of `search_index`
 };
 
 /// Batches up to this size are decoding.
@@ -62,14 +66,21 @@ public:
 
     /// Multiplies the same input by each matrix. The input of a quantised matrix may be rounded, to 8 bits or more.
     virtual void matmul(ConstRows input, std::span<const Projection> projections) = 0;
+    /// The input, the matrix's rows and the output are each cut into heads, and a head meets only its own rows. Those
+    /// are whole panels.
+    virtual void multiply_by_head(ConstRows input, const Projection& projection) = 0;
     /// RMS norm of every `norm.width` values of each row: the whole row, or head by head. It may work in place.
     virtual void normalise(ConstRows input, const Norm& norm, Rows output) = 0;
     /// target += scale * addend
     virtual void add(Rows target, ConstRows addend, float scale) = 0;
-    /// Lets the gates open the values. Sigmoid or SiLU gates of width 1 serve their whole row.
+    /// Lets the gates open the values. If sigmoid or SiLU gates are fewer, each serves an equal stretch of its row.
     virtual void gate(Rows values, ConstRows gates, Activation activation) = 0;
+    /// values = limit * tanh(values / limit)
+    virtual void cap(Rows values, float limit) = 0;
+    /// The last head may be cut short after its pairs.
     virtual void rotate(Rows heads, const Rotation& rotation, const BatchView& batch) = 0;
     /// Stores the batch's keys and values, then lets each token attend to its sequence up to and including itself.
+    /// In a ring, a run may have at most `max_decode_tokens`.
     virtual void attend(const Attention& attention, const BatchView& batch) = 0;
     virtual void convolve(const Convolution& convolution, const BatchView& batch) = 0;
     virtual void delta_rule(const DeltaRule& rule, const BatchView& batch) = 0;
@@ -79,6 +90,24 @@ public:
     /// output = the weighted sum of each token's routed experts, leaving out those that are not resident.
     virtual void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes,
                              Rows output) = 0;
+
+    /// The branches have a dense part, no gates and a scale of 1. It may overwrite the dense part.
+    virtual void add_normalised(Rows target, const Branches& branches, const BranchNorms& norms) = 0;
+
+    // As row_cache.h and row_attention.h describe them.
+
+    virtual void store_rows(const RowCache& cache, ConstRows rows, const BatchView& batch) = 0;
+    /// Writes the batch's rows into the ring, once no operation needs the rows that they replace.
+    virtual void remember(const RecentRows& recent, const BatchView& batch) = 0;
+    virtual void pool(const Pooling& pooling, const BatchView& batch) = 0;
+    virtual void search_index(const IndexSearch& search, const BatchView& batch) = 0;
+    virtual void attend_to_rows(const RowAttention& attention, const BatchView& batch) = 0;
+
+    // As streams.h describes them.
+
+    virtual void read_streams(const StreamRead& read) = 0;
+    virtual void write_streams(const StreamWrite& write) = 0;
+    virtual void match_streams(const StreamMatch& match) = 0;
 
     // The rest are made of those above. A backend whose every operation has a fixed cost fuses them.
 
@@ -99,7 +128,7 @@ public:
     virtual void run_delta_block(const DeltaBlock& block, const BatchView& batch);
     /// Projects, adds the bias, routes, and fills the mailbox.
     virtual void run_router(const BlockInput& input, const Router& router);
-    /// The dense part is a SwiGLU, and the routed part is as `run_experts`.
+    /// The dense part is a gated network, and the routed part is as `run_experts`.
     virtual void run_feed_forward(const BlockInput& input, const FeedForward& block);
 };
 

@@ -62,4 +62,25 @@ void quantise_q8_0(std::span<const float> values, std::byte* blocks) {
     }
 }
 
+void quantise_mxfp4(std::span<const float> values, std::byte* blocks) {
+    constexpr size_t block_values = 32;
+    for (; !values.empty(); values = values.subspan(block_values)) {
+        // The largest value gets code 4 or 6.
+        const int exponent =
+            std::max(static_cast<int>(bits_of(largest_magnitude(values.first(block_values))) >> 23) - 2, 1);
+        const float factor = std::ldexp(1.0F, 127 - exponent);
+        const auto code_of = [&](float value) {
+            int code = value < 0 ? 8 : 0;
+            for (int above = 1; above < 8; ++above) {
+                code += 2 * std::abs(value) * factor > e2m1_values[above - 1] + e2m1_values[above] ? 1 : 0;
+            }
+            return code;
+        };
+        *blocks++ = static_cast<std::byte>(exponent);
+        for (size_t index = 0; index < block_values / 2; ++index) {
+            *blocks++ = static_cast<std::byte>(code_of(values[index]) | code_of(values[index + block_values / 2]) << 4);
+        }
+    }
+}
+
 }  // namespace moe

@@ -25,6 +25,24 @@ struct Branches {
     }
 };
 
+/// Norms that a block's branches pass on their way into the residual. Null ones are left out, but for that of the sum:
+///
+///   residual = residual_scale * (residual + sum(dense(the dense branch) + routed(the routed one)))
+struct BranchNorms {
+    static constexpr int max_width = 6000;  ///< so that two rows fit into a GPU's shared memory
+
+    const float *dense = nullptr, *routed = nullptr, *sum = nullptr;
+    const float* residual_scale = nullptr;  ///< one value
+    float epsilon = 0;
+};
+
+/// A cache of one sequence with room for a window and a batch. The runs of a prompt are too long for a ring, so each is
+/// copied here and back.
+struct UnrolledRing {
+    KvCache cache;
+    const TokenSlot* slots = nullptr;  ///< for each of its positions
+};
+
 /// All that follows the projections of an attention layer. Null biases and norms with null weights are left out.
 struct AttentionBlock {
     Rows queries_and_keys;  ///< the rows of `attention.queries` and `attention.keys`, which lie side by side
@@ -33,8 +51,10 @@ struct AttentionBlock {
     Norm query_norm, key_norm;
     Rotation rotation;
     Attention attention;
-    ConstRows gates;  ///< optional: the heads are multiplied by their sigmoid
+    ConstRows gates;  ///< optional, for each value or each head: the heads are multiplied by their sigmoid
     Projection output;
+    Norm value_norm = {};
+    UnrolledRing unrolled = {};  ///< if the cache is a ring
 
     MOE_HOST_DEVICE Rows queries() const { return queries_and_keys.columns(0, attention.queries.width); }
     MOE_HOST_DEVICE Rows keys() const { return queries_and_keys.columns(attention.queries.width, values.width); }
@@ -46,8 +66,9 @@ struct DeltaBlock {
     Convolution convolution;
     DeltaRule rule;
     Norm norm;        ///< of each head
-    ConstRows gates;  ///< the heads are then multiplied by their SiLU
+    ConstRows gates;  ///< which then open the heads
     Projection output;
+    Activation activation = Activation::silu;  ///< or sigmoid
 };
 
 /// Pinned memory in which the host expects a block's input and routes, with no gaps between rows. Null if it does not.
@@ -65,7 +86,7 @@ struct Guess {
     const float* bias = nullptr;
     const float* selection_bias = nullptr;
     const float *own_norm = nullptr,
-                *next_norm = nullptr;  ///< the weights that this input has, and that it should have
+                *next_norm = nullptr;  ///< optional: the weights that this input has, and that it should have
 };
 
 struct Router {
@@ -76,6 +97,7 @@ struct Router {
     Projection dense_gate = {};  ///< optional: the one row that gates a shared expert
     Mailbox mailbox = {};
     Guess guess = {};
+    ConstRows expert_input = {};  ///< for the mailbox, if the experts do not read what the router does
 
     MOE_HOST_DEVICE bool guesses() const { return guess.weights != nullptr && mailbox.guesses != nullptr; }
 };
@@ -86,6 +108,7 @@ struct FeedForward {
     ResidentExperts experts = {};              ///< with a null table if there are none
     RowsOf<const Route> routes = {};
     Rows routed_output = {};
+    Activation activation = Activation::silu;  ///< of the dense part
 };
 
 }  // namespace moe

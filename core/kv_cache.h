@@ -5,6 +5,8 @@
 //   quantised    a packed matrix with a row for each position, and zeros to fill its last block of 32
 //
 // The cache starts zeroed, and padding stays zero. Positions past a sequence's end may hold anything.
+//
+// The cache of a window is a ring: a position past its capacity takes the place of an old one.
 #pragma once
 
 #include "core/cache_type.h"
@@ -30,6 +32,11 @@ MOE_HOST_DEVICE void with_cache_format(CacheType type, const Visit& visit) {
     }
 }
 
+/// A ring with this capacity holds the panels of a window, and room for a decode step beyond it.
+constexpr int ring_capacity(int window) {
+    return round_up(window, tile_rows) + tile_rows;
+}
+
 struct KvCache {
     std::byte* keys = nullptr;
     std::byte* values = nullptr;
@@ -37,6 +44,9 @@ struct KvCache {
     int head_width = 0;
     int capacity = 0;  ///< positions of one sequence; a multiple of 16
     CacheTypes types = {};
+
+    /// Where a position lies. The functions below take such places.
+    MOE_HOST_DEVICE int place_of(int position) const { return position < capacity ? position : position % capacity; }
 
     MOE_HOST_DEVICE int padded_width() const { return round_up(head_width, tile_rows); }
     MOE_HOST_DEVICE int blocks() const { return divide_up(head_width, cache_block_values); }

@@ -35,8 +35,25 @@ struct AttentionShape {
     bool biased = false;
     bool has_sinks = false;
     int window = 0;
+    bool gated_by_head = false;
+    bool normalises_values = false;
 
     auto operator<=>(const AttentionShape&) const = default;
+};
+
+struct RowAttentionShape {
+    int query_heads = 0;
+    int cache_heads = 1;
+    int key_width = 0;
+    int value_width = 0;
+    bool values_are_keys = true;
+    CacheType keys = CacheType::f16;
+    CacheType values = CacheType::f16;
+    int window = 0;
+    int index_heads = 0;  ///< none without an indexer
+    int index_width = 0;
+
+    auto operator<=>(const RowAttentionShape&) const = default;
 };
 
 struct DeltaShape {
@@ -57,6 +74,8 @@ struct RouterShape {
     Routing::Kind kind = Routing::Kind::softmax;
     bool biased = false;
     bool has_dense_gate = false;
+    int groups = 1;
+    int groups_used = 1;
 
     auto operator<=>(const RouterShape&) const = default;
 };
@@ -84,6 +103,11 @@ struct ModelShapes {
     std::map<FeedForwardShape, int> feed_forward = {};
     std::set<WeightType> matrix_types = {};  ///< of all dense matrices
     std::set<WeightType> expert_types = {};
+    std::map<RowAttentionShape, int> row_attention = {};
+    std::set<WeightType> head_types = {};  ///< of the matrices that go head by head
+    bool has_streams = false;
+    bool has_branch_norms = false;  ///< or capped logits
+    bool decays_by_channel = false;
 
     void add_expert_types(const ExpertLayout& layout) {
         expert_types.insert({layout.gate_type, layout.up_type, layout.down_type});

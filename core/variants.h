@@ -17,6 +17,7 @@ enum class Operation {
     delta_block,
     router,
     feed_forward,
+    row_attention,  ///< and the search of its index; of prompts too
     // Of a prompt.
     short_products,
     long_products,
@@ -28,7 +29,7 @@ enum class Operation {
 /// A batch of more tokens takes `Operation::long_products`.
 constexpr int max_short_prompt_tokens = 256;
 
-constexpr std::array<std::string_view, 13> operation_names = {"products",
+constexpr std::array<std::string_view, 14> operation_names = {"products",
                                                               "batched products",
                                                               "sum and norm",
                                                               "attention",
@@ -36,6 +37,7 @@ constexpr std::array<std::string_view, 13> operation_names = {"products",
                                                               "DeltaNet block",
                                                               "router",
                                                               "feed-forward",
+                                                              "attention to rows",
                                                               "products of short prompts",
                                                               "products of long prompts",
                                                               "experts of prompts",

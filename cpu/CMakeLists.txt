@@ -2,8 +2,8 @@ find_package(xsimd REQUIRED)
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 
 moe_library(moe_cpu
-    SOURCES attention.cpp backend.cpp experts.cpp lead_trial.cpp matmul.cpp memory.cpp node_experts.cpp small_operations.cpp
-        workers.cpp kernels/kernels.cpp
+    SOURCES attention.cpp backend.cpp experts.cpp index_search.cpp lead_trial.cpp matmul.cpp memory.cpp node_experts.cpp
+        residual.cpp row_attention.cpp small_operations.cpp workers.cpp kernels/kernels.cpp
     PUBLIC moe_core Threads::Threads
     PRIVATE PkgConfig::numa)
 moe_needs(moe_cpu ${numa_LINK_LIBRARIES})
@@ -29,7 +29,7 @@ function(moe_cpu_kernels isa)
     set_property(TARGET moe_cpu APPEND PROPERTY MOE_NESTED_OBJECTS $<TARGET_OBJECTS:moe_cpu_${isa}>)
 endfunction()
 
-set(whole_table attention.cpp delta.cpp elementwise.cpp float_product.cpp table.cpp)
+set(whole_table attention.cpp delta.cpp elementwise.cpp float_product.cpp row_attention.cpp table.cpp)
 moe_cpu_kernels(portable SOURCES ${whole_table} portable/quantised.cpp)
 moe_unity(moe_cpu_portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -1,13 +1,11 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
-#include <cmath>
+
+#include "cpu/softmax_parts.h"
 
 namespace moe::cpu {
 namespace {
-
-constexpr int partials_per_thread = 4;
-constexpr int shortest_stretch = 128;
 
 struct TileScratch {
     KernelScratch kernel;
@@ -32,21 +30,10 @@ void finish(const Kernels& kernels, const Attention& attention, const AttentionT
     const int group = group_size(attention);
     const int width = attention.cache.head_width;
     for (int query = 0; query < tile.queries; ++query) {
-        float peak = parts[0].peak[query];
-        for (const PartialAttention& part : parts) {
-            peak = std::max(peak, part.peak[query]);
-        }
         const int index = tile.first_query + query;
         const int head = tile.cache_head * group + index % group;
-        float total = attention.sinks == nullptr ? 0 : std::exp(attention.sinks[head] - peak);
-        for (const PartialAttention& part : parts) {
-            total += part.total[query] * std::exp(part.peak[query] - peak);
-        }
-        float* output = attention.output[tile.run.first_row + index / group] + head * width;
-        std::fill_n(output, width, 0.0F);
-        for (const PartialAttention& part : parts) {
-            kernels.add(output, part.values[query], std::exp(part.peak[query] - peak) / total, width);
-        }
+        merge_parts(kernels, parts, query, attention.sinks == nullptr ? nullptr : attention.sinks + head,
+                    std::span(attention.output[tile.run.first_row + index / group] + head * width, width));
     }
 }
 
@@ -65,10 +52,8 @@ size_t AttentionRunner::size_bytes(int threads) {
 void AttentionRunner::run(const Attention& attention, const BatchView& batch) {
     store(attention, batch);
     list_tiles(attention, batch);
-    const int threads = processor_.workers.threads();
-    const int stretches = std::min(partials_per_thread * threads / static_cast<int>(tiles_.size()),
-                                   tiles_.front().positions() / shortest_stretch);
-    if (threads > 1 && stretches > 1) {
+    const int stretches = stretches_for(processor_.workers.threads(), tiles_.size(), tiles_.front().positions());
+    if (stretches > 1) {
         run_stretches(attention, stretches);
     } else {
         run_whole_tiles(attention);
@@ -80,6 +65,7 @@ void AttentionRunner::store(const Attention& attention, const BatchView& batch) 
     const int width = cache.head_width;
     processor_.for_rows(attention.keys.count, 4 * attention.keys.width, [&](int token) {
         const TokenSlot slot = batch.slots[token];
+        const int place = cache.place_of(slot.position);
         for (int head = 0; head < cache.heads; ++head) {
             const float* key = attention.keys[token] + head * width;
             const float* value = attention.values[token] + head * width;
@@ -89,16 +75,16 @@ void AttentionRunner::store(const Attention& attention, const BatchView& batch) 
                 uint16_t halves[max_head_width];
                 processor_.kernels.to_halves(key, width, halves);
                 for (int column = 0; column < width; ++column) {
-                    reinterpret_cast<uint16_t*>(keys)[cache.key_index(slot.position, column)] = halves[column];
+                    reinterpret_cast<uint16_t*>(keys)[cache.key_index(place, column)] = halves[column];
                 }
             } else {
-                store_rounded(cache, cache.types.keys, keys, slot.position, key);
+                store_rounded(cache, cache.types.keys, keys, place, key);
             }
             if (cache.types.values == CacheType::f16) {
                 processor_.kernels.to_halves(value, width,
-                                             reinterpret_cast<uint16_t*>(values) + cache.value_index(slot.position, 0));
+                                             reinterpret_cast<uint16_t*>(values) + cache.value_index(place, 0));
             } else {
-                store_rounded(cache, cache.types.values, values, slot.position, value);
+                store_rounded(cache, cache.types.values, values, place, value);
             }
         }
     });

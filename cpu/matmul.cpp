@@ -65,7 +65,47 @@ void multiply_together(Processor& processor, ProductInputs& inputs, int tokens,
     workers.run({&phase, 1});
 }
 
+/// `input` has the head's columns alone.
+void multiply_head(const Processor& processor, const Projection& projection, ConstRows input, Range panels,
+                   const Worker& worker) {
+    const InputForm form = input_form(projection.weights.type);
+    const auto token_bytes = static_cast<int>(input_bytes(form, input.width));
+    const int chunk = std::min<int>(max_product_tokens, worker_scratch_bytes / std::max(token_bytes, 1));
+    for (int first = 0; first < input.count; first += chunk) {
+        const int count = std::min(chunk, input.count - first);
+        RowsOf<const std::byte> tokens = {reinterpret_cast<const std::byte*>(input[first]), count, 0,
+                                          static_cast<int>(input.stride * sizeof(float))};
+        if (form != InputForm::floats) {
+            const RowsOf<std::byte> rounded = dense_rows(worker.scratch_memory, count, token_bytes);
+            for (int token = 0; token < count; ++token) {
+                processor.kernels.round_input(form, input[first + token], input.width, rounded[token]);
+            }
+            tokens = rounded;
+        }
+        multiply_chunk(processor, {projection.weights, projection.output.rows(first, count)}, tokens, {0, count},
+                       panels);
+    }
+}
+
 }  // namespace
+
+void multiply_by_head(Processor& processor, ConstRows input, const Projection& projection) {
+    const Matrix& weights = projection.weights;
+    const int head_panels = weights.rows / (input.width / weights.columns) / tile_rows;
+    std::array<Range, Workers::max_nodes> items;
+    for (int node = 0; node < std::ssize(processor.workers.nodes()); ++node) {
+        items[node] = panels_of(processor.workers, node, weights);
+    }
+    const auto task = [&](Range claimed, const Worker& worker) {
+        for_each_row(claimed, head_panels, [&](int head, Range panels) {
+            multiply_head(processor, projection, input.columns(head * weights.columns, weights.columns),
+                          {head * head_panels + panels.begin, head * head_panels + panels.end}, worker);
+        });
+    };
+    constexpr int least_panels = 4;  // which repay the rounding
+    const Phase phase = {items, task, least_panels};
+    processor.workers.run({&phase, 1});
+}
 
 void place_matrix(Workers& workers, const Matrix& matrix) {
     const size_t panel_bytes = packed_bytes(matrix.type, tile_rows, matrix.columns);

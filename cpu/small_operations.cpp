@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <numeric>
 
 namespace moe::cpu {
 namespace {
@@ -19,17 +19,11 @@ const float* past_input(const Convolution& convolution, const Run& run, int toke
     return convolution.history + (end_row + token - age) * convolution.input.width;
 }
 
-float sigmoid(float value) {
-    return 1 / (1 + std::exp(-value));
-}
-
 /// Leaves each one's rank in its weight.
-template <class RankOf>
-void choose_experts(int experts, const RankOf& rank_of, std::span<Route> chosen) {
+void choose_experts(std::span<const float> ranks, std::span<Route> chosen) {
     size_t count = 0;
-    for (int expert = 0; expert < experts; ++expert) {
-        const float exact = rank_of(expert);
-        const float rank = std::isnan(exact) ? -std::numeric_limits<float>::infinity() : exact;
+    for (int expert = 0; expert < std::ssize(ranks); ++expert) {
+        const float rank = ranks[expert];
         if (count == chosen.size() && rank <= chosen.back().weight) {
             continue;
         }
@@ -41,23 +35,38 @@ void choose_experts(int experts, const RankOf& rank_of, std::span<Route> chosen)
     }
 }
 
-void route_token(const float* logits, int experts, const Routing& routing, std::span<Route> routes) {
-    const bool is_softmax = routing.kind == Routing::Kind::softmax;
-    const auto logit = [&](int expert) { return logits[expert]; };
-    const auto preferred = [&](int expert) { return sigmoid(logits[expert]) + routing.selection_bias[expert]; };
-    if (routing.selection_bias == nullptr) {
-        choose_experts(experts, logit, routes);
-    } else {
-        choose_experts(experts, preferred, routes);
+void rank_experts(const float* logits, int experts, const Routing& routing, float* ranks) {
+    for (int expert = 0; expert < experts; ++expert) {
+        const float logit = logits[expert];
+        const float rank =
+            routing.selection_bias == nullptr ? logit : routing.score(logit) + routing.selection_bias[expert];
+        ranks[expert] = std::isnan(rank) ? -INFINITY : rank;
     }
+    if (routing.groups_used == routing.groups) {
+        return;
+    }
+    float worths[max_expert_groups];
+    for (int group = 0; group < routing.groups; ++group) {
+        worths[group] = routing.worth_of_group(ranks, experts, group);
+    }
+    for (int group = 0; group < routing.groups; ++group) {
+        if (!routing.uses_group(worths, group)) {
+            std::fill_n(ranks + group * (experts / routing.groups), experts / routing.groups, -INFINITY);
+        }
+    }
+}
+
+void weigh_routes(const float* logits, const Routing& routing, std::span<Route> routes) {
     const float peak = routes.front().weight;
     float total = 0;
     for (Route& route : routes) {
-        route.weight = is_softmax ? std::exp(route.weight - peak) : sigmoid(logits[route.expert]);
+        route.weight = routing.kind == Routing::Kind::softmax ? std::exp(route.weight - peak)
+                                                              : routing.score(logits[route.expert]);
         total += route.weight;
     }
     for (Route& route : routes) {
         route.weight = route.weight / (routing.normalised ? std::max(total, Routing::least_total) : 1) * routing.scale;
+        route.weight *= routing.expert_scales == nullptr ? 1 : routing.expert_scales[route.expert];
     }
 }
 
@@ -65,8 +74,18 @@ void route_token(const float* logits, int experts, const Routing& routing, std::
 
 void normalise(Processor& processor, ConstRows input, const Norm& norm, Rows output) {
     processor.for_rows(input.count, input.width, [&](int row) {
-        for (int start = 0; start < input.width; start += norm.width) {
-            processor.kernels.normalise(input[row] + start, norm, output[row] + start);
+        Norm own = norm;
+        for (int start = 0; start < input.width; start += norm.width, own.weights += norm.head_stride) {
+            const float* source = input[row] + start;
+            float* target = output[row] + start;
+            if (norm.bias == nullptr) {
+                processor.kernels.normalise(source, own, target);
+                continue;
+            }
+            const float mean = std::reduce(source, source + norm.width) / static_cast<float>(norm.width);
+            std::transform(source, source + norm.width, target, [mean](float value) { return value - mean; });
+            processor.kernels.normalise(target, own, target);
+            processor.kernels.add(target, norm.bias, 1, norm.width);
         }
     });
 }
@@ -83,18 +102,37 @@ void gate(Processor& processor, Rows values, ConstRows gates, Activation activat
             processor.kernels.gate(target, gates[row], activation, 1, values.width, target);
             return;
         }
-        float factor = 1;
-        processor.kernels.gate(&factor, gates[row], activation, 1, 1, &factor);
-        std::transform(target, target + values.width, target, [factor](float value) { return value * factor; });
+        const int stretch = values.width / gates.width;
+        for (int index = 0; index < gates.width; ++index, target += stretch) {
+            float factor = 1;
+            processor.kernels.gate(&factor, gates[row] + index, activation, 1, 1, &factor);
+            std::transform(target, target + stretch, target, [factor](float value) { return value * factor; });
+        }
+    });
+}
+
+/// tanh(x) = 2 sigmoid(2x) - 1. A row of logits is long enough to share.
+void cap(Processor& processor, Rows values, float limit) {
+    constexpr int piece = 1024;
+    const int pieces = divide_up(values.width, piece);
+    processor.for_rows(values.count * pieces, piece * transcendental_cost, [&](int item) {
+        float* target = values[item / pieces] + item % pieces * piece;
+        const int count = std::min(piece, values.width - item % pieces * piece);
+        float gates[piece] = {};
+        std::transform(target, target + count, gates, [factor = 2 / limit](float value) { return factor * value; });
+        std::fill_n(target, count, 2 * limit);
+        processor.kernels.gate(target, gates, Activation::sigmoid, 1, count, target);
+        std::transform(target, target + count, target, [limit](float value) { return value - limit; });
     });
 }
 
 void rotate(Processor& processor, Rows heads, const Rotation& rotation, const BatchView& batch) {
     processor.for_rows(heads.count, heads.width * transcendental_cost, [&](int row) {
-        float cosines[max_head_width / 2];
-        float sines[max_head_width / 2];
+        float cosines[max_row_key_width / 2];
+        float sines[max_row_key_width / 2];
         for (int pair = 0; pair < rotation.pairs; ++pair) {
-            const float angle = static_cast<float>(batch.slots[row].position) * rotation.frequencies[pair];
+            const float angle =
+                static_cast<float>(batch.slots[row].position - rotation.delay) * rotation.frequencies[pair];
             cosines[pair] = std::cos(angle) * rotation.amplitude;
             sines[pair] = std::sin(angle) * rotation.amplitude;
         }
@@ -135,8 +173,8 @@ void convolve(Processor& processor, const Convolution& convolution, const BatchV
                                            convolution.output[run.first_row + token] + first);
             }
             float* history = convolution.history + static_cast<size_t>(run.sequence) * (taps - 1) * channels + first;
-            for (int age = taps - 1; age > 0; --age, history += channels) {
-                std::copy_n(past_input(convolution, run, run.count, age) + first, count, history);
+            for (int age = taps - 1; age > 0 && run.firm() > 0; --age, history += channels) {
+                std::copy_n(past_input(convolution, run, run.firm(), age) + first, count, history);
             }
         });
     });
@@ -154,7 +192,44 @@ void delta_rule(Processor& processor, const DeltaRule& rule, const BatchView& ba
 
 void route(Processor& processor, ConstRows logits, const Routing& routing, RowsOf<Route> routes) {
     processor.for_rows(logits.count, logits.width * transcendental_cost, [&](int row) {
-        route_token(logits[row], logits.width, routing, std::span(routes[row], routes.width));
+        const std::span own(routes[row], routes.width);
+        if (routing.given.data != nullptr) {
+            std::transform(routing.given[row], routing.given[row] + routes.width, own.begin(), [&](int32_t expert) {
+                return Route{expert, logits[row][expert]};
+            });
+        } else {
+            float ranks[max_experts];
+            rank_experts(logits[row], logits.width, routing, ranks);
+            choose_experts({ranks, static_cast<size_t>(logits.width)}, own);
+        }
+        weigh_routes(logits[row], routing, own);
+    });
+}
+
+void store_rows(Processor& processor, const RowCache& cache, ConstRows rows, const BatchView& batch) {
+    processor.for_rows(rows.count, rows.width * transcendental_cost, [&](int row) {
+        for (int head = 0; head < cache.heads; ++head) {
+            for (int block = 0; block < cache.blocks(); ++block) {
+                cache.store_block(batch.slots[row], head, block, rows[row] + head * cache.width);
+            }
+        }
+    });
+}
+
+void remember(Processor& processor, const RecentRows& recent, const BatchView& batch) {
+    processor.for_rows(recent.rows.count, recent.rows.width, [&](int row) {
+        if (const TokenSlot slot = batch.slots[row]; recent.lasts(batch.slots, row)) {
+            std::copy_n(recent.rows[row], recent.rows.width, recent.in_ring(slot.sequence, slot.position));
+        }
+    });
+}
+
+void pool(Processor& processor, const Pooling& pooling, const BatchView& batch) {
+    const Rows output = pooling.output;
+    processor.for_rows(output.count, output.width * transcendental_cost, [&](int row) {
+        for (int column = 0; column < output.width; ++column) {
+            output[row][column] = pooling.mean(batch.slots, row, column);
+        }
     });
 }
 

@@ -102,4 +102,18 @@ void Cublas::multiply(const PlainRows& weights, const PlainRows& input, Rows out
         "cublasGemmStridedBatchedEx");
 }
 
+void Cublas::multiply_by_head(const PlainRows& weights, const PlainRows& input, int columns, Rows output,
+                              int heads) const {
+    const cudaDataType type = weights.precision == Precision::half ? CUDA_R_16F : CUDA_R_32F;
+    const float one = 1;
+    const float zero = 0;
+    const int rows = weights.count / heads;
+    stream_.select();
+    library_->check(library_->batched_gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, rows, input.count, columns, &one,
+                                           weights.data, type, weights.pitch, int64_t{rows} * weights.pitch, input.data,
+                                           type, input.pitch, columns, &zero, output.data, CUDA_R_32F, output.stride,
+                                           rows, heads, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+                    "cublasGemmStridedBatchedEx");
+}
+
 }  // namespace moe::gpu

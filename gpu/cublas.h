@@ -25,6 +25,8 @@ public:
     /// which are multiplied apart.
     void multiply(const PlainRows& weights, const PlainRows& input, Rows output, int products = 1,
                   Sums sums = Sums::replace) const;
+    /// The rows of the weights and the columns of the output are cut into heads. Each meets the input's next `columns`.
+    void multiply_by_head(const PlainRows& weights, const PlainRows& input, int columns, Rows output, int heads) const;
 
 private:
     struct Library;

@@ -9,6 +9,7 @@
 #include "gpu/kernels/kernels.h"
 #include "gpu/matmul.h"
 #include "gpu/memory.h"
+#include "gpu/row_attention.h"
 
 namespace moe::gpu {
 namespace {
@@ -96,6 +97,9 @@ public:
     void matmul(ConstRows input, std::span<const Projection> projections) override {
         gpu::matmul(context(), {input}, projections);
     }
+    void multiply_by_head(ConstRows input, const Projection& projection) override {
+        gpu::multiply_by_head(context(), input, projection);
+    }
     void normalise(ConstRows input, const Norm& norm, Rows output) override {
         gpu::normalise(*stream_, input, norm, output);
     }
@@ -103,6 +107,7 @@ public:
     void gate(Rows values, ConstRows gates, Activation activation) override {
         gpu::gate(*stream_, values, gates, activation);
     }
+    void cap(Rows values, float limit) override { gpu::cap(*stream_, values, limit); }
     void rotate(Rows heads, const Rotation& rotation, const BatchView& batch) override {
         gpu::rotate(*stream_, heads, rotation, batch);
     }
@@ -122,6 +127,23 @@ public:
                      Rows output) override {
         gpu::run_experts(context(), experts, input, routes, output);
     }
+    void add_normalised(Rows target, const Branches& branches, const BranchNorms& norms) override {
+        gpu::add_normalised(*stream_, target, branches, norms);
+    }
+    void store_rows(const RowCache& cache, ConstRows rows, const BatchView& batch) override {
+        gpu::store_rows(*stream_, cache, rows, batch);
+    }
+    void remember(const RecentRows& recent, const BatchView& batch) override { gpu::remember(*stream_, recent, batch); }
+    void pool(const Pooling& pooling, const BatchView& batch) override { gpu::pool(*stream_, pooling, batch); }
+    void search_index(const IndexSearch& search, const BatchView& batch) override {
+        gpu::search_index(context(), search, batch);
+    }
+    void attend_to_rows(const RowAttention& attention, const BatchView& batch) override {
+        gpu::attend_to_rows(context(), attention, batch);
+    }
+    void read_streams(const StreamRead& read) override { gpu::read_streams(*stream_, read); }
+    void write_streams(const StreamWrite& write) override { gpu::write_streams(*stream_, write); }
+    void match_streams(const StreamMatch& match) override { gpu::match_streams(*stream_, match); }
     void sum_branches(const Branches& branches, Rows target, Rows copy) override {
         gpu::sum_branches(*stream_, branches, target, copy);
     }
@@ -163,7 +185,8 @@ public:
 
     void run_delta_block(const DeltaBlock& block, const BatchView& batch) override {
         const int tokens = block.gates.count;
-        if (!fuses(Operation::delta_block, tokens) || block.convolution.taps > max_step_taps) {
+        if (!fuses(Operation::delta_block, tokens) || block.convolution.taps > max_step_taps ||
+            block.rule.decays_by_channel()) {
             Backend::run_delta_block(block, batch);
             return;
         }
@@ -217,6 +240,7 @@ public:
             case Operation::batched_products:
                 return by_gpu(batched);
             case Operation::attention:
+            case Operation::row_attention:
                 return by_gpu(attention);
             case Operation::short_products:
             case Operation::long_products:

@@ -119,6 +119,7 @@ void run_feed_forward(const Context& context, const BlockInput& input, const Fee
         job.dense_down = block.down.weights;
         job.dense_units = units_for(job.dense_down.type, block.gate.output, block.up.output);
         job.dense_output = block.down.output;
+        job.dense_activation = block.activation;
     }
     if (job.ranks() > 0) {
         const int widest = std::max(job.routed_units.gates.width, job.dense_units.gates.width);

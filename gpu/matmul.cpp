@@ -61,6 +61,24 @@ void multiply_batch(const Context& context, ConstRows input, std::span<const Pro
     }
 }
 
+/// The weights are unpacked for as many heads at a time as there is room for.
+void multiply_plain_heads(const Context& context, const PlainRows& input, int heads, const Projection& projection) {
+    const auto& [matrix, output] = projection;
+    const Region<std::byte>& room = context.scratch.plain_weights;
+    const int head_rows = matrix.rows / heads;
+    PlainRows weights = {room.data, input.precision, 0, round_up(matrix.columns, pitch_multiple)};
+    const int room_rows = std::max<int>(room.size / weights.row_bytes() / tile_rows, 1) * tile_rows;
+    for (int first = 0; first < matrix.rows; first += weights.count) {
+        const int together = std::clamp(room_rows / head_rows, 1, heads - first / head_rows);
+        weights.count = together * std::min(room_rows, head_rows - first % head_rows);
+        weights.data = room.rows(weights.count, weights.row_bytes()).data;
+        unpack_weights(context.stream, single_slice(matrix), {1, {matrix.tiles}}, first, weights);
+        PlainRows own = input;
+        own.data += first / head_rows * matrix.columns * (input.row_bytes() / input.pitch);
+        context.cublas.multiply_by_head(weights, own, matrix.columns, output.columns(first, weights.count), together);
+    }
+}
+
 }  // namespace
 
 VectorOutput input_for(const Context& context, WeightType type, Rows floats) {
@@ -102,6 +120,26 @@ void matmul(const Context& context, const BlockInput& input, std::span<const Pro
     multiply_vectors(context, vectors_of(context, input, std::ranges::any_of(projections, has_codes)), projections);
 }
 
+void multiply_by_head(const Context& context, ConstRows input, const Projection& projection) {
+    if (input.count <= max_decode_tokens) {
+        matvec(context.stream, {&projection, 1}, vectors_of(context, {input}, has_codes(projection)), false);
+        return;
+    }
+    const Scratch& scratch = context.scratch;
+    PlainRows plain = {nullptr, projection.weights.type == WeightType::f32 ? Precision::single : Precision::half, 0,
+                       round_up(input.width, pitch_multiple)};
+    const int step = std::clamp<int>(scratch.plain_input.size / plain.row_bytes(), 1, max_pass_tokens);
+    for (int first = 0; first < input.count; first += step) {
+        plain.count = std::min(step, input.count - first);
+        plain.data = scratch.plain_input.rows(plain.count, plain.row_bytes()).data;
+        float* scales = scratch.input_scales.rows(plain.count, 1).data;
+        const Rows output = projection.output.rows(first, plain.count);
+        convert_input(context.stream, input.rows(first, plain.count), nullptr, plain, scales);
+        multiply_plain_heads(context, plain, input.width / projection.weights.columns, {projection.weights, output});
+        scale_rows(context.stream, output, scales);
+    }
+}
+
 void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
                   const Projection& projection) {
     if (multiplies_tiles(context, values.count) && has_codes(projection)) {
@@ -125,7 +163,9 @@ void warm_up(const Context& context) {
         return;
     }
     // The input's room is for single precision, so its second half can take the results.
-    const auto pitch = static_cast<int>(scratch.plain_input.size / scratch.input_scales.size / sizeof(float));
+    const size_t room = std::min(scratch.plain_input.size / scratch.input_scales.size / sizeof(float),
+                                 scratch.plain_weights.size / sizeof(uint16_t) / 1024);
+    const auto pitch = static_cast<int>(room / pitch_multiple * pitch_multiple);
     const PlainRows input = {scratch.plain_input.data, Precision::half, tokens, pitch};
     const PlainRows weights = {scratch.plain_weights.data, Precision::half, std::min(pitch / 2, 1024), pitch};
     auto* results = reinterpret_cast<float*>(input.data + tokens * input.row_bytes());

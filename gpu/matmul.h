@@ -15,6 +15,7 @@ VectorInput vectors_of(const Context& context, const BlockInput& input, bool nee
 /// For up to `max_decode_tokens`.
 void multiply_vectors(const Context& context, const VectorInput& input, std::span<const Projection> projections);
 void matmul(const Context& context, const BlockInput& input, std::span<const Projection> projections);
+void multiply_by_head(const Context& context, ConstRows input, const Projection& projection);
 void gated_matmul(const Context& context, Rows values, ConstRows gates, Activation activation,
                   const Projection& projection);
 

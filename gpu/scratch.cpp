@@ -10,6 +10,8 @@ namespace moe::gpu {
 namespace {
 
 constexpr size_t region_alignment = 256;
+/// Of a pass through `multiply_by_head`, whose input is far wider than any other.
+constexpr size_t least_head_tokens = 32;
 
 /// Room for 4,096 rows in half precision, within a bound; and always for a panel of each of a group in single
 /// precision.
@@ -52,7 +54,8 @@ void carve_for_decoding(Scratch& scratch, const Workload& workload, Carver& devi
     device.carve(scratch.tickets, std::max(decode_tokens(workload) * (workload.experts_used + 2) * blocks,
                                            workload.tokens > max_decode_tokens ? wave_tickets : 0));
     device.carve(scratch.rounded_input, decode_tokens(workload) * blocks);
-    device.carve(scratch.rounded, std::min(workload.tokens, max_routed_tokens) * (2 * blocks + expert_blocks));
+    device.carve(scratch.rounded, std::max(std::min(workload.tokens, max_routed_tokens) * (2 * blocks + expert_blocks),
+                                           decode_tokens(workload) * workload.head_columns / rounding_block));
 }
 
 void carve_for_products(Scratch& scratch, const Workload& workload, Carver& device) {
@@ -62,10 +65,12 @@ void carve_for_products(Scratch& scratch, const Workload& workload, Carver& devi
     const size_t batch_tokens = workload.tokens > max_decode_tokens ? workload.tokens : 0;
     const size_t pass_tokens = std::min<size_t>(batch_tokens, max_pass_tokens);
     const size_t group_rows = std::min<size_t>(padded_visits(workload), max_pass_tokens);
+    const size_t head_values =
+        std::min(pass_tokens, least_head_tokens) * round_up(workload.head_columns, pitch_multiple);
     const size_t units = std::max(routed_visits, group_rows) * workload.expert_width;
 
     device.carve(scratch.plain_weights, batch_tokens > 0 ? plain_weight_bytes(pitch) : 0);
-    device.carve(scratch.plain_input, std::max(pass_tokens, group_rows) * pitch * sizeof(float));
+    device.carve(scratch.plain_input, std::max(std::max(pass_tokens, group_rows) * pitch, head_values) * sizeof(float));
     device.carve(scratch.input_scales, std::max(pass_tokens, group_rows));
     device.carve(scratch.gates, units);
     device.carve(scratch.ups, units);
@@ -110,6 +115,15 @@ void carve_for_attention(Scratch& scratch, const Workload& workload, Carver& dev
     device.used_bytes = std::max(device.used_bytes, fused.used_bytes);
 }
 
+void carve_for_rows(Scratch& scratch, const Workload& workload, Carver& device) {
+    Carver search = device;
+    search.carve(scratch.index_scores,
+                 static_cast<size_t>(searched_tokens(workload.tokens, workload.indexed_rows)) * workload.indexed_rows);
+    const size_t useful = decode_tokens(workload) * workload.row_query_heads * max_splits;
+    device.carve(scratch.row_partials, std::min<size_t>(useful, max_partials) * partial_floats(max_row_value_width));
+    device.used_bytes = std::max(device.used_bytes, search.used_bytes);
+}
+
 }  // namespace
 
 void refuse_operation(size_t needed_bytes, size_t available_bytes) {
@@ -124,6 +138,8 @@ Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* p
     Carver attention = products;
     Carver prompts = products;
     Carver waves = products;
+    Carver rows = products;
+    carve_for_rows(*this, workload, rows);
     if (workload.tokens > max_decode_tokens) {
         prompts.carve(prompt_input,
                       static_cast<size_t>(workload.tokens) * spans_of(static_cast<int>(widest_input(workload))));
@@ -131,7 +147,8 @@ Scratch::Scratch(const Workload& workload, std::byte* device_block, std::byte* p
     }
     carve_for_products(*this, workload, products);
     carve_for_attention(*this, workload, attention);
-    device_bytes = std::max({products.used_bytes, attention.used_bytes, prompts.used_bytes, waves.used_bytes});
+    device_bytes =
+        std::max({products.used_bytes, attention.used_bytes, prompts.used_bytes, waves.used_bytes, rows.used_bytes});
 
     Carver pinned{pinned_block};
     for (Region<GroupRow>& half : host_group_rows) {

@@ -69,6 +69,8 @@ struct Scratch {
     Region<uint16_t> score_weights;
     Region<Softmax> softmaxes;
     Region<float> weighted_values;
+    Region<float> row_partials;
+    Region<float> index_scores;
     size_t device_bytes = 0;
 
     Region<GroupRow> host_group_rows[2];  ///< each has room for a whole batch, and lasts until the GPU has read it

@@ -119,6 +119,18 @@ constexpr int prompt_blocks_per_processor = 2;
 constexpr int least_prompt_split_positions = 256;
 constexpr int max_prompt_partials = 16384;
 
+// Attention to rows, and the search of an index.
+
+constexpr int row_block_queries = 16;
+constexpr int row_tile_rows = 32;
+constexpr int row_blocks_per_processor = 2;
+
+/// The rows that one thread block scores. Many tokens fill the GPU with fewer blocks, each of which sets up its
+/// queries.
+inline int scored_stretch(int tokens) {
+    return tokens > max_decode_tokens ? 2048 : 256;
+}
+
 // Attention through cuBLAS holds the scores of some tokens at some positions at a time.
 
 constexpr int max_scored_positions = 1024;

@@ -102,7 +102,9 @@ private:
         if (!stages_.empty() && place == place_) {
             return;
         }
-        const auto crossing = [&](int each) { return gpu(each, tokens).crossing(plan_.sizes.activation_bytes); };
+        const auto crossing = [&](int each) {
+            return gpu(each, tokens).crossing(std::max(plan_.sizes.activation_bytes, plan_.sizes.residual_bytes));
+        };
         if (!stages_.empty()) {
             add(place_, 0, crossing);
         }

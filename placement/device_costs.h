@@ -65,7 +65,7 @@ public:
         const auto plain = [&](const Work& work) {
             return std::max(work.bytes * dense_seconds_a_byte_, tokens * work.cpu_effort / multiply_rate_);
         };
-        return matrices(size.matrices, tokens) + plain(size.recurrence) + positions * plain(size.position) +
+        return matrices(size.matrices, tokens) + plain(size.recurrence) + plain(size.context(positions)) +
                barriers_a_layer * barrier_;
     }
 
@@ -121,16 +121,17 @@ public:
         const auto mixing = [&](const Work& work, double cost) {
             return std::max(work.bytes / rates_.read, tokens_ * work.multiplies * cost / rates_.multiplies);
         };
-        double position = tokens_ * (size.position.multiplies / rates_.multiplies +
-                                     size.query_heads * kernels_.score_traffic / rates_.read);
+        const Work context = size.context(positions);
+        double attention = tokens_ * (context.multiplies / rates_.multiplies +
+                                      positions * size.query_heads * kernels_.score_traffic / rates_.read);
         if (tokens_ <= max_decode_tokens) {
-            position = times_ && times_->cache_read > 0 ? tokens_ * size.position.bytes / times_->cache_read
-                                                        : mixing(size.position, kernels_.mixing_cost);
+            attention = times_ && times_->cache_read > 0 ? tokens_ * context.bytes / times_->cache_read
+                                                         : mixing(context, kernels_.mixing_cost);
         }
         return products(size.matrices, 1, tokens_) +
                mixing(size.recurrence, tokens_ > max_decode_tokens ? kernels_.mixing_cost : plain_kernel_cost) +
-               positions * position +
-               activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read + fixed_seconds();
+               attention + activation_traffic * static_cast<double>(size.token_bytes) * tokens_ / rates_.read +
+               fixed_seconds();
     }
 
     double experts(const Work& work, double visited, double visits) const {

@@ -1,6 +1,7 @@
 // A model as the planner and the cost model see it: numbers only.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -27,6 +28,7 @@ struct Work {
     double multiplies = 0;
     double cpu_effort = 0;  ///< the multiplies of Q4_K weights that take the CPU as long
 
+    Work times(double factor) const { return {bytes * factor, multiplies * factor, cpu_effort * factor}; }
     Work& operator+=(const Work& more) {
         return *this = {bytes + more.bytes, multiplies + more.multiplies, cpu_effort + more.cpu_effort};
     }
@@ -46,6 +48,13 @@ struct ModelSizes {
         Work expert = {};
         int query_heads = 0;
         size_t token_bytes = 0;  ///< of the activations that a token passes through
+        /// Of sparse attention: for each token in the cache, but for no more than so many.
+        Work picked_position = {};
+        int picked_positions = 0;
+
+        Work context(double positions) const {
+            return position.times(positions) += picked_position.times(std::min<double>(positions, picked_positions));
+        }
     };
 
     std::vector<Layer> layers;
@@ -59,6 +68,7 @@ struct ModelSizes {
 
     Work output = {};
     size_t activation_bytes = 0;  ///< of one token
+    size_t residual_bytes = 0;    ///< likewise, if the residual is wider
 };
 
 struct Plan;

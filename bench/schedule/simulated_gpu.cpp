@@ -190,6 +190,73 @@ void SimulatedGpu::rotate(Rows heads, const Rotation& /*rotation*/, const BatchV
     launch(1, 2 * bytes_of(heads));
 }
 
+void SimulatedGpu::multiply_by_head(ConstRows input, const Projection& projection) {
+    const double values = static_cast<double>(projection.weights.rows) * projection.weights.columns;
+    if (input.count <= max_decode_tokens) {
+        launch(2, bytes_of(projection.weights));
+        return;
+    }
+    launch(4, bytes_of(projection.weights) + 4 * values + 2 * bytes_of(input) + 3 * bytes_of(projection.output),
+           values * input.count);
+}
+
+void SimulatedGpu::cap(Rows values, float /*limit*/) {
+    launch(1, 2 * bytes_of(values));
+}
+
+void SimulatedGpu::add_normalised(Rows target, const Branches& branches, const BranchNorms& /*norms*/) {
+    add_branches(target, branches);
+}
+
+void SimulatedGpu::store_rows(const RowCache& /*cache*/, ConstRows rows, const BatchView& /*batch*/) {
+    launch(1, 2 * bytes_of(rows));
+}
+
+void SimulatedGpu::remember(const RecentRows& recent, const BatchView& /*batch*/) {
+    launch(1, 2 * bytes_of(recent.rows));
+}
+
+void SimulatedGpu::pool(const Pooling& pooling, const BatchView& /*batch*/) {
+    launch(1, bytes_of(pooling.recent.rows) + bytes_of(pooling.output));
+}
+
+int SimulatedGpu::position_of(const BatchView& batch, int row) const {
+    const Run& run =
+        *std::ranges::find_if(batch.runs, [&](const Run& each) { return row < each.first_row + each.count; });
+    return run.count > max_decode_tokens ? run.first_position + row - run.first_row : depth;
+}
+
+void SimulatedGpu::search_index(const IndexSearch& search, const BatchView& batch) {
+    const double rows = search.candidates(position_of(batch, search.first_row + search.picks.count / 2));
+    launch(2, rows * (search.keys.row_bytes() + 2.0 * sizeof(float) * search.picks.count),
+           rows * search.queries.width * search.picks.count);
+}
+
+/// The tokens of a prompt find each other's rows in the L2 cache.
+void SimulatedGpu::attend_to_rows(const RowAttention& attention, const BatchView& batch) {
+    const int tokens = attention.output.count;
+    const double rows = attention.seen_by(0, position_of(batch, attention.first_row + tokens / 2)).count;
+    const int row_bytes =
+        attention.keys.row_bytes() + (attention.values.data == nullptr ? 0 : attention.values.row_bytes());
+    const int queries = attention.keys.heads * round_up(attention.group_heads(), gpu::row_block_queries);
+    launch(
+        tokens > max_decode_tokens ? 1 : 2,
+        rows * row_bytes * attention.keys.heads * std::min(tokens, max_decode_tokens) + 2 * bytes_of(attention.output),
+        rows * tokens * queries * (attention.keys.width + attention.values.width));
+}
+
+void SimulatedGpu::read_streams(const StreamRead& read) {
+    launch(1, bytes_of(read.streams) + bytes_of(read.gates.logits) + bytes_of(read.output));
+}
+
+void SimulatedGpu::write_streams(const StreamWrite& write) {
+    add_branches(write.streams, write.branches);
+}
+
+void SimulatedGpu::match_streams(const StreamMatch& match) {
+    launch(1, 3 * bytes_of(match.output));
+}
+
 void SimulatedGpu::add_branches(Rows target, const Branches& branches) {
     size_t from_host = 0;
     for (const ConstRows part : {ConstRows(branches.dense), branches.routed.by_caller, branches.routed.by_cpu}) {

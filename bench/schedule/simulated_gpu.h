@@ -55,6 +55,17 @@ public:
     void delta_rule(const DeltaRule& rule, const BatchView& batch) override;
     void route(ConstRows logits, const Routing& routing, RowsOf<Route> routes) override;
     void run_experts(const ResidentExperts& experts, ConstRows input, RowsOf<const Route> routes, Rows output) override;
+    void multiply_by_head(ConstRows input, const Projection& projection) override;
+    void cap(Rows values, float limit) override;
+    void add_normalised(Rows target, const Branches& branches, const BranchNorms& norms) override;
+    void store_rows(const RowCache& cache, ConstRows rows, const BatchView& batch) override;
+    void remember(const RecentRows& recent, const BatchView& batch) override;
+    void pool(const Pooling& pooling, const BatchView& batch) override;
+    void search_index(const IndexSearch& search, const BatchView& batch) override;
+    void attend_to_rows(const RowAttention& attention, const BatchView& batch) override;
+    void read_streams(const StreamRead& read) override;
+    void write_streams(const StreamWrite& write) override;
+    void match_streams(const StreamMatch& match) override;
     void sum_branches(const Branches& branches, Rows target, Rows copy) override;
     void open_experts(const ExpertLayout& layout, ConstRows input, Rows output) override;
     void add_experts(std::span<const VisitedExpert> experts) override;
@@ -75,6 +86,8 @@ private:
     double crossing_seconds(double start, size_t size_bytes, bool towards_gpu);
     bool is_pinned(const void* address) const;
     void multiply_prompt(ConstRows input, int input_passes, std::span<const Projection> projections);
+    /// The position of a batch's row.
+    int position_of(const BatchView& batch, int row) const;
     void attend_to_prompt(const Attention& attention, const Run& run);
     /// One launch that also moves some parcels across the link.
     void launch_with_copies(double bytes, std::vector<MappedCopy> copies);

@@ -153,12 +153,13 @@ void attend(const Attention& attention, const AttentionTile& tile, KernelScratch
     const std::byte* values = cache.values_of(tile.run.sequence, tile.cache_head);
     const size_t key_bytes = cache.position_bytes(cache.types.keys);
     const size_t value_bytes = cache.position_bytes(cache.types.values);
-    for (int start = tile.first_position; start < tile.end_position; start += block_positions) {
-        const int count = std::min(block_positions, tile.end_position - start);
+    for (int start = tile.first_position, count = 0; start < tile.end_position; start += count) {
+        const int place = cache.place_of(start);
+        count = std::min({block_positions, tile.end_position - start, cache.capacity - place});
         for (int first = 0; first < count; first += tile_rows) {
             // Values are read across their rows, which no hardware prefetcher follows.
-            prefetch_lines(values + (start + first) * value_bytes, tile_rows * value_bytes);
-            score(cache, keys + (start + first) * key_bytes, queries, scratch, scores.columns(first, tile_rows));
+            prefetch_lines(values + (place + first) * value_bytes, tile_rows * value_bytes);
+            score(cache, keys + (place + first) * key_bytes, queries, scratch, scores.columns(first, tile_rows));
         }
         for (int query = 0; query < tile.queries; ++query) {
             const int position = tile.run.first_position + (tile.first_query + query) / group;
@@ -166,7 +167,7 @@ void attend(const Attention& attention, const AttentionTile& tile, KernelScratch
             const int end = std::clamp(position + 1 - start, 0, count);
             scratch.keep[query] = weigh(scores[query], first, end, result.peak[query], result.total[query]);
         }
-        gather(cache, values + start * value_bytes, count, scores, scratch, sums);
+        gather(cache, values + place * value_bytes, count, scores, scratch, sums);
     }
 }
 

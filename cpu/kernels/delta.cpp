@@ -1,5 +1,6 @@
 // The gated delta rule for one head: token by token for short runs, and in blocks for prompts.
 #include <cmath>
+#include <utility>
 
 #include "cpu/kernels/strips.h"
 
@@ -48,6 +49,19 @@ public:
         return flush(std::exp(rule_.decay_rate[head_] * softplus));
     }
 
+    /// For each row of the state.
+    void read_decays(int token, float* decays) const {
+        if (!rule_.decays_by_channel()) {
+            std::fill_n(decays, width(), decay(token));
+            return;
+        }
+        const float* alphas = rule_.alpha[run_.first_row + token] + head_ * width();
+        for (int index = 0; index < width(); index += lanes) {
+            const Floats step = load(alphas + index) + load(rule_.decay_bias + head_ * width() + index);
+            store(decays + index, xsimd::exp(sigmoid(step * -rule_.decay_rate[head_]) * rule_.decay_floor));
+        }
+    }
+
     /// Tokens lie many pages apart, so the hardware does not see them coming.
     void prefetch_token(int token) const {
         const int key_head = rule_.key_head(head_);
@@ -75,17 +89,18 @@ private:
 };
 
 /// Two passes over the state, both in memory order. The first one also prefetches for itself.
-void step(const Head& head, int token) {
+void step(const Head& head, int token, Rows state) {
     constexpr int rows_at_once = 4;
     constexpr int prefetch_values = 1024;
     const int width = head.width();
-    const Rows state = head.state();
+    alignas(64) float decays[max_delta_width];
     alignas(64) float query[max_delta_width];
     alignas(64) float key[max_delta_width];
     alignas(64) float from_key[max_delta_width] = {};
     alignas(64) float from_query[max_delta_width] = {};
     head.read_query(token, query);
     head.read_key(token, key);
+    head.read_decays(token, decays);
     for (int first = 0; first < width; first += rows_at_once) {
         for (int column = 0; column < width; column += lanes) {
             Floats key_sum = load(from_key + column);
@@ -93,25 +108,26 @@ void step(const Head& head, int token) {
             MOE_UNROLL
             for (int row = first; row < first + rows_at_once; ++row) {
                 prefetch(state[row] + column + prefetch_values);
-                key_sum = xsimd::fma(load(state[row] + column), Floats(key[row]), key_sum);
-                query_sum = xsimd::fma(load(state[row] + column), Floats(query[row]), query_sum);
+                const Floats decayed = load(state[row] + column) * decays[row];
+                key_sum = xsimd::fma(decayed, Floats(key[row]), key_sum);
+                query_sum = xsimd::fma(decayed, Floats(query[row]), query_sum);
             }
             store(from_key + column, key_sum);
             store(from_query + column, query_sum);
         }
     }
 
-    const Floats decay(head.decay(token));
     const float beta = head.beta(token);
     const float overlap = dot(query, key, width);
     float* delta = from_key;
     for (int column = 0; column < width; column += lanes) {
-        const Floats change = (load(head.value(token) + column) - decay * load(from_key + column)) * beta;
+        const Floats change = (load(head.value(token) + column) - load(from_key + column)) * beta;
         store(delta + column, change);
-        store(head.output(token) + column, decay * load(from_query + column) + change * overlap);
+        store(head.output(token) + column, load(from_query + column) + change * overlap);
     }
     for (int row = 0; row < width; ++row) {
         const Floats weight(key[row]);
+        const Floats decay(decays[row]);
         for (int column = 0; column < width; column += lanes) {
             store(state[row] + column, xsimd::fma(load(delta + column), weight, load(state[row] + column) * decay));
         }
@@ -234,12 +250,17 @@ static_assert(sizeof(BlockForm) <= sizeof(KernelScratch));
 
 void delta_rule(const DeltaRule& rule, const Run& run, int value_head, KernelScratch& scratch) {
     const Head head(rule, run, value_head);
-    if (run.count >= shortest_block_run) {
+    if (run.count >= shortest_block_run && run.tentative == 0 && !rule.decays_by_channel()) {
         reinterpret_cast<BlockForm&>(scratch).run(head);
         return;
     }
+    Rows state = head.state();
     for (int token = 0; token < run.count; ++token) {
-        step(head, token);
+        if (token == run.firm()) {  // The rest change only a copy.
+            auto* copy = reinterpret_cast<float*>(scratch.bytes);
+            std::copy_n(std::exchange(state.data, copy), state.count * state.width, copy);
+        }
+        step(head, token, state);
     }
 }
 

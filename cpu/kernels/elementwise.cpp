@@ -16,10 +16,18 @@ void add(float* target, const float* addend, float scale, int count) {
 }
 
 void gate(const float* values, const float* gates, Activation activation, float scale, int count, float* output) {
-    if (activation == Activation::clamped_silu) {
-        const Floats limit(clamped_silu_limit);
-        // Written with `select`, so that a NaN stays one.
-        const auto at_most = [&](Floats value) { return xsimd::select(value > limit, limit, value); };
+    const Floats limit(activation.kind == Activation::clamped_silu ? clamped_silu_limit : activation.limit);
+    // Written with `select`, so that a NaN stays one.
+    const auto at_most = [&](Floats value) { return xsimd::select(value > limit, limit, value); };
+    if (activation.kind == Activation::limited_gate || activation.kind == Activation::limited_silu) {
+        for_each_vector(count, [&](auto at) {
+            const Floats given = at.read(gates);
+            const Floats opening = activation.kind == Activation::limited_gate ? at_most(given) : given;
+            at.write(output, -at_most(-at_most(at.read(values))) * at_most(opening * sigmoid(opening)) * scale);
+        });
+        return;
+    }
+    if (activation.kind == Activation::clamped_silu) {
         for_each_vector(count, [&](auto at) {
             const Floats opening = at_most(at.read(gates));
             const Floats value = -at_most(-at_most(at.read(values)));
@@ -27,7 +35,7 @@ void gate(const float* values, const float* gates, Activation activation, float 
         });
         return;
     }
-    if (activation == Activation::gelu) {
+    if (activation.kind == Activation::gelu) {
         for_each_vector(count, [&](auto at) {
             const Floats opening = at.read(gates);
             const Floats argument = opening * gelu_slope * (opening * opening * gelu_cubic + 1.0F);
@@ -37,7 +45,7 @@ void gate(const float* values, const float* gates, Activation activation, float 
     }
     for_each_vector(count, [&](auto at) {
         const Floats opening = at.read(gates);
-        const Floats factor = activation == Activation::silu ? opening * scale : Floats(scale);
+        const Floats factor = activation.kind == Activation::silu ? opening * scale : Floats(scale);
         at.write(output, at.read(values) * factor * sigmoid(opening));
     });
 }

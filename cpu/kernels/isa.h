@@ -26,6 +26,9 @@ void to_halves(const float* values, int count, uint16_t* halves);
 void convolve(const float* const* inputs, const float* weights, int weight_stride, int taps, int count, float* output);
 void attend(const Attention& attention, const AttentionTile& tile, KernelScratch& scratch, PartialAttention& result);
 void delta_rule(const DeltaRule& rule, const Run& run, int value_head, KernelScratch& scratch);
+void attend_to_rows(const RowAttention& attention, const RowTile& tile, KernelScratch& scratch, PartialRows& result);
+void score_index(const IndexSearch& search, int token, const std::byte* keys, int count, KernelScratch& scratch,
+                 float* scores);
 
 enum class Cache { l2 = 2, l1 = 3 };
 

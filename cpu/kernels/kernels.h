@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/operations.h"
+#include "core/row_attention.h"
 
 namespace moe::cpu {
 
@@ -130,7 +130,31 @@ struct alignas(64) PartialAttention {
     float values[attention_tile_queries][stride];
 };
 
-/// The scratch memory that `attend` and `delta_rule` may use.
+constexpr int row_tile_queries = 32;
+
+/// Queries of `RowAttention` that read one cache head, against some of the rows that they see. Query number q is head
+/// `q % group` of the cache head's group, at token `q / group`. Each token sees the first of the last token's rows.
+struct RowTile {
+    const TokenSlot* slots;  ///< of the whole batch
+    int cache_head;
+    int first_query;
+    int queries;
+    int first_seen;
+    int end_seen;
+
+    int rows() const { return end_seen - first_seen; }
+};
+
+/// As `PartialAttention`.
+struct alignas(64) PartialRows {
+    static constexpr int stride = max_row_value_width + 16;
+
+    float peak[row_tile_queries];
+    float total[row_tile_queries];
+    float values[row_tile_queries][stride];
+};
+
+/// The scratch memory that attention and the delta rule may use.
 struct alignas(64) KernelScratch {
     std::byte bytes[160 * 1024];
 };
@@ -153,6 +177,11 @@ struct Kernels {
     void (*attend)(const Attention& attention, const AttentionTile& tile, KernelScratch& scratch,
                    PartialAttention& result);
     void (*delta_rule)(const DeltaRule& rule, const Run& run, int value_head, KernelScratch& scratch);
+    void (*attend_to_rows)(const RowAttention& attention, const RowTile& tile, KernelScratch& scratch,
+                           PartialRows& result);
+    /// Writes one token's scores for `count` neighbouring rows of the index.
+    void (*score_index)(const IndexSearch& search, int token, const std::byte* keys, int count, KernelScratch& scratch,
+                        float* scores);
 };
 
 /// The tables that this CPU can run, slowest first.

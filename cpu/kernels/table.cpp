@@ -14,7 +14,8 @@ void multiply(const Product& product) {
 }  // namespace
 
 extern const Kernels kernels = {
-    MOE_ISA_NAME, round_input, multiply, normalise, add, gate, to_halves, convolve, attend, delta_rule,
+    MOE_ISA_NAME, round_input, multiply,   normalise,      add,         gate, to_halves,
+    convolve,     attend,      delta_rule, attend_to_rows, score_index,
 };
 
 }  // namespace moe::cpu::MOE_ISA

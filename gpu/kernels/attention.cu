@@ -110,6 +110,9 @@ private:
     /// A narrow head leaves threads over when gathering, so they form stripes that take turns with the positions.
     MOE_DEVICE int stripes() const { return 2 * block_threads / cache_.padded_width(); }
 
+    /// A tile may run over the end of a ring, once.
+    MOE_DEVICE int wrapped(int place) const { return place < cache_.capacity ? place : place - cache_.capacity; }
+
     /// Spare queries of a ragged block repeat its last one, and are not stored.
     MOE_DEVICE void load_queries() {
         const int width = job_.width();
@@ -137,7 +140,7 @@ private:
         if (2 * static_cast<int>(threadIdx.x) >= count) {
             return;
         }
-        const int position = start + 2 * threadIdx.x;
+        const int position = cache_.place_of(start + 2 * threadIdx.x);
         const std::byte* keys = cache_.keys_of(task_.slot.sequence, blockIdx.y);
         PairSums scores = {};
         if (cache_.types.keys == CacheType::f16) {
@@ -216,14 +219,15 @@ private:
             sums_[1][query] *= shared_.shrink[query];
         }
         const std::byte* values = cache_.values_of(task_.slot.sequence, blockIdx.y);
+        const int origin = cache_.place_of(start);
         if (cache_.types.values == CacheType::f16) {
-            const uint16_t* halves = reinterpret_cast<const uint16_t*>(values) + cache_.value_index(start, column);
+            const uint16_t* halves = reinterpret_cast<const uint16_t*>(values) + cache_.value_index(0, column);
             for (int first = stripe; first < count; first += load_batch * stripes()) {
                 uint32_t pairs[load_batch];
 #pragma unroll
                 for (int index = 0; index < load_batch; ++index) {
-                    pairs[index] =
-                        load_halves(halves + min(first + index * stripes(), count - 1) * cache_.padded_width());
+                    const int place = wrapped(origin + min(first + index * stripes(), count - 1));
+                    pairs[index] = load_halves(halves + place * cache_.padded_width());
                 }
 #pragma unroll
                 for (int index = 0; index < load_batch; ++index) {
@@ -233,12 +237,13 @@ private:
                 }
             }
         }
-        with_cache_format(cache_.types.values,
-                          [&](auto format) { gather_rounded<decltype(format)>(values, start, count, stripe, column); });
+        with_cache_format(cache_.types.values, [&](auto format) {
+            gather_rounded<decltype(format)>(values, origin, count, stripe, column);
+        });
     }
 
     template <class Format>
-    MOE_DEVICE void gather_rounded(const std::byte* values, int start, int count, int stripe, int column) {
+    MOE_DEVICE void gather_rounded(const std::byte* values, int origin, int count, int stripe, int column) {
         constexpr int together = 4;
         const int step = stripes() * together;
         for (int first = stripe * together; first < count; first += load_batch / together * step) {
@@ -247,7 +252,8 @@ private:
             for (int index = 0; index < load_batch; ++index) {
                 const int group_start = min(first + index / together * step, (count - 1) / together * together);
                 const Neighbour<Format, together> block = {
-                    tile_row<Format>(values, cache_.blocks(), start + group_start, column / cache_block_values),
+                    tile_row<Format>(values, cache_.blocks(), wrapped(origin + group_start),
+                                     column / cache_block_values),
                     index % together};
                 const GroupScale scale = group_scale<Format>(block, 0);
                 const uint32_t codes = Format::codes(block, column % cache_block_values / 4) >> (column % 4 * 8);

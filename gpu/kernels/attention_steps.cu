@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(max_head_width) prepare_heads_kernel(Attention
 
     const Rows rows = is_query ? block.queries() : is_value ? block.values : block.keys();
     const float* bias = is_query ? block.query_bias : is_value ? block.value_bias : block.key_bias;
-    const Norm norm = is_query ? block.query_norm : is_value ? Norm() : block.key_norm;
+    const Norm norm = is_query ? block.query_norm : is_value ? block.value_norm : block.key_norm;
     float& stored = rows[grid_row()][head * width + column];
     const TokenSlot slot = slots[grid_row()];
     const float weight = norm.weights == nullptr ? 1 : norm.weights[column];
@@ -93,7 +93,8 @@ __global__ void __launch_bounds__(merge_warps* warp_lanes, 2)
     const int column = min(grid_column(), output.floats.width - 1);
     const int head = column / job.width();
     const int splits = job.splits_in_use(job.slots[token].position);
-    const float gate = gates.data == nullptr ? INFINITY : gates[token][column];
+    const float gate =
+        gates.data == nullptr ? INFINITY : gates[token][gates.width == output.floats.width ? column : head];
     const Share nothing = {-FLT_MAX, 0, 0};
     const float* sinks = job.attention.sinks;
     const Share sink = sinks == nullptr ? nothing : Share{sinks[head], 1, 0};

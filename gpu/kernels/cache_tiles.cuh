@@ -25,6 +25,9 @@ struct TilePlace {
     int last_position;
     int g;
     int t;
+
+    /// Where a run of so many positions lies, which opens at a multiple of that number.
+    MOE_DEVICE int place_of(int position, int run) const { return cache.place_of(min(position, last_position & -run)); }
 };
 
 struct alignas(16) FourWords {
@@ -46,9 +49,8 @@ template <class Format>
 class QuarterBlocks {
 public:
     MOE_DEVICE void load(const TilePlace& place, int position, int block, int quarter) {
-        const TileRow<Format> first =
-            tile_row<Format>(place.head, place.cache.blocks(), min(position, place.last_position & ~3),
-                             min(block, place.cache.blocks() - 1));
+        const TileRow<Format> first = tile_row<Format>(place.head, place.cache.blocks(), place.place_of(position, 4),
+                                                       min(block, place.cache.blocks() - 1));
         const std::byte* words = first.tile + first.row * sizeof(uint32_t);
 #pragma unroll
         for (int index = 0; index < kept_words; ++index) {
@@ -135,7 +137,7 @@ public:
     static MOE_DEVICE int column(int step, int t, int index) { return 16 * step + 4 * index + t; }
 
     MOE_DEVICE void load(const TilePlace& place, int start) {
-        const int position = min(start + 8 * place.g, place.last_position & ~7);
+        const int position = place.place_of(start + 8 * place.g, 8);
 #pragma unroll
         for (int step = 0; step < tile_steps; ++step) {
             const int first = min(place.first_column + 16 * step, place.cache.padded_width() - 16) + place.t;
@@ -186,12 +188,13 @@ public:
 
     MOE_DEVICE void load(const TilePlace& place, int start) {
         const int width = place.cache.padded_width();
-        const auto* halves =
-            reinterpret_cast<const uint16_t*>(place.head) +
-            place.cache.value_index(start, min(place.first_column + 8 * place.g, width - tile_products));
+        const int first = min(start + 16 * place.t, place.last_position & -16);
+        const auto* halves = reinterpret_cast<const uint16_t*>(place.head) +
+                             place.cache.value_index(place.place_of(first, 16),
+                                                     min(place.first_column + 8 * place.g, width - tile_products));
 #pragma unroll
         for (int index = 0; index < 16; ++index) {
-            rows_[index] = load_four_words(halves + min(16 * place.t + index, place.last_position - start) * width);
+            rows_[index] = load_four_words(halves + min(index, place.last_position - first) * width);
         }
     }
 

@@ -113,11 +113,12 @@ MOE_DEVICE T reduce_lanes(T value, Combine combine) {
     return value;
 }
 
-/// A block for each of `count` tasks, whose threads share `width` values and call `reduce_block` once.
+/// A block for each of `count` tasks, whose threads share `width` values and call `reduce_block`.
 inline Grid block_per_reduction(int count, int width) {
     return {dim3(count), dim3(threads_for(divide_up(width, 4)))};
 }
 
+/// A barrier must lie between two calls.
 template <class Combine>
 MOE_DEVICE float reduce_block(float value, Combine combine) {
     __shared__ float of_warp[warp_lanes];
@@ -161,16 +162,23 @@ MOE_DEVICE float at_most(float value, float limit) {
     return value > limit ? limit : value;
 }
 
+MOE_DEVICE float within(float value, float limit) {
+    return -at_most(-at_most(value, limit), limit);
+}
+
 MOE_DEVICE float activate(Activation activation, float value, float gate) {
-    if (activation == Activation::clamped_silu) {
-        const float opening = at_most(gate, clamped_silu_limit);
-        const float clamped = -at_most(-at_most(value, clamped_silu_limit), clamped_silu_limit);
-        return (clamped + 1) * opening * sigmoid(clamped_silu_slope * opening);
+    const auto [kind, limit] = activation;
+    if (kind == Activation::silu || kind == Activation::sigmoid) {
+        return value * (kind == Activation::silu ? silu(gate) : sigmoid(gate));
     }
-    if (activation == Activation::gelu) {
+    if (kind == Activation::clamped_silu) {
+        const float opening = at_most(gate, clamped_silu_limit);
+        return (within(value, clamped_silu_limit) + 1) * opening * sigmoid(clamped_silu_slope * opening);
+    }
+    if (kind == Activation::gelu) {
         return value * gate * sigmoid(gelu_slope * gate * (1 + gelu_cubic * gate * gate));
     }
-    return value * (activation == Activation::silu ? silu(gate) : sigmoid(gate));
+    return within(value, limit) * at_most(silu(kind == Activation::limited_gate ? at_most(gate, limit) : gate), limit);
 }
 
 MOE_DEVICE float bias_at(const SlicedMatrix& bias, const std::byte* expert, int index) {
@@ -181,7 +189,8 @@ MOE_DEVICE float bias_at(const SlicedMatrix& bias, const std::byte* expert, int 
 MOE_DEVICE void store_in_cache(const KvCache& cache, bool is_key, TokenSlot slot, int head, int column,
                                const float* numbers) {
     std::byte* target = is_key ? cache.keys_of(slot.sequence, head) : cache.values_of(slot.sequence, head);
-    cache.store(is_key ? cache.types.keys : cache.types.values, is_key, target, slot.position, column, numbers);
+    cache.store(is_key ? cache.types.keys : cache.types.values, is_key, target, cache.place_of(slot.position), column,
+                numbers);
 }
 
 /// One of a few arguments. Indexing them by a variable would copy them all to local memory first.

@@ -47,11 +47,11 @@ public:
         return silu(sum);
     }
 
-    MOE_DEVICE void store_history() const {
+    MOE_DEVICE void store_history(const Run& run) const {
 #pragma unroll
         for (int tap = 1; tap < max_step_taps; ++tap) {
-            if (tap > unused()) {
-                history(tap) = window_[tap];
+            if (const int token = run.firm() + tap - max_step_taps; tap > unused()) {
+                history(tap) = token < 0 ? history(tap + run.firm()) : input_at(run.first_row + token);
             }
         }
     }
@@ -215,7 +215,8 @@ MOE_DEVICE void finish_head(const DeltaBlock& block, const VectorOutput& heads, 
     for (int index = 0; index < batch; ++index) {
         if (const int column = lane + index * warp_lanes; column < width) {
             store_input(heads, row, head * width + column,
-                        values[index] * factor * weights[index] * silu(gates[index]));
+                        values[index] * factor * weights[index] *
+                            (block.activation.kind == Activation::silu ? silu(gates[index]) : sigmoid(gates[index])));
         }
     }
 }
@@ -261,7 +262,7 @@ __global__ void __launch_bounds__(block_threads, 4)
     }
     __syncthreads();
     if (thread < block_columns && first_column + thread < width) {
-        value.store_history();
+        value.store_history(run);
     }
     for (int row = run.first_row; row < run.first_row + run.count; ++row) {
         const Quad output = state.advance(tokens[row - run.first_row], rule.epsilon);
@@ -271,17 +272,19 @@ __global__ void __launch_bounds__(block_threads, 4)
                 heads.floats[row][head * width + column + index] = output.of[index];
             }
         }
+        if (row + 1 == run.first_row + run.firm()) {
+            state.store();
+        }
         __syncthreads();
     }
-    state.store();
 
     const int group = rule.value_heads / rule.key_heads;
     if (!is_last_to_arrive(tickets[blockIdx.z] + key_head, gridDim.x * group)) {
         return;
     }
     if (thread < width) {
-        query.store_history();
-        key.store_history();
+        query.store_history(run);
+        key.store_history(run);
     }
     for (int task = thread / warp_lanes; task < run.count * group; task += block_warps) {
         finish_head(block, heads, run.first_row + task / group, rule.value_head(key_head, task % group));

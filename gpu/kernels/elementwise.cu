@@ -12,13 +12,23 @@ __global__ void normalise_kernel(ConstRows input, Norm norm, Rows output) {
     const int row = blockIdx.x / heads;
     const int start = blockIdx.x % heads * norm.width;
     const float* source = input[row] + start;
+    const float* weights = norm.weights + blockIdx.x % heads * norm.head_stride;
+    float mean = 0;
+    if (norm.bias != nullptr) {
+        for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
+            mean += source[index];
+        }
+        mean = reduce_block(mean, Sum{}) / static_cast<float>(norm.width);
+        __syncthreads();
+    }
     float squares = 0;
     for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        squares += source[index] * source[index];
+        squares += (source[index] - mean) * (source[index] - mean);
     }
     const float factor = norm_factor(reduce_block(squares, Sum{}), norm);
     for (int index = threadIdx.x; index < norm.width; index += blockDim.x) {
-        output[row][start + index] = source[index] * factor * norm.weights[index];
+        const float normalised = (source[index] - mean) * factor * weights[index];
+        output[row][start + index] = norm.bias == nullptr ? normalised : normalised + norm.bias[index];
     }
 }
 
@@ -29,27 +39,6 @@ __global__ void round_kernel(ConstRows values, ConstRows gates, Activation activ
         const float value = values[grid_row()][column];
         round_in_warp(gates.data == nullptr ? value : activate(activation, value, gates[grid_row()][column]),
                       rounded[grid_row()][column / rounding_block]);
-    }
-}
-
-MOE_DEVICE float sum_of(const Branches& branches, int row, int column) {
-    const auto value_of = [&](ConstRows rows) { return rows.data == nullptr ? 0 : load_afresh(rows[row] + column); };
-    const float opening = branches.dense_gates.data == nullptr ? 1 : sigmoid(*branches.dense_gates[row]);
-    return opening * value_of(branches.dense) + value_of(branches.routed.by_caller) + value_of(branches.routed.by_cpu);
-}
-
-__global__ void add_branches_kernel(Rows target, Branches branches) {
-    if (const int column = grid_column(); column < target.width) {
-        target[grid_row()][column] += branches.scale * sum_of(branches, grid_row(), column);
-    }
-}
-
-__global__ void sum_branches_kernel(Branches branches, Rows target, Rows copy) {
-    if (const int column = grid_column(); column < target.width) {
-        const float sum = target[grid_row()][column] = sum_of(branches, grid_row(), column);
-        if (copy.data != nullptr) {
-            copy[grid_row()][column] = sum;
-        }
     }
 }
 
@@ -77,7 +66,13 @@ __global__ void gate_kernel(Rows values, ConstRows gates, Activation activation)
     const int column = grid_column();
     if (column < values.width) {
         float& value = values[grid_row()][column];
-        value = activate(activation, value, gates[grid_row()][gates.width == 1 ? 0 : column]);
+        value = activate(activation, value, gates[grid_row()][column / (values.width / gates.width)]);
+    }
+}
+
+__global__ void cap_kernel(Rows values, float limit) {
+    if (const int column = grid_column(); column < values.width) {
+        values[grid_row()][column] = limit * (2 * sigmoid(2 / limit * values[grid_row()][column]) - 1);
     }
 }
 
@@ -97,7 +92,8 @@ __global__ void rotate_kernel(Rows heads, Rotation rotation, const TokenSlot* sl
     }
     float sine = 0;
     float cosine = 0;
-    sincosf(static_cast<float>(slots[grid_row()].position) * rotation.frequencies[pair], &sine, &cosine);
+    sincosf(static_cast<float>(slots[grid_row()].position - rotation.delay) * rotation.frequencies[pair], &sine,
+            &cosine);
     float* first = heads[grid_row()] + start + (rotation.adjacent ? 2 * pair : pair);
     float* second = first + (rotation.adjacent ? 1 : rotation.pairs);
     const float x = *first * rotation.amplitude;
@@ -127,16 +123,6 @@ void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, A
     launch(stream, "round_kernel", round_kernel, grid, values, gates, activation, rounded);
 }
 
-void add_branches(const Stream& stream, Rows target, const Branches& branches) {
-    const Grid grid = thread_per_value(target.count, target.width);
-    launch(stream, "add_branches_kernel", add_branches_kernel, grid, target, branches);
-}
-
-void sum_branches(const Stream& stream, const Branches& branches, Rows target, Rows copy) {
-    const Grid grid = thread_per_value(target.count, target.width);
-    launch(stream, "sum_branches_kernel", sum_branches_kernel, grid, branches, target, copy);
-}
-
 void copy_mapped(const Stream& stream, std::span<const MappedCopy> copies) {
     MappedCopies packed = {};
     std::copy(copies.begin(), copies.end(), packed.of);
@@ -157,6 +143,10 @@ void gate(const Stream& stream, Rows values, ConstRows gates, Activation activat
     launch(stream, "gate_kernel", gate_kernel, thread_per_value(values.count, values.width), values, gates, activation);
 }
 
+void cap(const Stream& stream, Rows values, float limit) {
+    launch(stream, "cap_kernel", cap_kernel, thread_per_value(values.count, values.width), values, limit);
+}
+
 void scale_rows(const Stream& stream, Rows values, const float* scales) {
     const Grid grid = thread_per_value(values.count, values.width);
     launch(stream, "scale_rows_kernel", scale_rows_kernel, grid, values, scales);
@@ -164,7 +154,7 @@ void scale_rows(const Stream& stream, Rows values, const float* scales) {
 
 void rotate(const Stream& stream, Rows heads, const Rotation& rotation, const BatchView& batch) {
     if (rotation.pairs > 0) {
-        const Grid grid = thread_per_value(heads.count, heads.width / rotation.head_width * rotation.pairs);
+        const Grid grid = thread_per_value(heads.count, divide_up(heads.width, rotation.head_width) * rotation.pairs);
         launch(stream, "rotate_kernel", rotate_kernel, grid, heads, rotation, batch.slots);
     }
 }

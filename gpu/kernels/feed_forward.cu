@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(any_type_threads, any_type_blocks_per_processo
         const float up = load_from_other_block(units.values.floats[visit] + unit);
         const ExpertMatrices& routed = job.matrices;
         store_input(units.values, visit, unit,
-                    is_dense ? activate(Activation::silu, up, gate)
+                    is_dense ? activate(job.dense_activation, up, gate)
                              : activate(routed.activation, up + bias_at(routed.up_bias, start, unit),
                                         gate + bias_at(routed.gate_bias, start, unit)));
     }

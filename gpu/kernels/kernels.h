@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "gpu/split_attention.h"
+#include "gpu/split_rows.h"
 #include "gpu/stream.h"
 
 namespace moe::gpu {
@@ -17,8 +17,7 @@ void normalise(const Stream& stream, ConstRows input, const Norm& norm, Rows out
 void add(const Stream& stream, Rows target, ConstRows addend, float scale);
 void gate(const Stream& stream, Rows values, ConstRows gates, Activation activation);
 void rotate(const Stream& stream, Rows heads, const Rotation& rotation, const BatchView& batch);
-void add_branches(const Stream& stream, Rows target, const Branches& branches);
-void sum_branches(const Stream& stream, const Branches& branches, Rows target, Rows copy);
+void cap(const Stream& stream, Rows values, float limit);
 void copy_mapped(const Stream& stream, std::span<const MappedCopy> copies);
 /// values[row] *= scales[row]
 void scale_rows(const Stream& stream, Rows values, const float* scales);
@@ -26,6 +25,15 @@ void round_rows(const Stream& stream, ConstRows values, RowsOf<RoundedBlock> rou
 /// Rounds the values, opened by the gates.
 void round_gated_rows(const Stream& stream, ConstRows values, ConstRows gates, Activation activation,
                       RowsOf<RoundedBlock> rounded);
+
+// residual.cu
+
+void add_branches(const Stream& stream, Rows target, const Branches& branches);
+void sum_branches(const Stream& stream, const Branches& branches, Rows target, Rows copy);
+void add_normalised(const Stream& stream, Rows target, const Branches& branches, const BranchNorms& norms);
+void read_streams(const Stream& stream, const StreamRead& read);
+void write_streams(const Stream& stream, const StreamWrite& write);
+void match_streams(const Stream& stream, const StreamMatch& match);
 
 // norm.cu
 
@@ -81,10 +89,31 @@ void soften_scores(const Stream& stream, const QueryTile& tile, int start, Const
 /// Writes the output.
 void close_query_tile(const Stream& stream, const QueryTile& tile);
 
+// row_state.cu
+
+void store_rows(const Stream& stream, const RowCache& cache, ConstRows rows, const BatchView& batch);
+void remember(const Stream& stream, const RecentRows& recent, const BatchView& batch);
+void pool(const Stream& stream, const Pooling& pooling, const BatchView& batch);
+
+// row_attention.cu
+
+void attend_to_row_splits(const Stream& stream, const SplitRows& job, bool on_tensor_cores);
+
+// index_search.cu
+
+struct IndexScores {
+    IndexSearch search;
+    const TokenSlot* slots;  ///< of the whole batch
+    Rows scores;             ///< with room for each token's candidates
+    int stretch;             ///< of rows, for each thread block
+};
+
+void score_and_pick(const Stream& stream, const IndexScores& job, bool on_tensor_cores);
+
 // recurrent.cu
 
 void convolve(const Stream& stream, const Convolution& convolution, const BatchView& batch);
-/// With `in_chunks`, the runs of a prompt take the next function.
+/// With `in_chunks`, the runs of a prompt take the next function, unless they decay by channel.
 void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch, bool in_chunks);
 
 // delta_chunks.cu
@@ -126,7 +155,7 @@ struct ExpertProjection {
     Rows output;
 };
 
-/// Projections of one type share a launch.
+/// Projections of one type share a launch. A single one may go head by head.
 void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input,
             bool skips_quantised);
 /// From a row for each token to a row for each visit. Visits to absent experts are left as they were.
@@ -200,6 +229,7 @@ struct FusedFeedForward {
     Matrix dense_gate, dense_up, dense_down;
     Units dense_units;
     Rows dense_output;
+    Activation dense_activation;
     RowsOf<uint32_t> tickets;  ///< for each token and rank, one for each 32 units
 
     /// The dense block counts as one more.

@@ -10,15 +10,16 @@ constexpr int max_shares = 16;
 constexpr int token_group = 4;
 
 /// blockIdx.x is the group of tokens, so that the groups of a panel run together and share its way through the cache.
+/// Each `head_rows` rows meet the next columns of the input.
 template <class Format, int Tokens>
-__global__ void matvec_kernel(Stack stack, VectorInput input) {
+__global__ void matvec_kernel(Stack stack, VectorInput input, int head_rows) {
     const Stack::Part part = stack.part_at(own_row());
     const int row = own_row() - part.first_row;
     const int blocks = part.projection.weights.columns / Format::block_values;
     const int token = blockIdx.x * Tokens;
     RowSums<Tokens> sums;
     sums.add_blocks(tile_row<Format>(part.projection.weights.tiles, blocks, row, 0), threadIdx.y, blocks, blockDim.y,
-                    input, token, 0);
+                    input, token, row / head_rows * part.projection.weights.columns);
     sums.store(part.projection.output, token, row);
 }
 
@@ -61,11 +62,14 @@ __global__ void narrow_kernel(RoutedExperts experts, VectorInput units, ExpertPr
     total.store(down.output, token, own_row());
 }
 
-template <class Format, int Tokens>
+template <class Format>
 void launch_matvec(const Stream& stream, const Stack& stack, const VectorInput& input) {
-    const Grid grid = panel_grid(divide_up(input.floats.count, Tokens), stack.rows,
-                                 pieces_of(Format::type, input.floats.width), max_shares, Tokens);
-    launch(stream, "matvec_kernel", matvec_kernel<Format, Tokens>, grid, stack, input);
+    const int columns = stack.parts[0].projection.weights.columns;
+    const int tokens = input.floats.count == 1 ? 1 : token_group;
+    const Grid grid = panel_grid(divide_up(input.floats.count, tokens), stack.rows, pieces_of(Format::type, columns),
+                                 max_shares, tokens);
+    launch(stream, "matvec_kernel", tokens == 1 ? matvec_kernel<Format, 1> : matvec_kernel<Format, token_group>, grid,
+           stack, input, stack.rows / (input.floats.width / columns));
 }
 
 /// Takes one projection, or two of the same format.
@@ -87,9 +91,9 @@ void launch_widen(const Stream& stream, const RoutedExperts& experts, const Vect
 void matvec(const Stream& stream, std::span<const Projection> projections, const VectorInput& input,
             bool skips_quantised) {
     for_each_format([&]<class Format>(Format) {
-        const auto launch_for = input.floats.count == 1 ? launch_matvec<Format, 1> : launch_matvec<Format, token_group>;
         if (!(Format::quantised && skips_quantised)) {
-            for_each_stack(projections, Format::type, [&](const Stack& stack) { launch_for(stream, stack, input); });
+            for_each_stack(projections, Format::type,
+                           [&](const Stack& stack) { launch_matvec<Format>(stream, stack, input); });
         }
     });
 }

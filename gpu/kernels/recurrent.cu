@@ -42,7 +42,7 @@ __global__ void convolve_kernel(Convolution convolution, RunFinder finder) {
         convolution.output[run.first_row + token][channel] = silu(sum);
     }
     for (int age = 0; first == 0 && age < past; ++age) {
-        history[age][channel] = input_at(run.count - past + age);
+        history[age][channel] = input_at(run.firm() - past + age);
     }
 }
 
@@ -53,8 +53,9 @@ constexpr int column_lanes = 4;
 constexpr int round_indices = 4 * column_lanes;
 constexpr int max_rounds = max_delta_width / round_indices;
 constexpr int delta_threads = delta_columns * column_lanes;
-/// Asking for no more than this leaves each thread 128 registers, so that the state never spills.
-[[maybe_unused]] constexpr int delta_blocks_per_processor = 8;
+/// Asking for no more than this leaves each thread 168 registers, so that the state never spills. Shared memory allows
+/// no more blocks either.
+[[maybe_unused]] constexpr int delta_blocks_per_processor = 5;
 /// Tokens are fetched this many at a time, each by the lanes of one column.
 constexpr int delta_tokens = delta_columns;
 
@@ -63,9 +64,11 @@ struct alignas(16) Quad {
 };
 
 /// What the recurrence needs of one token.
+template <bool ByChannel>
 struct DeltaToken {
     Quad key[max_rounds][column_lanes];
     Quad query[max_rounds][column_lanes];
+    Quad decays[ByChannel ? max_rounds : 1][column_lanes];
     float values[delta_columns];
     float key_factor;  ///< normalises the key
     float query_factor;
@@ -88,7 +91,8 @@ MOE_DEVICE float fetch_vector(const float* source, int width, int lane, Quad (*t
     return sqrtf(reduce_lanes<column_lanes>(squares, Sum{}));
 }
 
-MOE_DEVICE void fetch_token(const DeltaRule& rule, int row, int head, int lane, DeltaToken& token) {
+template <bool ByChannel>
+MOE_DEVICE void fetch_token(const DeltaRule& rule, int row, int head, int lane, DeltaToken<ByChannel>& token) {
     const int width = rule.head_width;
     const float* query = rule.mixed[row] + rule.key_head(head) * width;
     const float* values = rule.mixed[row] + (2 * rule.key_heads + head) * width + blockIdx.x * delta_columns;
@@ -96,6 +100,11 @@ MOE_DEVICE void fetch_token(const DeltaRule& rule, int row, int head, int lane, 
     const float key_length = fetch_vector(query + rule.key_heads * width, width, lane, token.key);
     for (int column = lane; column < delta_columns; column += column_lanes) {
         token.values[column] = values[column];
+    }
+    for (int cell = 0; ByChannel && cell < width / column_lanes; ++cell) {
+        const int channel = head * width + cell / 4 * round_indices + 4 * lane + cell % 4;
+        const float logit = -rule.decay_rate[head] * (rule.alpha[row][channel] + rule.decay_bias[channel]);
+        token.decays[cell / 4][lane].values[cell % 4] = expf(rule.decay_floor * sigmoid(logit));
     }
     if (lane == 0) {
         token.key_factor = 1 / fmaxf(key_length, rule.epsilon);
@@ -131,10 +140,11 @@ struct StateColumn {
     }
 
     /// Takes in one token, and returns the column's output.
-    MOE_DEVICE float advance(const DeltaToken& token, int column) {
+    template <bool ByChannel>
+    MOE_DEVICE float advance(const DeltaToken<ByChannel>& token, int column) {
         float recalled = 0;
         for_each_cell([&](float& cell, int round, int index) {
-            cell *= token.decay;
+            cell *= ByChannel ? token.decays[ByChannel ? round : 0][lane].values[index] : token.decay;
             recalled += cell * token.key[round][lane].values[index];
         });
         recalled = reduce_lanes<column_lanes>(recalled, Sum{}) * token.key_factor;
@@ -149,13 +159,14 @@ struct StateColumn {
 };
 
 /// blockIdx.x picks the columns, and blockIdx.y the value head.
+template <bool ByChannel>
 __global__ void __launch_bounds__(delta_threads, delta_blocks_per_processor)
     delta_rule_kernel(DeltaRule rule, RunFinder finder) {
     const Run run = finder.own_run();
     if (run.count == 0) {
         return;
     }
-    auto* tokens = shared_memory<DeltaToken>();
+    auto* tokens = shared_memory<DeltaToken<ByChannel>>();
     const int width = rule.head_width;
     const int head = blockIdx.y;
     const int lane = threadIdx.x % column_lanes;
@@ -165,8 +176,8 @@ __global__ void __launch_bounds__(delta_threads, delta_blocks_per_processor)
 
     StateColumn state = {lane, width};
     state.for_each_cell([&](float& cell, int round, int index) { cell = stored[state.offset(round, index)]; });
-    for (int first = 0; first < run.count; first += delta_tokens) {
-        const int count = min(delta_tokens, run.count - first);
+    for (int first = 0, count = 0; first < run.count; first += count) {
+        count = min(delta_tokens, (first < run.firm() ? run.firm() : run.count) - first);
         const int first_row = run.first_row + first;
         // Spare teams fetch the last token again, since a shuffle needs its whole warp.
         fetch_token(rule, first_row + min(team, count - 1), head, lane, tokens[team]);
@@ -177,9 +188,11 @@ __global__ void __launch_bounds__(delta_threads, delta_blocks_per_processor)
                 rule.output[first_row + token][head * width + column] = output;
             }
         }
+        if (first + count == run.firm()) {
+            state.for_each_cell([&](float& cell, int round, int index) { stored[state.offset(round, index)] = cell; });
+        }
         __syncthreads();
     }
-    state.for_each_cell([&](float& cell, int round, int index) { stored[state.offset(round, index)] = cell; });
 }
 
 }  // namespace
@@ -194,13 +207,15 @@ void convolve(const Stream& stream, const Convolution& convolution, const BatchV
 
 void delta_rule(const Stream& stream, const DeltaRule& rule, const BatchView& batch, bool in_chunks) {
     for_each_launch(batch, rule.mixed.count, [&](const RunFinder& finder) {
-        if (in_chunks && finder.rows > max_decode_tokens) {
+        const bool by_channel = rule.decays_by_channel();
+        if (in_chunks && !by_channel && finder.rows > max_decode_tokens) {
             delta_chunks(stream, rule, *std::ranges::find(batch.runs, finder.first_row, &Run::first_row));
             return;
         }
         const Grid grid = {dim3(rule.head_width / delta_columns, rule.value_heads, finder.starts), dim3(delta_threads),
-                           delta_tokens * sizeof(DeltaToken)};
-        launch(stream, "delta_rule_kernel", delta_rule_kernel, grid, rule, finder);
+                           delta_tokens * (by_channel ? sizeof(DeltaToken<true>) : sizeof(DeltaToken<false>))};
+        launch(stream, "delta_rule_kernel", by_channel ? delta_rule_kernel<true> : delta_rule_kernel<false>, grid, rule,
+               finder);
     });
 }
 

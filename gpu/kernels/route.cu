@@ -5,10 +5,10 @@ namespace moe::gpu {
 namespace {
 
 /// The best candidate that comes after `previous`. The warp searches together, and every lane gets the answer.
-MOE_DEVICE Candidate next_after(const Candidate& previous, const float* logits, const Routing& routing, int experts) {
+MOE_DEVICE Candidate next_after(const Candidate& previous, const float* ranks, int experts) {
     Candidate best = {-INFINITY, max_experts};
     for (int expert = threadIdx.x; expert < experts; expert += warp_lanes) {
-        const Candidate candidate = {rank_of(routing, logits[expert], expert), expert};
+        const Candidate candidate = {ranks[expert], expert};
         if (previous.precedes(candidate) && candidate.precedes(best)) {
             best = candidate;
         }
@@ -27,11 +27,17 @@ MOE_DEVICE Candidate next_after(const Candidate& previous, const float* logits, 
 __global__ void route_kernel(ConstRows logits, Routing routing, RowsOf<Route> routes) {
     const int lane = threadIdx.x;
     const float* row = logits[grid_row()];
+    __shared__ float ranks[max_experts];
+    for (int expert = lane; expert < logits.width; expert += warp_lanes) {
+        ranks[expert] = rank_of(routing, row[expert], expert);
+    }
+    keep_best_groups(routing, ranks, logits.width);
     Candidate pick = {INFINITY, -1};
     int best = 0;
     int own = 0;
     for (int number = 0; number < routes.width; ++number) {
-        pick = next_after(pick, row, routing, logits.width);
+        pick = routing.given.data == nullptr ? next_after(pick, ranks, logits.width)
+                                             : Candidate{0, routing.given[grid_row()][number]};
         best = number == 0 ? pick.expert : best;
         own = number == lane ? pick.expert : own;
     }

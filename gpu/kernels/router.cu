@@ -24,7 +24,7 @@ MOE_DEVICE float panel_product(const std::byte* panel, const float* input, int c
         const int column = blockIdx.x * router_block_columns + (index * block_threads + threadIdx.x) / tile_threads;
         weights[index] = reinterpret_cast<const float4*>(panel)[min(column, columns - 1) * tile_threads + quad];
         values[index] = column < columns ? input[column] : 0;
-        if (guess.weights != nullptr) {
+        if (guess.weights != nullptr && guess.own_norm != nullptr) {
             const float own = guess.own_norm[min(column, columns - 1)];
             values[index] *= own != 0 ? guess.next_norm[min(column, columns - 1)] / own : 0;
         }
@@ -83,7 +83,7 @@ MOE_DEVICE void pick_experts(const Router& router, ConstRows parts, int token) {
         logits[expert] = logit;
         ranks[expert] = rank_of(router.routing, logit, expert);
     }
-    __syncthreads();
+    keep_best_groups(router.routing, ranks, experts);
     for (int expert = threadIdx.x; expert < experts; expert += block_threads) {
         const Candidate own = {ranks[expert], expert};
         int place = 0;
@@ -92,7 +92,7 @@ MOE_DEVICE void pick_experts(const Router& router, ConstRows parts, int token) {
             place += Candidate{ranks[rival], rival}.precedes(own) ? 1 : 0;
         }
         if (place < router.routes.width) {
-            picks[place] = expert;
+            picks[place] = router.routing.given.data == nullptr ? expert : router.routing.given[token][place];
         }
     }
     __syncthreads();
@@ -114,6 +114,7 @@ MOE_DEVICE Router guessing(Router router) {
     router.logits.weights.tiles = router.guess.weights;
     router.bias = router.guess.bias;
     router.routing.selection_bias = router.guess.selection_bias;
+    router.routing.given.data = nullptr;
     router.routes.data = nullptr;
     router.dense_gate.weights.rows = 0;
     router.mailbox = {nullptr, router.mailbox.guesses};
@@ -152,7 +153,8 @@ __global__ void __launch_bounds__(block_threads)
                                  : router.logits.weights.tiles + sizeof(float) * first_row * input.width;
     const int column = blockIdx.x * router_block_columns + threadIdx.x;
     if (blockIdx.y == 0 && router.mailbox.input != nullptr && column < input.width) {
-        router.mailbox.input[token * input.width + column] = input[token][column];
+        router.mailbox.input[token * input.width + column] =
+            (router.expert_input.data == nullptr ? input : router.expert_input)[token][column];
     }
     const float part = panel_product(panel, input[token], input.width, router.guess);
     if (threadIdx.x < tile_rows) {

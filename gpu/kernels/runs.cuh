@@ -23,7 +23,11 @@ struct RunFinder {
         while (slots[end - 1].sequence != slot.sequence) {
             --end;
         }
-        return {slot.sequence, row, slot.position, end - row};
+        int firm_end = end;
+        while (firm_end > row && slots[firm_end - 1].is_tentative != 0) {
+            --firm_end;
+        }
+        return {slot.sequence, row, slot.position, end - row, end - firm_end};
     }
 };
 

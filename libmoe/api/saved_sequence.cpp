@@ -9,7 +9,8 @@ namespace moe::api {
 namespace {
 
 constexpr std::array<char, 4> signature = {'M', 'O', 'E', 'S'};
-constexpr uint32_t format_version = 1;
+/// Version 1 keeps every position of a window layer. The decoder tells the two apart by their sizes.
+constexpr uint32_t format_version = 2;
 
 struct Header {
     std::array<char, 4> signature;
@@ -47,8 +48,8 @@ SavedSequence decode_sequence(std::span<const std::byte> bytes, uint64_t fingerp
     if (header.signature != signature) {
         throw bad_input("these {} bytes are not a saved sequence", bytes.size());
     }
-    if (header.version != format_version) {
-        throw bad_input("the saved sequence has version {}; this libmoe reads {}", header.version, format_version);
+    if (header.version < 1 || header.version > format_version) {
+        throw bad_input("the saved sequence has version {}; this libmoe reads 1 to {}", header.version, format_version);
     }
     if (header.fingerprint != fingerprint) {
         throw bad_input("the sequence was saved from another model");

@@ -169,7 +169,7 @@ TensorInfo read_tensor_info(Cursor& cursor) {
     tensor.type_id = cursor.number<uint32_t>();
     tensor.offset = cursor.number<uint64_t>();
     tensor.type = weight_type_from_id(tensor.type_id);
-    tensor.size_bytes = tensor.is_fp8() ? values : 0;
+    tensor.size_bytes = tensor.is_fp8() ? values : tensor.is_integer() ? values * sizeof(int32_t) : 0;
     if (tensor.type) {
         const WeightTypeInfo info = info_of(*tensor.type);
         if (tensor.shape[0] % info.block_values != 0) {

@@ -25,6 +25,8 @@ struct TensorInfo {
     bool has_ik_llama_type() const;
     /// F8_E4M3 has no kernels and so no `type`, but it has a size, and the loader converts it.
     bool is_fp8() const { return type_id == 43; }
+    /// Nor has I32.
+    bool is_integer() const { return type_id == 26; }
 };
 
 struct GgufHeader {

@@ -27,6 +27,8 @@ constexpr uint32_t kind_id<uint32_t> = 4;
 template <>
 constexpr uint32_t kind_id<int32_t> = 5;
 template <>
+constexpr uint32_t kind_id<uint64_t> = 10;
+template <>
 constexpr uint32_t kind_id<float> = 6;
 template <>
 constexpr uint32_t kind_id<bool> = 7;
@@ -67,12 +69,21 @@ void GgufHeaderBuilder::add_key(std::string_view key, const Value& value) {
 }
 
 void GgufHeaderBuilder::add_tensor(std::string_view name, const Shape& shape, WeightType type) {
+    add_tensor(name, shape, static_cast<uint32_t>(type), row_bytes(type, value_count(shape)));
+}
+
+void GgufHeaderBuilder::add_integer_tensor(std::string_view name, const Shape& shape) {
+    constexpr uint32_t i32 = 26;
+    add_tensor(name, shape, i32, sizeof(int32_t) * value_count(shape));
+}
+
+void GgufHeaderBuilder::add_tensor(std::string_view name, const Shape& shape, uint32_t type_id, uint64_t size_bytes) {
     put(tensors_, name);
     put(tensors_, static_cast<uint32_t>(shape.size()));
     std::for_each(shape.rbegin(), shape.rend(), [&](int64_t size) { put(tensors_, size); });
-    put(tensors_, static_cast<uint32_t>(type));
+    put(tensors_, type_id);
     put(tensors_, data_bytes_);
-    data_bytes_ += round_up<uint64_t>(row_bytes(type, value_count(shape)), alignment);
+    data_bytes_ += round_up(size_bytes, alignment);
     ++tensor_count_;
 }
 
@@ -103,6 +114,8 @@ std::string encoded(std::span<const float> values, WeightType type) {
             const auto bits = std::bit_cast<uint32_t>(value);
             return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
         });
+    } else if (type == WeightType::mxfp4) {
+        quantise_mxfp4(values, reinterpret_cast<std::byte*>(bytes.data()));
     } else {
         assert(type == WeightType::q8_0);
         quantise_q8_0(values, reinterpret_cast<std::byte*>(bytes.data()));

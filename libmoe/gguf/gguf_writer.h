@@ -26,16 +26,19 @@ class GgufHeaderBuilder {
 public:
     /// Unlike `Metadata`, this keeps the width of each value: llama.cpp insists on it.
     using Value = std::variant<uint32_t, int32_t, float, bool, std::string, std::vector<int32_t>, std::vector<float>,
-                               std::vector<std::string>>;
+                               std::vector<std::string>, std::vector<uint64_t>, std::vector<bool>>;
 
     void add_key(std::string_view key, const Value& value);
     void add_tensor(std::string_view name, const Shape& shape, WeightType type);
+    void add_integer_tensor(std::string_view name, const Shape& shape);
 
     /// All that precedes the values in the file.
     std::string header() const;
     uint64_t file_bytes() const { return header().size() + data_bytes_; }
 
 private:
+    void add_tensor(std::string_view name, const Shape& shape, uint32_t type_id, uint64_t size_bytes);
+
     std::string keys_;
     std::string tensors_;
     uint64_t key_count_ = 0;
@@ -43,7 +46,7 @@ private:
     uint64_t data_bytes_ = 0;
 };
 
-/// Whole blocks of values as a file holds them in F32, F16, BF16 or Q8_0. They must all be `is_storable`.
+/// Whole blocks of values as a file holds them in F32, F16, BF16, Q8_0 or MXFP4. They must all be `is_storable`.
 std::string encoded(std::span<const float> values, WeightType type);
 
 /// Writes the tensors that a header lists, in its order. Nothing changes at `path` before `finish`, and a file that it

@@ -22,6 +22,9 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
 std::vector<float> Samples::floats(size_t count, float mean) {
     std::vector<float> values(count);
     std::ranges::generate(values, [&] { return std::uniform_real_distribution(mean - 1, mean + 1)(random_); });
+    for (float& value : values) {
+        value = draws_eighths ? std::round(8 * value) / 8 : value;
+    }
     return values;
 }
 
@@ -119,6 +122,21 @@ KvCache Samples::cache(KvCache shape, int sequences) {
     };
     shape.keys = fill(shape.types.keys, true);
     shape.values = fill(shape.types.values, false);
+    return shape;
+}
+
+RowCache Samples::cache(RowCache shape, int sequences) {
+    const size_t size_bytes = shape.offset(sequences, 0, 0);
+    std::vector<std::byte> bytes(blank_ ? 0 : size_bytes);
+    shape.data = bytes.data();
+    for (int index = 0; !blank_ && index < sequences * shape.heads * shape.capacity; ++index) {
+        const auto [head, row] = std::div(index, shape.capacity);
+        const std::vector<float> numbers = floats(shape.width);
+        for (int block = 0; block < shape.blocks(); ++block) {
+            shape.store_block({0, (row + 1) * shape.tokens_a_row - 1}, head, block, numbers.data());
+        }
+    }
+    shape.data = blank_ ? allocate(size_bytes) : copy_of(bytes);
     return shape;
 }
 

@@ -39,6 +39,8 @@ public:
     std::mt19937& random() { return random_; }
 
     // On the host.
+    /// They are eighths while this is set, so that their products and sums are exact in any precision.
+    bool draws_eighths = false;
     std::vector<float> floats(size_t count, float mean = 0);
     std::vector<std::byte> packed_matrix(WeightType type, int rows, int columns);
     std::vector<std::byte> packed_expert(const ExpertLayout& layout);
@@ -62,6 +64,7 @@ public:
     const std::byte* expert(const ExpertLayout& layout);
     /// Gives a cache its memory, with every position of some sequences filled.
     KvCache cache(KvCache shape, int sequences);
+    RowCache cache(RowCache shape, int sequences);
 
     /// The rows have no gaps.
     template <class T>

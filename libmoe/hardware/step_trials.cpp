@@ -19,6 +19,7 @@ constexpr int checked_positions = 300;
 // The contexts at which attention is timed: alone, and within its block.
 constexpr int long_context = 8192;
 constexpr int short_context = 64;
+constexpr int timed_picks = 2048;
 
 constexpr float epsilon = 1e-6F;
 
@@ -114,6 +115,42 @@ public:
         });
     }
 
+    /// The picks of the search are judged, and those of the attention are given.
+    PreparedStep row_attention(RowAttentionShape shape, int context) {
+        const int positions = samples_.is_blank() ? context : checked_positions;
+        const int picked = samples_.is_blank() ? std::min(timed_picks, positions) : checked_rows;
+        shape.query_heads = samples_.is_blank() ? shape.query_heads
+                                                : std::min(shape.query_heads, least_checked_rows * shape.cache_heads);
+        const RowCache values = {nullptr, shape.values, shape.cache_heads, shape.value_width, positions};
+        RowAttention operands = {
+            rows(shape.query_heads * shape.key_width),
+            {},
+            samples_.cache(RowCache{nullptr, shape.keys, shape.cache_heads, shape.key_width, positions}, tokens_),
+            shape.values_are_keys ? values : samples_.cache(values, tokens_),
+            2 / std::sqrt(static_cast<float>(shape.key_width)),
+            invalid(shape.query_heads * shape.value_width, half_tolerance)};
+        if (shape.window > 0) {
+            operands.window = shape.window;
+            operands.recent = {rows(shape.key_width), rows(shape.window * shape.key_width).data, shape.window};
+            operands.sinks = vector(shape.query_heads);
+        }
+        std::optional<IndexSearch> search;
+        if (shape.index_heads > 0) {
+            std::vector<int32_t> picks(picked);
+            std::ranges::generate(picks, [&, pick = 0]() mutable { return pick++ * positions / picked / 4; });
+            operands.picks = {samples_.copy_of(picks), tokens_, picked, 0};
+            search = index_search(shape, positions, picked);
+        }
+        step_.bytes += static_cast<double>(search ? picked : positions) * shape.cache_heads *
+                       (operands.keys.row_bytes() + (shape.values_are_keys ? 0 : values.row_bytes()));
+        return finish([=, step = Step(samples_, tokens_, positions - 1)](Backend& backend) {
+            if (search) {
+                backend.search_index(*search, step);
+            }
+            backend.attend_to_rows(operands, step);
+        });
+    }
+
     PreparedStep delta(const DeltaShape& shape) {
         const auto [key_heads, heads, width, taps, grouped, output] = shape;
         const int channels = (2 * key_heads + heads) * width;
@@ -185,12 +222,13 @@ public:
     }
 
     PreparedStep router(const RouterShape& shape) {
-        const bool is_sigmoid = shape.kind == Routing::Kind::sigmoid;
+        const bool is_biased = shape.kind != Routing::Kind::softmax;
         const RowsOf<Route> routes =
             dense_rows(samples_.zeros<Route>(tokens_ * shape.experts_used), tokens_, shape.experts_used);
         const Router operands = {{matrix(WeightType::f32, shape.experts, hidden_), rows(shape.experts)},
                                  shape.biased ? vector(shape.experts) : nullptr,
-                                 {shape.kind, true, 2, is_sigmoid ? vector(shape.experts) : nullptr},
+                                 {shape.kind, true, 2, is_biased ? vector(shape.experts) : nullptr, nullptr,
+                                  shape.groups, shape.groups_used},
                                  routes,
                                  shape.has_dense_gate ? dense_gate() : Projection(),
                                  mailbox(shape.experts_used)};
@@ -205,6 +243,7 @@ public:
             block.gate = {matrix(dense.gate_type, dense.width, hidden_), rows(dense.width)};
             block.up = {matrix(dense.up_type, dense.width, hidden_), rows(dense.width)};
             block.down = {matrix(dense.down_type, hidden_, dense.width), invalid(hidden_, tolerance_of_all(dense))};
+            block.activation = dense.activation;
         }
         std::vector<const std::byte*> table(shape.experts_used);
         if (const ExpertLayout routed = cut(shape.routed); routed.width > 0) {
@@ -284,6 +323,22 @@ private:
         return {matrix(WeightType::f32, 1, hidden_), logits};
     }
 
+    IndexSearch index_search(const RowAttentionShape& shape, int positions, int picked) {
+        samples_.draws_eighths = true;
+        const IndexSearch search = {
+            rows(shape.index_heads * shape.index_width), rows(shape.index_heads),
+            samples_.cache(RowCache{nullptr, CacheType::f16, 1, shape.index_width, positions}, tokens_),
+            dense_rows(samples_.zeros<int32_t>(tokens_ * picked), tokens_, picked)};
+        samples_.draws_eighths = false;
+        const auto picks = [&samples = samples_, search] {
+            const std::vector<int32_t> rows = samples.read(search.picks);
+            return std::vector<float>(rows.begin(), rows.end());
+        };
+        step_.outputs.push_back({picks, float_tolerance});
+        step_.bytes += static_cast<double>(positions) * search.keys.row_bytes();
+        return search;
+    }
+
     /// All but the output.
     AttentionBlock attention_block(const AttentionShape& shape, int positions) {
         const int width = shape.head_width;
@@ -317,7 +372,8 @@ private:
                            rows(queries),
                            shape.window,
                            shape.has_sinks ? vector(shape.query_heads) : nullptr};
-        block.gates = shape.gated ? rows(queries) : Rows();
+        block.gates = shape.gated ? rows(shape.gated_by_head ? shape.query_heads : queries) : Rows();
+        block.value_norm = shape.normalises_values ? norm_of(width) : Norm();
         return block;
     }
 
@@ -394,6 +450,13 @@ std::vector<StepTrial> list_step_trials(const ModelShapes& shapes) {
             fmt::format("{}, into {}{}", describe(shape), info_of(shape.output).name, window), layers,
             &Builder::attention_in_block, shape);
     }
+    for (const auto& [shape, layers] : shapes.row_attention) {
+        const int context = std::min(shapes.context, long_context);
+        add(Operation::row_attention,
+            fmt::format("{} heads of {} on {}, {}, at {}{}", shape.query_heads, shape.key_width, shape.cache_heads,
+                        name_of(shape.keys), context, shape.index_heads > 0 ? ", with an indexer" : ""),
+            layers, &Builder::row_attention, shape, context);
+    }
     for (const auto& [shape, layers] : shapes.delta) {
         add(Operation::delta_block,
             fmt::format("{} heads of {}, into {}", shape.value_heads, shape.head_width, info_of(shape.output).name),
@@ -427,6 +490,11 @@ Workload step_trial_workload(const ModelShapes& shapes) {
         widen(workload.cache_heads, shape.cache_heads);
         widen(workload.head_width, shape.head_width);
         widen(workload.matrix_columns, shape.query_heads * shape.head_width);
+    }
+    for (const auto& [shape, layers] : shapes.row_attention) {
+        widen(workload.row_query_heads, shape.query_heads);
+        widen(workload.indexed_rows,
+              shape.index_heads > 0 ? std::clamp(shapes.context, checked_positions, long_context) : 0);
     }
     for (const auto& [shape, layers] : shapes.delta) {
         widen(workload.matrix_columns, shape.value_heads * shape.head_width);
@@ -468,7 +536,13 @@ ModelShapes sample_shapes(bool small) {
             .routers = {{{256 / part, 8, Routing::Kind::softmax, false, true}, 48}},
             .feed_forward = {{{expert, small ? 3 : 8, expert}, 48}},
             .matrix_types = {f32, q4_k, q6_k},
-            .expert_types = {q4_k, q6_k}};
+            .expert_types = {q4_k, q6_k},
+            .row_attention = {{{.query_heads = 64 / part,
+                                .key_width = small ? 80 : 576,
+                                .value_width = small ? 64 : 512,
+                                .index_heads = 32 / part,
+                                .index_width = head_width / 2},
+                               1}}};
 }
 
 }  // namespace moe::selftest

@@ -37,7 +37,8 @@ struct StepTrial {
 std::vector<StepTrial> list_step_trials(const ModelShapes& shapes);
 Workload step_trial_workload(const ModelShapes& shapes);
 
-/// Those of Qwen3.5-122B-A10B in Q4_K_M; or, if `small`, a model with the same parts that takes a few MiB.
+/// Those of Qwen3.5-122B-A10B in Q4_K_M, with a layer of GLM-5's attention; or, if `small`, a model with the same parts
+/// that takes a few MiB.
 ModelShapes sample_shapes(bool small);
 
 }  // namespace moe::selftest

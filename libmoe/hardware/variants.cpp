@@ -180,8 +180,8 @@ private:
             }
             const double limit = commonest->is_of_prompt() ? room.prompt_seconds : room.seconds;
             const VariantResult* best = stopwatch.seconds() < limit ? time(*commonest, room) : nullptr;
-            if (commonest->timed_tokens > 1) {
-                continue;  // The planner takes only the times of one token.
+            if (commonest->timed_tokens > 1 || operation == Operation::row_attention) {
+                continue;  // The planner takes only the times of one token, and works out what a context adds.
             }
             if (best == nullptr) {
                 is_complete = false;

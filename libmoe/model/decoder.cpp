@@ -1,5 +1,7 @@
 #include "libmoe/model/decoder.h"
 
+#include <climits>
+
 #include "core/error.h"
 #include "libmoe/model/network.h"
 
@@ -15,15 +17,18 @@ size_t total_bytes(const std::vector<Network::Region>& regions) {
 void gather(const std::vector<Network::Region>& regions, std::vector<std::byte>& state) {
     state.resize(total_bytes(regions));
     std::byte* next = state.data();
-    for (const auto& [backend, bytes] : regions) {
+    for (const auto& [backend, bytes, dropped_bytes] : regions) {
         backend->copy(next, bytes.data(), bytes.size());
         next += bytes.size();
     }
 }
 
+/// A state of version 1 is larger than the regions, by what has left their windows.
 void scatter(const std::vector<std::byte>& state, const std::vector<Network::Region>& regions) {
+    const bool has_dropped = state.size() > total_bytes(regions);
     const std::byte* next = state.data();
-    for (const auto& [backend, bytes] : regions) {
+    for (const auto& [backend, bytes, dropped_bytes] : regions) {
+        next += has_dropped ? dropped_bytes : 0;
         backend->copy(bytes.data(), next, bytes.size());
         next += bytes.size();
     }
@@ -133,7 +138,9 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
                         name_of(limits_.cache_types.keys), name_of(limits_.cache_types.values));
     }
     const auto regions = network_->state(sequence, saved.length);
-    if (saved.state.size() != total_bytes(regions)) {
+    const size_t version_1_bytes = std::transform_reduce(regions.begin(), regions.end(), total_bytes(regions),
+                                                         std::plus(), std::mem_fn(&Network::Region::dropped_bytes));
+    if (saved.state.size() != total_bytes(regions) && saved.state.size() != version_1_bytes) {
         throw bad_input("the saved sequence has {} bytes; {} tokens of this model have {}", saved.state.size(),
                         saved.length, total_bytes(regions));
     }
@@ -144,17 +151,17 @@ void Decoder::restore(int sequence, const SavedSequence& saved) {
 }
 
 int Decoder::reach() const {
-    return network_->reach();
+    return checkpoint_bytes() > 0 ? 0 : INT_MAX;
 }
 
 size_t Decoder::checkpoint_bytes() const {
-    return total_bytes(network_->state(0, limits_.context, Network::Part::checkpoint));
+    return total_bytes(network_->state(0, std::nullopt));
 }
 
 Checkpoint Decoder::checkpoint(int sequence) const {
     check_valid(sequence);
     Checkpoint result = {length(sequence)};
-    gather(network_->state(sequence, limits_.context, Network::Part::checkpoint), result.state);
+    gather(network_->state(sequence, std::nullopt), result.state);
     network_->synchronize();
     return result;
 }
@@ -171,12 +178,12 @@ void Decoder::resume(int sequence, int source, const Checkpoint& checkpoint) {
     }
     if (source != sequence) {
         const auto sources = network_->state(source, checkpoint.length);
-        for (size_t index = 0; const auto& [backend, bytes] : network_->state(sequence, checkpoint.length)) {
-            backend->copy(bytes.data(), sources[index++].bytes.data(), bytes.size());
+        for (size_t index = 0; const Network::Region& region : network_->state(sequence, checkpoint.length)) {
+            region.backend->copy(region.bytes.data(), sources[index++].bytes.data(), region.bytes.size());
         }
     }
     if (!is_within_reach) {
-        scatter(checkpoint.state, network_->state(sequence, limits_.context, Network::Part::checkpoint));
+        scatter(checkpoint.state, network_->state(sequence, std::nullopt));
     }
     network_->synchronize();
     lengths_[sequence] = checkpoint.length;

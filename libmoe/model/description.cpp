@@ -14,10 +14,13 @@ struct Architecture {
 };
 
 constexpr Architecture architectures[] = {
-    {"qwen35moe", describe_qwen35},   {"qwen3next", describe_qwen35}, {"qwen3moe", describe_qwen3},
-    {"granitemoe", describe_granite}, {"qwen35", describe_qwen35},    {"qwen3", describe_qwen3},
-    {"qwen2", describe_qwen2},        {"llama", describe_llama},      {"gpt-oss", describe_gpt_oss},
-    {"gptoss", describe_gpt_oss},     {"glm4moe", describe_glm4},     {"minimax-m2", describe_minimax},
+    {"qwen35moe", describe_qwen35},    {"qwen3next", describe_qwen35},      {"qwen3moe", describe_qwen3},
+    {"granitemoe", describe_granite},  {"qwen35", describe_qwen35},         {"qwen3", describe_qwen3},
+    {"qwen2", describe_qwen2},         {"llama", describe_llama},           {"gpt-oss", describe_gpt_oss},
+    {"gptoss", describe_gpt_oss},      {"glm4moe", describe_glm4},          {"minimax-m2", describe_minimax},
+    {"qwen4exp", describe_qwen4exp},   {"gemma4", describe_gemma4},         {"step35", describe_step35},
+    {"deepseek2", describe_deepseek2}, {"deepseek32", describe_deepseek32}, {"glm-dsa", describe_deepseek32},
+    {"deepseek4", describe_deepseek4}, {"glm5-next", describe_glm5_next},   {"glm5next", describe_glm5_next},
 };
 
 /// Publishers put other GGUF files beside their models.
@@ -36,7 +39,7 @@ void refuse_companion(const GgufFile& file) {
         kind = "an importance matrix";
     } else if (file.tensors().empty()) {
         kind = "a file with no tensors";
-    } else if (file.find("blk.0.attn_norm.weight") == nullptr &&
+    } else if (file.find("blk.0.attn_norm.weight") == nullptr && file.find("blk.0.hc_attn_norm.weight") == nullptr &&
                std::ranges::any_of(file.tensors(), [](const TensorInfo& tensor) {
                    return tensor.name.find(".nextn.") != std::string::npos;
                })) {
@@ -63,7 +66,7 @@ Description describe(const GgufFile& file) {
         }
         names += fmt::format("{}{}", names.empty() ? "" : ", ", architecture.name);
     }
-    throw bad_input("the architecture is \"{:.64}\"; the supported ones are {}", reader.architecture(), names);
+    refuse_model(fmt::format("the architecture \"{:.64}\", which is none of {},", reader.architecture(), names));
 }
 
 }  // namespace moe

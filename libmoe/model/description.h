@@ -1,123 +1,18 @@
 // A model as plain data: sizes, and where in the file each weight lies. Making one reads no weights.
 #pragma once
 
-#include <array>
-#include <optional>
 #include <string>
-#include <variant>
-#include <vector>
+#include <utility>
 
-#include "core/operations.h"
-#include "libmoe/gguf/gguf.h"
+#include "libmoe/model/mixer_descriptions.h"
 
 namespace moe {
-
-/// A small tensor that is widened to floats. Null where an optional one is absent.
-using VectorSource = const TensorInfo*;
-
-/// `count` places among many: from `first` on, the first `group` of every `period`.
-struct Stripes {
-    int first = 0;
-    int count = 0;
-    int group = count;
-    int period = group;
-
-    int at(int index) const { return first + index / group * period + index % group; }
-    /// If each place stands for `width` smaller ones.
-    Stripes times(int width) const { return {first * width, count * width, group * width, period * width}; }
-};
-
-/// Some rows of a tensor: from `first_row` on, the first `group_rows` of every `period_rows`.
-struct MatrixSource {
-    const TensorInfo* tensor = nullptr;
-    WeightType type = WeightType::f32;  ///< in memory, where FP8 becomes Q8_0
-    int rows = 0;
-    int columns = 0;
-    int64_t first_row = 0;
-    int group_rows = 1;
-    int period_rows = 1;
-    VectorSource scales = nullptr;  ///< of FP8 weights: one for the tensor, or one for each expert
-    /// Of a shard that has only some columns: those of the tensor, and which of them it has.
-    int tensor_columns = 0;
-    Stripes own_columns = {};
-
-    explicit operator bool() const { return tensor != nullptr; }
-
-    int64_t file_row(int row) const { return first_row + int64_t{row} / group_rows * period_rows + row % group_rows; }
-
-    /// Cuts these rows, which have no gaps, into `periods` equal parts, and takes `count` from `first` on in each.
-    MatrixSource part_of_each(int periods, int first, int count) const {
-        return {tensor, type, periods * count, columns, first_row + first, count, rows / periods, scales};
-    }
-
-    /// Rows that lie within one group.
-    MatrixSource stretch(int first, int count) const {
-        return {tensor, type, count, columns, file_row(first), 1, 1, scales};
-    }
-};
-
-struct RopeDescription {
-    int pairs = 0;
-    bool adjacent = false;
-    std::vector<float> frequencies;  ///< for each pair, before the divisors
-    VectorSource divisors = nullptr;
-    float amplitude = 1;
-};
-
-struct AttentionDescription {
-    int heads = 0;
-    int cache_heads = 0;
-    int head_width = 0;
-    float scale = 1;
-    RopeDescription rope;
-    MatrixSource query, key, value, output;
-    MatrixSource gate;  ///< optional: a logistic gate on what the heads give
-    /// The first three may be one tensor, which holds them in this order.
-    VectorSource query_bias = nullptr, key_bias = nullptr, value_bias = nullptr, output_bias = nullptr;
-    VectorSource query_norm = nullptr, key_norm = nullptr;  ///< as wide as one head, or as all of them
-    VectorSource sinks = nullptr;
-    int window = 0;
-
-    // Of a shard, whose vectors are still those of the whole layer.
-    int first_cache_head = 0;
-    int other_cache_heads = 0;
-};
-
-struct DeltaDescription {
-    int key_heads = 0;
-    int value_heads = 0;
-    int head_width = 0;
-    int taps = 0;
-    bool grouped = false;
-    std::vector<MatrixSource> mixed;  ///< their outputs, side by side, are the queries, keys and values
-    MatrixSource gate, alpha, beta, output;
-    VectorSource convolution = nullptr, decay_rate = nullptr, decay_bias = nullptr, norm = nullptr;
-
-    // Of a shard, whose vectors are still those of the whole layer.
-    int first_key_head = 0;
-    int other_key_heads = 0;
-
-    int channels() const { return (2 * key_heads + value_heads) * head_width; }
-
-    /// Its value heads among those of the whole layer.
-    Stripes own_value_heads() const {
-        return grouped ? Stripes{first_key_head, key_heads}.times(value_heads / key_heads)
-                       : Stripes{first_key_head, value_heads, key_heads, key_heads + other_key_heads};
-    }
-    /// Likewise the channels of its queries, keys and values.
-    std::array<Stripes, 3> own_channels() const {
-        const int all = key_heads + other_key_heads;
-        Stripes values = own_value_heads();
-        values.first += 2 * all;
-        return {Stripes{first_key_head, key_heads}.times(head_width),
-                Stripes{all + first_key_head, key_heads}.times(head_width), values.times(head_width)};
-    }
-};
 
 /// A dense feed-forward block, or a shared expert.
 struct DenseDescription {
     MatrixSource gate, up, down;
     MatrixSource output_gate;  ///< optional: one row, a logistic gate on the whole result
+    Activation activation = Activation::silu;
 };
 
 struct RoutedDescription {
@@ -130,17 +25,75 @@ struct RoutedDescription {
     MatrixSource gate, up, down;                 ///< of all the experts, one after another
     MatrixSource gate_bias, up_bias, down_bias;  ///< optional, all or none: likewise, and of one column
     Activation activation = Activation::silu;
+    VectorSource expert_scales = nullptr;
+    /// Optional, both or neither: the router and the experts each read the residual through a norm of their own.
+    VectorSource router_norm = nullptr, expert_norm = nullptr;
+    float router_norm_scale = 1;
+    /// Optional: integers that name each token's experts, and where those lie among the carried columns.
+    const TensorInfo* given = nullptr;
+    int carried = 0;
 
     ExpertLayout layout() const {
         return {gate.columns, down.columns, gate.type, up.type, down.type, activation, static_cast<bool>(gate_bias)};
     }
 };
 
-/// x += mixer(norm(x)), then x += dense(norm(x)) + routed(norm(x)).
+/// A table of n-grams, which stays on the disk. Each head reads the row that a hash of the latest tokens picks, and
+/// the streams take up as much of those rows as they match.
+struct NgramDescription {
+    static constexpr int max_row_width = 512;
+
+    const TensorInfo* table = nullptr;
+    VectorSource table_scale = nullptr;
+    Metadata::Integers multipliers;            ///< of a token and of those before it
+    Metadata::Integers first_rows, head_rows;  ///< of each head: those for two tokens first, then those for three
+    int end_token = 0;                         ///< stands for the tokens before one of its kind, or before the start
+    int carried = 0;                           ///< where the rows lie among the carried columns
+    MatrixSource key, value;
+    VectorSource key_norm = nullptr, query_norm = nullptr, convolution_norm = nullptr, convolution = nullptr;
+    int taps = 0;  ///< which lie `tokens()` apart
+
+    int tokens() const { return static_cast<int>(multipliers.size()); }
+    int heads() const { return static_cast<int>(first_rows.size()); }
+    int spread_taps() const { return (taps - 1) * tokens() + 1; }
+};
+
+/// As `BranchNorms`. Without the norm of the sum, the branches are simply added.
+struct BranchNormsDescription {
+    VectorSource dense = nullptr, routed = nullptr, sum = nullptr, residual_scale = nullptr;
+};
+
+/// A block reads the mean of the normalised streams, with a gate on each value. It has no further norm.
+struct GatedStreams {
+    VectorSource norm = nullptr;
+    MatrixSource down, up;  ///< which make the gates
+    MatrixSource gains;     ///< with which it writes
+};
+
+/// A block reads a weighted sum of the streams, which also mix with each other. With no gates, it reads their mean.
+struct BalancedStreams {
+    MatrixSource gates = {};
+    VectorSource scales = nullptr, biases = nullptr;
+    int rounds = 0;
+    float epsilon = 0;
+};
+
+struct ConnectionDescription {
+    VectorSource norm = nullptr;
+    std::variant<BranchNormsDescription, GatedStreams, BalancedStreams> form = {};
+
+    bool only_adds() const {
+        const auto* norms = std::get_if<BranchNormsDescription>(&form);
+        return norms != nullptr && norms->sum == nullptr;
+    }
+};
+
+/// With plain connections, x += mixer(norm(x)), and then x += dense(norm(x)) + routed(norm(x)).
 struct LayerDescription {
-    VectorSource mixer_norm = nullptr;
-    std::variant<AttentionDescription, DeltaDescription> mixer;
-    VectorSource feed_forward_norm = nullptr;
+    std::optional<NgramDescription> ngrams;
+    ConnectionDescription mixer_connection;
+    MixerDescription mixer;
+    ConnectionDescription feed_forward_connection;
     std::optional<DenseDescription> dense;
     std::optional<RoutedDescription> routed;
 };
@@ -154,10 +107,22 @@ struct Description {
     float embedding_scale = 1;
     float branch_scale = 1;
     float logit_scale = 1;
+    float logit_cap = 0;  ///< or none
+    int streams = 1;
+    /// The columns that travel with the residual's streams, for what a layer needs from the host or from an earlier
+    /// one.
+    int carried = 0;
     MatrixSource embedding;
     std::vector<LayerDescription> layers;
-    VectorSource output_norm = nullptr;
+    ConnectionDescription output_connection;
     MatrixSource output;
+
+    int residual_width() const { return streams * hidden + carried; }
+    /// Adds so many carried columns, and returns the first.
+    int carry(int columns) {
+        constexpr int line_floats = 16;
+        return std::exchange(carried, carried + round_up(columns, line_floats));
+    }
 };
 
 /// Checks every key, shape and type that the model needs, and throws bad input for the first that is wrong.

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "cpu/backend.h"
+#include "libmoe/model/embedder.h"
 #include "libmoe/model/shards.h"
 
 namespace moe {
@@ -9,8 +10,16 @@ namespace {
 
 constexpr int max_logit_rows = 16;
 
-void widen(int& largest, int value) {
-    largest = std::max(largest, value);
+/// Calls `visit` with every block of the model, as it is made only to be counted.
+template <class Visit>
+void for_each_block(const Description& model, const Limits& limits, DeviceMemory& counter, const Visit& visit) {
+    for (int index = 0; index < std::ssize(model.layers); ++index) {
+        const Layer layer(model, index, limits, counter);
+        for (const Block* block : layer.blocks()) {
+            visit(*block);
+        }
+    }
+    visit(*OutputHead(model, nullptr, counter).connection);
 }
 
 ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limits& limits) {
@@ -18,8 +27,12 @@ ModelSizes::Layer sizes_of_layer(const Description& model, int index, const Limi
     const Layer layer(model, index, limits, counter);
     ModelSizes::Layer sizes = {counter.used_bytes(), counter.zeroed_bytes()};
     sizes.matrices = counter.work();
-    sizes.token_bytes = sizeof(float) * (layer.scratch_floats() + 3 * model.hidden);
-    layer.add_cost(sizes);
+    int scratch_floats = 0;
+    for (const Block* block : layer.blocks()) {
+        at_least(scratch_floats, block->scratch_floats());
+        block->add_cost(sizes);
+    }
+    sizes.token_bytes = sizeof(float) * (scratch_floats + (2 + model.streams) * model.hidden);
     return sizes;
 }
 
@@ -30,12 +43,17 @@ Workspace::Workspace(const Description& model, const Limits& limits, DeviceMemor
     const auto take = [&](int count, int width) {
         return dense_rows(memory.zeroed<float>(static_cast<size_t>(count) * width), count, width);
     };
-    for (int layer = 0; layer < std::ssize(model.layers); ++layer) {
-        DeviceMemory counter;
-        widen(scratch_floats, Layer(model, layer, limits, counter).scratch_floats());
-    }
+    DeviceMemory counter;
+    size_t room_floats = 0;
+    for_each_block(model, limits, counter, [&](const Block& block) {
+        at_least(scratch_floats, block.scratch_floats());
+        room_floats = std::max(room_floats, block.room_floats());
+    });
     activations.backend = memory.backend();
-    activations.residual = take(limits.batch_tokens, model.hidden);
+    activations.residual = take(limits.batch_tokens, model.residual_width());
+    activations.stream_columns = model.streams * model.hidden;
+    activations.stream_gates = take(limits.batch_tokens, model.streams > 1 ? stream_gate_columns : 0);
+    activations.room = memory.zeroed<float>(room_floats);
     activations.normalised = take(limits.batch_tokens, model.hidden);
     activations.branch = take(limits.batch_tokens, model.hidden);
     activations.scratch = take(limits.batch_tokens, scratch_floats).data;
@@ -50,19 +68,21 @@ HostBatch::HostBatch(const Description& model, const Limits& limits, std::byte* 
         return dense_rows(start, count, width);
     };
     slots = reinterpret_cast<TokenSlot*>(take(limits.batch_tokens, sizeof(TokenSlot) / sizeof(float)).data);
-    residual = take(limits.batch_tokens, model.hidden);
+    residual = take(limits.batch_tokens, model.residual_width());
     logits = take(std::min(limits.batch_tokens, max_decode_tokens), model.vocabulary);
 }
 
-OutputHead::OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory) {
-    const auto fold_in_scale = [&](std::vector<float>& values) {
-        for (float& value : values) {
-            value *= model.logit_scale;
-        }
-    };
-    norm = {memory.vector(model.output_norm, fold_in_scale), model.hidden, model.epsilon};
+OutputHead::OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory)
+    : connection(make_connection(model.output_connection, model, memory, model.logit_scale)), cap(model.logit_cap) {
     const bool shares = embedding != nullptr && model.output.tensor == model.embedding.tensor;
     weights = shares ? *embedding : memory.matrix(model.output);
+}
+
+void OutputHead::project(Backend& backend, const BlockInput& input, Rows logits) const {
+    backend.project(input, {{{weights, logits}}});
+    if (cap > 0) {
+        backend.cap(logits, cap);
+    }
 }
 
 void add_engine(ModelSizes& sizes, const Workload& workload, int nodes) {
@@ -75,17 +95,9 @@ void add_engine(ModelSizes& sizes, const Workload& workload, int nodes) {
 
 Workload dense_workload_of(const Description& model, const Limits& limits) {
     Workload workload = {limits.batch_tokens, limits.sequences, round_up(limits.context, tile_rows), model.hidden};
-    for (const LayerDescription& layer : model.layers) {
-        widen(workload.matrix_columns, std::visit([](const auto& mixer) { return mixer.output.columns; }, layer.mixer));
-        if (const auto* attention = std::get_if<AttentionDescription>(&layer.mixer)) {
-            widen(workload.query_heads, attention->heads);
-            widen(workload.cache_heads, attention->cache_heads);
-            widen(workload.head_width, attention->head_width);
-        }
-        if (layer.dense) {
-            widen(workload.matrix_columns, layer.dense->down.columns);
-        }
-    }
+    DeviceMemory counter;
+    for_each_block(model, limits, counter, [&](const Block& block) { block.widen(workload); });
+    at_least(workload.matrix_columns, counter.widest_columns());
     return workload;
 }
 
@@ -94,10 +106,10 @@ Workload workload_of(const Description& model, const Limits& limits) {
     for (const LayerDescription& layer : model.layers) {
         if (layer.routed) {
             workload.expert_hidden = model.hidden;
-            widen(workload.experts, layer.routed->experts);
-            widen(workload.experts_used, layer.routed->experts_used);
-            widen(workload.expert_width, layer.routed->down.columns);
-            widen(workload.matrix_columns, layer.routed->down.columns);
+            at_least(workload.experts, layer.routed->experts);
+            at_least(workload.experts_used, layer.routed->experts_used);
+            at_least(workload.expert_width, layer.routed->down.columns);
+            at_least(workload.matrix_columns, layer.routed->down.columns);
         }
     }
     return workload;
@@ -116,10 +128,10 @@ ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<co
         sizes.output_bytes_on_gpu = std::max(sizes.output_bytes_on_gpu, bytes_of<OutputHead>(shard, nullptr));
         sizes.workspace_bytes = std::max(sizes.workspace_bytes, bytes_of<Workspace>(shard, limits));
     }
-    sizes.embedding_bytes =
-        round_up(packed_bytes(model.embedding.type, model.vocabulary, model.hidden), Arena::alignment);
+    sizes.embedding_bytes = bytes_of<Embedder>(model, limits);
     sizes.output = work_of(model.output.type, divide_up(model.vocabulary, limits.shards), model.hidden);
     sizes.activation_bytes = sizeof(float) * model.hidden;
+    sizes.residual_bytes = sizeof(float) * model.residual_width();
     sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes);
     sizes.ram_bytes_a_gpu = HostBatch(model, limits, nullptr).size_bytes +
                             (limits.shards > 1 ? AllReduce::pinned_bytes(limits.batch_tokens, model.hidden) : 0);

@@ -10,10 +10,10 @@ struct Workspace {
     Workspace(const Description& model, const Limits& limits, DeviceMemory& memory);
 
     TokenSlot* slots;
-    Activations activations;
-    int scratch_floats = 0;  ///< for each token  ///< with room for the largest batch
-    Rows logits;             ///< of a GPU, which computes them a few rows at a time
-    Rows parts;              ///< of a shard, for `AllReduce`
+    Activations activations;  ///< with room for the largest batch
+    int scratch_floats = 0;   ///< for each token
+    Rows logits;              ///< of a GPU, which computes them a few rows at a time
+    Rows parts;               ///< of a shard, for `AllReduce`
 };
 
 /// What passes between the host and the GPUs, in one block of pinned memory.
@@ -27,13 +27,17 @@ struct HostBatch {
     Rows logits;  ///< of a decode step
 };
 
-/// The final norm and the matrix that gives the logits.
+/// The last reading of the residual, and the matrix that gives the logits.
 struct OutputHead {
     /// A head that is tied to the embedding uses `embedding` if that is given, and takes no memory for it.
     OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory);
 
-    Norm norm;
+    /// Into as many rows as the input has.
+    void project(Backend& backend, const BlockInput& input, Rows logits) const;
+
+    std::unique_ptr<Connection> connection;
     Matrix weights;
+    float cap;
 };
 
 /// The size of anything that lays itself out in a `DeviceMemory`, its constructor's last argument.

@@ -3,41 +3,42 @@
 namespace moe {
 namespace {
 
-Step start_block(Activations& activations, const Norm& norm) {
-    return {*activations.backend,
-            activations.batch,
-            activations.settle_and_normalise(norm),
-            activations.branch,
-            Scratch(activations.scratch, activations.residual.count),
-            activations.part};
+std::vector<std::unique_ptr<Mixer>> make_mixers(const LayerDescription& source, const BlockSetting& setting) {
+    std::vector<std::unique_ptr<Mixer>> mixers;
+    if (source.ngrams) {
+        mixers.push_back(make_mixer(*source.ngrams, setting));
+    }
+    mixers.push_back(std::visit([&](const auto& mixer) { return make_mixer(mixer, setting); }, source.mixer));
+    return mixers;
 }
 
 }  // namespace
 
 Layer::Layer(const Description& model, int index, const Limits& limits, DeviceMemory& memory)
     : branch_scale_(model.branch_scale),
-      mixer_norm_{memory.vector(model.layers[index].mixer_norm), model.hidden, model.epsilon},
-      mixer_(std::visit([&](const auto& mixer) { return make_mixer(mixer, model.epsilon, limits, memory); },
-                        model.layers[index].mixer)),
-      feed_forward_norm_{memory.vector(model.layers[index].feed_forward_norm), model.hidden, model.epsilon},
-      feed_forward_(model.layers[index], index, model.hidden, memory) {}
+      mixer_connection_(make_connection(model.layers[index].mixer_connection, model, memory)),
+      mixers_(make_mixers(model.layers[index], {model.epsilon, limits, memory})),
+      feed_forward_connection_(make_connection(model.layers[index].feed_forward_connection, model, memory)),
+      feed_forward_(model, index, memory) {}
 
-int Layer::scratch_floats() const {
-    return std::max(mixer_->scratch_floats(), feed_forward_.scratch_floats());
-}
-
-void Layer::add_cost(ModelSizes::Layer& sizes) const {
-    mixer_->add_cost(sizes);
-    feed_forward_.add_cost(sizes);
+std::vector<const Block*> Layer::blocks() const {
+    std::vector<const Block*> all = {mixer_connection_.get(), feed_forward_connection_.get(), &feed_forward_};
+    std::ranges::transform(mixers_, std::back_inserter(all), &std::unique_ptr<Mixer>::get);
+    return all;
 }
 
 void Layer::mix(Activations& activations) const {
-    mixer_->run(start_block(activations, mixer_norm_));
+    for (const auto& mixer : std::span(mixers_).first(mixers_.size() - 1)) {
+        activations.settle();
+        mixer->run(activations.step({}));
+    }
+    mixers_.back()->run(activations.step(mixer_connection_->read(activations)));
     activations.pending = {.dense = activations.branch, .scale = branch_scale_};
 }
 
 void Layer::start_feed_forward(Activations& activations, ExpertEngine& engine, AllReduce* peers) const {
-    activations.pending = feed_forward_.start(start_block(activations, feed_forward_norm_), engine, peers);
+    const Step step = activations.step(feed_forward_connection_->read(activations));
+    activations.pending = feed_forward_.start(step, engine, peers);
     activations.pending.scale = branch_scale_;
 }
 

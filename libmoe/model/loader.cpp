@@ -38,8 +38,9 @@ void Loader::add(const MatrixSource& source, Backend* backend, std::byte* target
     add_jobs(source, source.type, source.columns, backend, {&target, 1});
 }
 
-void Loader::add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets) {
-    add_jobs(source, source.type, slice_units, backend, targets);
+void Loader::add_sliced(const MatrixSource& source, int columns, Backend* backend,
+                        std::span<std::byte* const> targets) {
+    add_jobs(source, source.type, columns, backend, targets);
 }
 
 void Loader::add_widened(const MatrixSource& source, Backend* backend, std::byte* target) {
@@ -64,7 +65,7 @@ void Loader::add_expert(const RoutedDescription& routed, int expert, Backend* ba
         }
         slices[slice] += layout.down_offset(slice);
     }
-    add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), backend, slices);
+    add_sliced(routed.down.stretch(expert * layout.hidden, layout.hidden), slice_units, backend, slices);
 }
 
 void Loader::add_floats(std::vector<float> values, Backend& backend, float* target) {
@@ -98,6 +99,9 @@ void Loader::read_rows(const Job& job, cpu::Range rows, std::byte* target) {
     if (source.tensor_columns > source.columns) {
         return read_own_columns(job, rows, target);
     }
+    if (source.transposed_period > 0) {
+        return read_transposed_rows(source, rows, target);
+    }
     if (source.tensor->is_fp8()) {
         return read_fp8_rows(job, rows, target);
     }
@@ -122,6 +126,27 @@ void Loader::read_own_columns(const Job& job, cpu::Range rows, std::byte* target
         for (int column = 0; column < own.count; column += own.group) {
             target = std::copy_n(&bytes[start + row_bytes(source.type, own.at(column))],
                                  row_bytes(source.type, own.group), target);
+        }
+    }
+}
+
+/// The source's type is F32 or Q8_0.
+void Loader::read_transposed_rows(const MatrixSource& source, cpu::Range rows, std::byte* target) {
+    const auto head_rows = static_cast<int>(source.tensor->shape[0]);
+    std::vector<float> head(static_cast<size_t>(head_rows) * source.columns);
+    std::vector<float> values(source.columns);
+    for (int row = rows.begin; row < rows.end; ++row, target += row_bytes(source.type, source.columns)) {
+        if (row == rows.begin || row % head_rows == 0) {
+            read_widened(*source.tensor, int64_t{row} / head_rows * source.transposed_period * head_rows,
+                         static_cast<int>(head.size()), head.data());
+        }
+        for (int column = 0; column < source.columns; ++column) {
+            values[column] = head[column * head_rows + row % head_rows];
+        }
+        if (source.type == WeightType::f32) {
+            std::ranges::copy(std::as_bytes(std::span(values)), target);
+        } else {
+            quantise_q8_0(values, target);
         }
     }
 }

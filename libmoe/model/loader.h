@@ -19,6 +19,9 @@ public:
     /// `backend` owns the target, or is null for RAM.
     void add(const MatrixSource& source, Backend* backend, std::byte* target);
 
+    /// Each so many columns become a matrix of their own, at the next of `targets`.
+    void add_sliced(const MatrixSource& source, int columns, Backend* backend, std::span<std::byte* const> targets);
+
     /// `slices` are where those of the expert start.
     void add_expert(const RoutedDescription& routed, int expert, Backend* backend, std::vector<std::byte*> slices);
 
@@ -64,8 +67,6 @@ private:
         float* target;
     };
 
-    /// Each `slice_units` columns become a matrix of their own, at the next of `targets`.
-    void add_sliced(const MatrixSource& source, Backend* backend, std::span<std::byte* const> targets);
     /// Turns a column of any float type into plain floats.
     void add_widened(const MatrixSource& source, Backend* backend, std::byte* target);
     void add_jobs(const MatrixSource& source, WeightType target_type, int target_columns, Backend* backend,
@@ -74,6 +75,7 @@ private:
     /// Gives the rows as GGUF would store them in `source.type`.
     static void read_rows(const Job& job, cpu::Range rows, std::byte* target);
     static void read_own_columns(const Job& job, cpu::Range rows, std::byte* target);
+    static void read_transposed_rows(const MatrixSource& source, cpu::Range rows, std::byte* target);
     static void read_fp8_rows(const Job& job, cpu::Range rows, std::byte* target);
     static void pack_rows(const Job& job, std::byte* const* targets, std::vector<std::byte>& buffer);
 

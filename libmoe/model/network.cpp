@@ -59,15 +59,7 @@ void Network::open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max
     tokens = tokens.subspan(pass.rows);
     pass.logits = std::exchange(logits, logits + static_cast<size_t>(pass.wanted) * vocabulary_);
 
-    engine_->timeline().on_host({"embedding"}, [&] {
-        constexpr int unpacking_cost = 16;
-        processor_.for_rows(pass.rows, embedding_.columns * unpacking_cost, [&](int row) {
-            float* values = pass.host.residual[row];
-            unpack_row(embedding_, pass.batch[row].token, values);
-            std::transform(values, values + embedding_.columns, values,
-                           [&](float value) { return value * embedding_scale_; });
-        });
-    });
+    engine_->timeline().on_host({"embedding"}, [&] { embedder_->run(processor_, pass.batch, pass.host.residual); });
     count_time(*cpu_);
 }
 
@@ -164,35 +156,25 @@ void Network::count_time(Backend& backend) {
     (backend.is_host() ? times_.cpu_dense : times_.gpu) += std::exchange(lap_, {}).seconds() - expert_seconds;
 }
 
-std::vector<Network::Region> Network::state(int sequence, int length, Part part) const {
+std::vector<Network::Region> Network::state(int sequence, std::optional<int> length) const {
     std::vector<Region> regions;
+    if (const std::span tokens = embedder_->state(sequence, length.value_or(0)); !tokens.empty()) {
+        regions.push_back({cpu_.get(), tokens});
+    }
     for (const Stage& stage : stages_) {
         for (int layer = 0; layer < stage.layer_count(); ++layer) {
-            if (part == Part::checkpoint && stage.sequence_state(layer).reach == INT_MAX) {
-                continue;
-            }
             for (const auto& [backend, own] : stage.state(layer, sequence, length)) {
-                regions.push_back({backend, own.bytes});
+                regions.push_back({backend, own.bytes, own.dropped_bytes});
             }
         }
     }
     return regions;
 }
 
-int Network::reach() const {
-    int least = INT_MAX;
-    for (const Stage& stage : stages_) {
-        for (int layer = 0; layer < stage.layer_count(); ++layer) {
-            least = std::min(least, stage.sequence_state(layer).reach);
-        }
-    }
-    return least;
-}
-
 /// Only recurrent state has any bytes at length 0.
 void Network::clear(int sequence) const {
-    for (const auto& [backend, bytes] : state(sequence, 0)) {
-        backend->zero(bytes.data(), bytes.size());
+    for (const Region& region : state(sequence, 0)) {
+        region.backend->zero(region.bytes.data(), region.bytes.size());
     }
 }
 

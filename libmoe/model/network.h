@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/stopwatch.h"
+#include "libmoe/model/embedder.h"
 #include "libmoe/model/route_recorder.h"
 #include "libmoe/model/stage.h"
 
@@ -16,6 +17,7 @@ public:
     struct Region {
         Backend* backend;
         std::span<std::byte> bytes;
+        size_t dropped_bytes = 0;  ///< as `StatePart` has them
     };
 
     // network_setup.cpp
@@ -32,11 +34,8 @@ public:
     /// Cuts the tokens into batches. Where several GPUs have layers, each works on a batch of its own.
     void run(std::span<const BatchToken> tokens, float* logits);
 
-    /// Of all mixers, or of those that cannot be cut back to any length.
-    enum class Part { all, checkpoint };
-    std::vector<Region> state(int sequence, int length, Part part = Part::all) const;
-    /// The least of the mixers'.
-    int reach() const;
+    /// With no length, it is the state that cannot be cut back.
+    std::vector<Region> state(int sequence, std::optional<int> length) const;
     void clear(int sequence) const;
     void synchronize() const;
 
@@ -72,14 +71,13 @@ private:
     int vocabulary_;
     RunOptions options_;
     bool ram_is_tight_;
-    float embedding_scale_;
     std::unique_ptr<Backend> cpu_;
     std::optional<Loader> loader_;
     std::vector<Description> shards_;
     std::map<int, Device> devices_;  ///< by place; only those in use
     std::vector<Buffer> pinned_;
     std::vector<Pass> passes_;  ///< one for each batch that can be under way
-    Matrix embedding_;
+    std::optional<Embedder> embedder_;
     std::optional<RouteRecorder> recorder_;
     std::optional<ExpertEngine> engine_;
     std::deque<Stage> stages_;

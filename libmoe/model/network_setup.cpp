@@ -15,18 +15,17 @@ Network::Network(const Description& model, const Plan& plan, cpu::Processor& pro
       vocabulary_(model.vocabulary),
       options_(std::move(options)),
       ram_is_tight_(plan.ram_is_tight),
-      embedding_scale_(model.embedding_scale),
       cpu_(cpu::open_backend(processor, dense_workload_of(model, plan.limits))),
       loader_(std::in_place),
       shards_(shards_of(model, plan.limits.shards)) {
     allocate(plan, gpus);
     add_experts(model, plan, gpus);
-    embedding_ = host().memory.matrix(model.embedding);
+    embedder_.emplace(model, limits_, host().memory);
     const auto layers = static_cast<int>(model.layers.size());
     for (int index = 0; index < layers; ++index) {
         stage_on(plan, plan.layers[index].dense, index).add_layer(limits_);
     }
-    stage_on(plan, plan.output, layers).add_head(plan.output == on_cpu ? &embedding_ : nullptr);
+    stage_on(plan, plan.output, layers).add_head(plan.output == on_cpu ? &embedder_->embedding() : nullptr);
     for (auto& [place, each] : devices_) {
         each.memory.load_with(nullptr);
     }
@@ -151,7 +150,7 @@ void Network::try_graphs() {
         std::vector<BatchToken> batch;
         for (int sequence = 0; sequence < tokens; ++sequence) {
             clear(sequence);
-            batch.push_back({sequence, 0, embedding_.rows / 2, true});
+            batch.push_back({sequence, 0, vocabulary_ / 2, true});
         }
         std::vector<float> logits(static_cast<size_t>(tokens) * vocabulary_);
         std::span<const BatchToken> all = batch;

@@ -39,6 +39,9 @@ public:
 
     Description cut(Description model) const {
         for (LayerDescription& layer : model.layers) {
+            if (!layer.mixer_connection.only_adds()) {
+                throw bad_input("the model's blocks do not simply add to its residual");
+            }
             std::visit([&](auto& mixer) { cut(mixer); }, layer.mixer);
             if (layer.dense && !cut(*layer.dense)) {
                 layer.dense.reset();
@@ -64,6 +67,11 @@ private:
         return share_of(heads, 1);
     }
 
+    template <class Mixer>
+    [[noreturn]] static void cut(Mixer& /*mixer*/) {
+        throw bad_input("all the model's heads share one cache");
+    }
+
     void cut(AttentionDescription& mixer) const {
         if (mixer.query_norm != nullptr && mixer.query_norm->shape[0] != mixer.head_width) {
             throw bad_input("the model's attention normalises all heads together");
@@ -72,7 +80,7 @@ private:
         const int group = mixer.heads / mixer.cache_heads;
         const Stripes queries = heads.times(group * mixer.head_width);
         mixer.query = rows_of(mixer.query, queries);
-        mixer.gate = rows_of(mixer.gate, queries);
+        mixer.gate = rows_of(mixer.gate, mixer.gate.rows == mixer.heads ? heads.times(group) : queries);
         mixer.key = rows_of(mixer.key, heads.times(mixer.head_width));
         mixer.value = rows_of(mixer.value, heads.times(mixer.head_width));
         mixer.output = columns_of(mixer.output, queries);
@@ -111,7 +119,7 @@ private:
         const Stripes units = share_of(dense.down.columns, std::max(info_of(dense.down.type).block_values, tile_rows));
         if (units.count > 0) {
             dense = {rows_of(dense.gate, units), rows_of(dense.up, units), columns_of(dense.down, units),
-                     dense.output_gate};
+                     dense.output_gate, dense.activation};
         }
         return units.count > 0;
     }

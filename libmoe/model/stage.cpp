@@ -5,24 +5,18 @@
 namespace moe {
 namespace {
 
-size_t size_bytes(ConstRows rows) {
-    return sizeof(float) * rows.count * rows.width;
-}
-
 Activations wanted_rows(Activations activations, const Pass& pass) {
-    const Activations wanted = activations.first_rows(pass.wanted);
+    const Activations wanted = activations.rows(0, pass.wanted);
     if (pass.wanted == 0) {
         return wanted;
     }
     activations.settle();
-    // A copy may not overlap itself, so the rows gather in the free `branch` and then come back.
     const Rows rows = activations.residual;
-    for (int row = 0, kept = 0; row < rows.count; ++row) {
-        if (pass.batch[row].wants_logits) {
-            activations.backend->copy(activations.branch[kept++], rows[row], sizeof(float) * rows.width);
+    for (int row = 0, kept = 0; row < rows.count; kept += pass.batch[row++].wants_logits ? 1 : 0) {
+        if (pass.batch[row].wants_logits && kept < row) {
+            activations.backend->copy(rows[kept], rows[row], sizeof(float) * rows.width);
         }
     }
-    activations.backend->copy(rows.data, wanted.branch.data, size_bytes(wanted.branch));
     return wanted;
 }
 
@@ -81,7 +75,7 @@ void Stage::enter() {
     for (Shard& shard : active_) {
         const Workspace& own = shard.device->workspace;
         const Rows residual = pass_->host.residual.rows(0, pass_->rows);
-        Activations& activations = shard.activations = own.activations.first_rows(pass_->rows);
+        Activations& activations = shard.activations = own.activations.rows(0, pass_->rows);
         activations.part.shard = static_cast<int>(&shard - shards_.data());
         activations.batch = {own.slots, pass_->runs};
         if (Accelerator* gpu = shard.backend().accelerator()) {
@@ -201,9 +195,8 @@ Rows Stage::mapped_logits(const Shard& shard) const {
 
 void Stage::queue_logits(Shard& shard) {
     Backend& backend = shard.backend();
-    const Matrix& weights = shard.head->weights;
     const Rows logits = dense_rows(pass_->logits, pass_->rows, vocabulary_);
-    const BlockInput input = shard.activations.settle_and_normalise(shard.head->norm);
+    const BlockInput input = shard.head->connection->read(shard.activations);
     if (gives_hidden_states_) {
         for (int row = 0; row < logits.count && shard.first_token == 0; ++row) {
             backend.copy(logits[row], input.rows[row], sizeof(float) * std::min(input.rows.width, vocabulary_));
@@ -211,14 +204,14 @@ void Stage::queue_logits(Shard& shard) {
         return;
     }
     if (backend.is_host()) {
-        backend.project(input, {{{weights, logits}}});
+        shard.head->project(backend, input, logits);
         return;
     }
     const Rows buffer = shard.device->workspace.logits;
     for (int first = 0; first < logits.count; first += buffer.count) {
         const Rows rows = buffer.rows(0, std::min(buffer.count, logits.count - first));
-        backend.project(rows.count == logits.count ? input : BlockInput{input.rows.rows(first, rows.count)},
-                        {{{weights, rows}}});
+        shard.head->project(backend,
+                            rows.count == logits.count ? input : BlockInput{input.rows.rows(first, rows.count)}, rows);
         if (maps_logits()) {
             backend.accelerator()->copy_mapped({{mapped_copy_of<float>(rows, mapped_logits(shard).data)}});
         }
@@ -302,14 +295,18 @@ void Stage::replay(Pass& pass, bool in_groups) {
     replay.finish();
 }
 
-std::vector<std::pair<Backend*, StatePart>> Stage::state(int layer, int sequence, int length) const {
+std::vector<std::pair<Backend*, StatePart>> Stage::state(int layer, int sequence, std::optional<int> length) const {
     std::vector<std::pair<Backend*, StatePart>> parts;
     for (const Shard& shard : shards_) {
-        for (const StatePart& part : shard.layers[layer].mixer().state(sequence, length)) {
+        StateParts own;
+        for (const auto& mixer : shard.layers[layer].mixers()) {
+            length ? mixer->add_state(sequence, *length, own) : mixer->add_checkpoint(sequence, own);
+        }
+        for (const StatePart& part : own) {
             parts.emplace_back(&shard.backend(), part);
         }
     }
-    std::ranges::sort(parts, {}, [](const auto& each) { return each.second.place; });
+    std::ranges::stable_sort(parts, {}, [](const auto& each) { return each.second.place; });
     return parts;
 }
 

@@ -59,9 +59,8 @@ public:
     void replay(Pass& pass, bool in_groups);
 
     int layer_count() const { return static_cast<int>(shards_[0].layers.size()); }
-    SequenceState sequence_state(int layer) const { return shards_[0].layers[layer].mixer().sequence_state(); }
-    /// In the order of the whole layer, however it is cut.
-    std::vector<std::pair<Backend*, StatePart>> state(int layer, int sequence, int length) const;
+    /// In the order of the whole layer, however it is cut. With no length, it is what a checkpoint has.
+    std::vector<std::pair<Backend*, StatePart>> state(int layer, int sequence, std::optional<int> length) const;
 
 private:
     struct Shard {

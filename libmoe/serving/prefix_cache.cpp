@@ -23,7 +23,7 @@ PrefixCache::PrefixCache(Decoder& decoder, size_t budget_bytes, const std::optio
       checkpoint_bytes_(decoder.checkpoint_bytes()),
       slots_(decoder.limits().sequences) {
     if (store) {
-        store_.emplace(*store, decoder.limits());
+        store_.emplace(*store, decoder.limits(), checkpoint_bytes_);
     }
 }
 

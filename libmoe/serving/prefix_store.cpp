@@ -131,11 +131,11 @@ fs::path PrefixStore::prepare_folder(const fs::path& parent) {
     return folder;
 }
 
-PrefixStore::PrefixStore(Options options, const Limits& limits)
+PrefixStore::PrefixStore(Options options, const Limits& limits, size_t checkpoint_bytes)
     : options_(std::move(options)),
       cache_types_(limits.cache_types),
-      name_start_(fmt::format("v{}-{:016x}-{}-{}-", file_version, options_.model_identity, name_of(cache_types_.keys),
-                              name_of(cache_types_.values))) {
+      name_start_(fmt::format("v{}-{:016x}-{}-{}-{}-", file_version, options_.model_identity,
+                              name_of(cache_types_.keys), name_of(cache_types_.values), checkpoint_bytes)) {
     make_room(0);
     std::error_code ignored;
     for (const fs::path& path : fs::directory_iterator(options_.folder, ignored)) {

@@ -36,7 +36,7 @@ public:
     static std::filesystem::path prepare_folder(const std::filesystem::path& parent);
 
     /// It lists the conversations that a decoder with these limits can take.
-    PrefixStore(Options options, const Limits& limits);
+    PrefixStore(Options options, const Limits& limits, size_t checkpoint_bytes);
 
     const std::list<Entry>& entries() const { return entries_; }
     /// Nothing if the file has gone or is damaged. The entry is then dropped.

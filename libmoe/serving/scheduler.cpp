@@ -204,7 +204,7 @@ std::vector<int> Scheduler::message_ends(std::span<const Token> prompt) const {
 std::vector<int> Scheduler::turn_starts(std::span<const Token> prompt) const {
     const auto opener = std::find_if(prompt.rbegin(), prompt.rend(), [&](Token token) {
         const std::string_view piece = tokenizer_.piece(token);
-        return tokenizer_.is_control(token) && piece != think_open && piece != think_close;
+        return tokenizer_.is_control(token) && !ThinkTags().has(piece) && !gemma_think_tags.has(piece);
     });
     std::vector<int> starts;
     for (int index = 0; opener != prompt.rend() && index < std::ssize(prompt); ++index) {

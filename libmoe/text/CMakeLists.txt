@@ -8,7 +8,7 @@ moe_library(moe_text
         messages.cpp model_defaults.cpp reply.cpp sampler.cpp shielding.cpp stop_strings.cpp template_traits.cpp
         tokenizer.cpp tool_results.cpp utf8.cpp
         answer/channel_reader.cpp answer/held_text.cpp answer/json_calls.cpp answer/lenient_json.cpp answer/quoting.cpp
-        answer/tag_reader.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/verbatim_reader.cpp
+        answer/tag_reader.cpp answer/named_calls.cpp answer/tagged_calls.cpp answer/tool_schemas.cpp answer/verbatim_reader.cpp
         answer/writer.cpp
         constraints/answers.cpp constraints/characters.cpp constraints/grammar.cpp constraints/numbers.cpp
         constraints/pattern.cpp constraints/schema.cpp constraints/token_trie.cpp constraints/values.cpp

@@ -19,13 +19,13 @@ AnswerParser::AnswerParser() : reader_(std::make_unique<answer::Reader>()) {}
 
 AnswerParser::AnswerParser(Dialect dialect, const nlohmann::ordered_json& tools, Start start)
     : reader_(dialect.has_channels() ? answer::make_channel_reader(tools, start, dialect.has_marker_tokens)
-                                     : answer::make_tag_reader(tools, start)) {}
+                                     : answer::make_tag_reader(dialect.think_tags(), tools, start)) {}
 
 AnswerParser AnswerParser::as_text(Dialect dialect, Start start) {
     AnswerParser parser(dialect, Json(), start);
     parser.writes_tags_ = dialect.has_channels();
     if (!parser.writes_tags_) {
-        parser.reader_ = answer::make_verbatim_reader(start);
+        parser.reader_ = answer::make_verbatim_reader(dialect.think_tags(), start);
     }
     return parser;
 }

@@ -14,8 +14,12 @@ namespace {
 using Start = AnswerParser::Start;
 using Opening = ChatRequest::Opening;
 
-bool ends_in_reasoning(std::string_view prompt) {
-    return answer::trimmed(prompt).ends_with(think_open);
+bool ends_in_reasoning(std::string_view prompt, const Dialect& dialect) {
+    return answer::trimmed(prompt).ends_with(dialect.think_tags().open);
+}
+
+std::string reasoning_end_of(const Dialect& dialect) {
+    return dialect.calls == CallSyntax::gemma ? "\n<channel|>" : "\n</think>\n\n";
 }
 
 std::string_view after_reasoning(std::string_view content) {
@@ -137,10 +141,12 @@ ChatFormat::Rendering ChatFormat::open_answer(Json messages, const Json& tools, 
     std::string text =
         render(std::move(shown), shown_tools, variables_for(request), continues || request.opening != Opening::none);
     if (reasoning.value_or("").empty()) {
-        const Start start = ends_in_reasoning(text) ? Start::reasoning : Start::turn;
+        const Start start = ends_in_reasoning(text, dialect_) ? Start::reasoning : Start::turn;
         return {std::move(text), start};
     }
-    text += dialect_.has_channels() ? "<|channel|>analysis<|message|>" : ends_in_reasoning(text) ? "" : "<think>\n";
+    text += dialect_.has_channels()             ? "<|channel|>analysis<|message|>"
+            : ends_in_reasoning(text, dialect_) ? ""
+                                                : std::string(dialect_.think_tags().open) + "\n";
     return {text + tokenizer_.shield(*reasoning), Start::reasoning, *reasoning};
 }
 
@@ -155,10 +161,10 @@ std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t 
 
     if (request.forced_tool) {
         const std::string name = callable.size() == 1 ? callable[0]["function"]["name"].get<std::string>() : "";
-        const char* lead = dialect_.has_channels()     ? (start == Start::turn ? "" : "<|end|><|start|>assistant")
-                           : start == Start::reasoning ? "\n</think>\n\n"
-                           : start == Start::content   ? "\n"
-                                                       : "";
+        const std::string lead = dialect_.has_channels()     ? (start == Start::turn ? "" : "<|end|><|start|>assistant")
+                                 : start == Start::reasoning ? reasoning_end_of(dialect_)
+                                 : start == Start::content   ? "\n"
+                                                             : "";
         begun += lead + call_opening(dialect_.calls, name);
         text += lead + call_opening(dialect_.calls, tokenizer_.shield(name, Shield::added_tokens));
     }
@@ -177,7 +183,8 @@ std::optional<Prompt> ChatFormat::prompt_for(const ChatRequest& request, size_t 
             constraints::AnswerShape{dialect_, start, may_reason, callable, prompt.needs_call, request.schema}, begun);
     }
     prompt.reasoning_end = tokenizer_.encode(
-        dialect_.has_channels() ? "<|end|><|start|>assistant<|channel|>final<|message|>" : "\n</think>\n\n", true);
+        dialect_.has_channels() ? "<|end|><|start|>assistant<|channel|>final<|message|>" : reasoning_end_of(dialect_),
+        true);
     return prompt;
 }
 

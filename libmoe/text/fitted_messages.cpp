@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "libmoe/text/messages.h"
 #include "libmoe/text/template_traits.h"
 
@@ -8,14 +10,25 @@ std::string& content_of(Json& message) {
     return message["content"].get_ref<std::string&>();
 }
 
-void offer_in_system_message(Json& messages, const Json& tools) {
+/// DeepSeek's templates before V3.2 show calls, and leave the offer to the caller.
+std::string spelt_call(const Json& function, CallSyntax syntax) {
+    if (syntax == CallSyntax::deepseek) {
+        return call_opening(syntax, function["name"].get<std::string>()) + json_text(function["arguments"]) +
+               "<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
+    }
+    return "<tool_call>\n" + json_text(function) + "\n</tool_call>";
+}
+
+void offer_in_system_message(Json& messages, const Json& tools, CallSyntax syntax) {
     std::string offer = "These tools are available:\n";
     for (const Json& tool : tools) {
         offer += json_text(tool["function"]) + "\n";
     }
-    offer +=
-        "\nTo call one, end your message with\n<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n"
-        "</tool_call>\nIf you need none, answer the user in plain words.";
+    offer += "\nTo call one, end your message with\n";
+    offer += syntax == CallSyntax::deepseek
+                 ? spelt_call({{"name", "NAME"}, {"arguments", {{"KEY", "VALUE"}}}}, syntax)
+                 : "<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n</tool_call>";
+    offer += "\nIf you need none, answer the user in plain words.";
     if (messages.empty() || messages[0]["role"] != "system") {
         messages.insert(messages.begin(), Json{{"role", "system"}, {"content", ""}});
     }
@@ -34,7 +47,7 @@ void spell_calls(Json& message, CallSyntax syntax) {
         return;
     }
     for (const Json& call : calls) {
-        content += (content.empty() ? "<tool_call>\n" : "\n<tool_call>\n") + json_text(call) + "\n</tool_call>";
+        content += (content.empty() ? "" : "\n") + spelt_call(call, syntax);
     }
 }
 
@@ -64,6 +77,23 @@ void rename_reasoning(Json& message) {
         message["thinking"] = Json(message["reasoning_content"]);
     }
     message.erase("reasoning_content");
+}
+
+/// Kimi's templates show a call's id in place of its name. Each call's result follows it, in the same order.
+void number_calls(Json& messages) {
+    std::vector<std::string> ids;
+    size_t answered = 0;
+    for (Json& message : messages) {
+        if (message.contains("tool_calls")) {
+            answered = ids.size();
+            for (Json& call : message["tool_calls"]) {
+                ids.push_back(fmt::format("functions.{}:{}", call["function"]["name"].get<std::string>(), ids.size()));
+                call["id"] = ids.back();
+            }
+        } else if (message["role"] == "tool" && answered < ids.size()) {
+            message["tool_call_id"] = ids[answered++];
+        }
+    }
 }
 
 /// Gives each message a role that the template shows in that place.
@@ -105,10 +135,13 @@ void supply_user(Json& messages, const TemplateTraits& traits) {
 
 Json fitted_messages(Json messages, const Json& tools, const TemplateTraits& traits) {
     if (!tools.empty() && !traits.shows_tools) {
-        offer_in_system_message(messages, tools);
+        offer_in_system_message(messages, tools, traits.calls);
     }
     if (traits.shows_calls && !traits.shows_several_calls) {
         messages = one_call_to_a_message(std::move(messages));
+    }
+    if (traits.calls == CallSyntax::kimi) {
+        number_calls(messages);
     }
     for (Json& message : messages) {
         if (!traits.shows_calls && message.contains("tool_calls")) {

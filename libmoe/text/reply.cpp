@@ -22,9 +22,13 @@ AnswerParser parser_of_turn(const Tokenizer& tokenizer, std::span<const Token> p
         ending += tokenizer.piece(token);
     }
     const bool has_channels = tokenizer.special("<|channel|>").has_value();
-    return AnswerParser::as_text(
-        {has_channels ? CallSyntax::harmony : CallSyntax::qwen_json, has_channels},
-        answer::trimmed(ending).ends_with(think_open) ? AnswerParser::Start::reasoning : AnswerParser::Start::turn);
+    const bool is_gemma = tokenizer.special(gemma_think_tags.close).has_value();
+    const Dialect dialect = {has_channels ? CallSyntax::harmony
+                             : is_gemma   ? CallSyntax::gemma
+                                          : CallSyntax::qwen_json,
+                             has_channels};
+    const bool reasons = answer::trimmed(ending).ends_with(dialect.think_tags().open);
+    return AnswerParser::as_text(dialect, reasons ? AnswerParser::Start::reasoning : AnswerParser::Start::turn);
 }
 
 Reply::Reply(Tokenizer tokenizer, std::vector<std::string> stops, bool is_turn)

@@ -86,9 +86,11 @@ TemplateTraits traits_of(const ChatTemplate& chat, std::string_view source) {
     const Json user = message("user");
     const Json assistant = message("assistant");
     const std::optional<CallSyntax> syntax = call_syntax_of(source);
-    TemplateTraits traits = {.has_thinking_switch = source.find("enable_thinking") != std::string_view::npos,
-                             .has_think_tags = source.find(think_close) != std::string_view::npos,
-                             .calls = syntax.value_or(CallSyntax::qwen_json)};
+    TemplateTraits traits = {
+        .has_thinking_switch = source.find("enable_thinking") != std::string_view::npos,
+        .has_think_tags =
+            source.find(Dialect{syntax.value_or(CallSyntax::qwen_json)}.think_tags().close) != std::string_view::npos,
+        .calls = syntax.value_or(CallSyntax::qwen_json)};
     if (!probe.shows_sign({message("user", sign)})) {  // It needs variables of its own, so it gets all as it comes.
         traits.shows_tools = traits.shows_calls = traits.shows_several_calls = traits.shows_results =
             syntax.has_value();
@@ -108,7 +110,7 @@ TemplateTraits traits_of(const ChatTemplate& chat, std::string_view source) {
         traits.shows_several_calls = probe.shows_sign({user, calling({"f", sign})}, tools);
         traits.shows_results = probe.shows_sign({user, calling({"f"}), result}, tools);
     }
-    if (!traits.shows_tools && syntax != CallSyntax::harmony) {
+    if (!traits.shows_tools && syntax != CallSyntax::harmony && syntax != CallSyntax::deepseek) {
         traits.calls = CallSyntax::qwen_json;
     }
     return traits;

@@ -105,10 +105,10 @@ std::unique_ptr<Encoding> make_encoding(const Metadata& metadata, const Vocabula
     if (model == "gpt2") {
         return make_byte_pair(metadata, vocabulary);
     }
-    if (model == "llama") {
+    if (model == "llama" || model == "gemma4") {
         return make_sentence_piece(metadata, vocabulary);
     }
-    throw bad_input("the model's tokenizer is '{:.64}'; expected gpt2 or llama", model);
+    throw bad_input("the model's tokenizer is '{:.64}'; expected gpt2, llama or gemma4", model);
 }
 
 char parse_byte_token(std::string_view spelling) {

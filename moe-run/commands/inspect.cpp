@@ -67,6 +67,10 @@ size_t dense_bytes(const Description& model, int context, int sequences) {
     return size_bytes;
 }
 
+size_t state_bytes(const Description& model, int context) {
+    return dense_bytes(model, context, 1) - dense_bytes(model, context, 0);
+}
+
 void print_model(const Description& model) {
     size_t recurrent_layers = 0;
     size_t expert_bytes = 0;
@@ -86,11 +90,11 @@ void print_model(const Description& model) {
         print_row("routed experts", fmt::format("{}; a token reads {}: {} of {} in a layer", format_bytes(expert_bytes),
                                                 format_bytes(visited_bytes), routed->experts_used, routed->experts));
     }
-    constexpr int sample_tokens = 1024;
-    print_row(
-        "sequence state",
-        fmt::format("{}, and {} a token", format_bytes(dense_bytes(model, 0, 1) - dense_bytes(model, 0, 0)),
-                    format_bytes((dense_bytes(model, sample_tokens, 1) - dense_bytes(model, 0, 1)) / sample_tokens)));
+    constexpr int sample_tokens = 1 << 16;  // beyond any window
+    const size_t state = state_bytes(model, sample_tokens);
+    const size_t growth = state_bytes(model, 2 * sample_tokens) - state;
+    print_row("sequence state",
+              fmt::format("{}, and {} a token", format_bytes(state - growth), format_bytes(growth / sample_tokens)));
 }
 
 }  // namespace

@@ -44,6 +44,7 @@ ModelCard card_of(const GgufFile& file, bool embeds) {
     card.hidden = metadata.integer(card.architecture + ".embedding_length", 0);
     card.embeds = embeds || metadata.integer(card.architecture + ".pooling_type", 0) > 0;
     card.reasons = card.chat_template.find(think_close) != std::string::npos ||
+                   card.chat_template.find(gemma_think_tags.close) != std::string::npos ||
                    call_syntax_of(card.chat_template) == CallSyntax::harmony;
     std::map<std::string, uint64_t> bytes_of_types = {{"", 0}};
     for (const TensorInfo& tensor : file.tensors()) {

@@ -24,6 +24,7 @@ float __int_as_float(int);
 int __dp4a(int, int, int);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 __half2 __hfma2(__half2, __half2, __half2);
+unsigned atomicAdd(unsigned*, unsigned);
 unsigned atomicInc(unsigned*, unsigned);
 size_t __cvta_generic_to_global(const void*);
 size_t __cvta_generic_to_shared(const void*);

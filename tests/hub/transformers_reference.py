@@ -163,7 +163,10 @@ def write_random(folder, class_name, settings, ids, dtype=torch.bfloat16, fused=
     save(keep_codes=block is not None and all(32 % size == 0 for size in block))
     write_logits(model_class.from_pretrained(folder, dtype=torch.float32), ids, f"{folder}.f32")
     save(keep_codes=True)
+    write_tokenizer(folder, class_name)
 
+
+def write_tokenizer(folder, class_name):
     # The last merge joins a letter to the first byte of a combining accent, which only Qwen3.5 lets happen.
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġt", "he", "Ġthe", "xÌ"]
     tokenizer_class = transformers.Qwen3_5Tokenizer if "3_5" in class_name else transformers.Qwen2Tokenizer

@@ -10,8 +10,11 @@ import string
 import struct
 import sys
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
+from model_shapes import REAL, Long, layout_of  # noqa: E402
 
 HIDDEN = 64
 EXPERTS, EXPERTS_USED = 6, 2
@@ -38,7 +41,7 @@ class Signed(int):
     """Stored in 32 bits with a sign."""
 
 
-SCALARS = {Short: (2, "<H"), int: (4, "<I"), Signed: (5, "<i"), float: (6, "<f"), bool: (7, "<?")}
+SCALARS = {Short: (2, "<H"), int: (4, "<I"), Signed: (5, "<i"), float: (6, "<f"), bool: (7, "<?"), Long: (10, "<Q")}
 
 
 def encode(value):
@@ -243,5 +246,53 @@ class TinyModel:
         self.add(block + "ssm_out.weight", VALUE_HEADS * DELTA_WIDTH, HIDDEN)
 
 
+SMALL = {"layers": 4, "hidden": HIDDEN, "vocabulary": VOCABULARY, "heads": HEADS, "head_width": 32, "context": 4096}
+SMALL |= {"width": 64, "dense_width": 96, "query_rank": 32, "latent": 64, "value_width": 48, "stream_rank": 32}
+SMALL |= {"index_width": 32, "picks": 24, "ngram_rows": 50, "long_group": 16, "delta_width": DELTA_WIDTH}
+ROUTED = {"experts": 12, "used": 3}
+SPARSE = {**ROUTED, "index_heads": 16, "turned": 16}
+GEMMA = {"head_width": 288, "cache_heads": 1, "window_cache_heads": 2, "window_head_width": 32, "window": 21, "period": 2}
+# Each has the form of a real model. Windows and indexers are so short that a test soon goes past them.
+LARGE_FAMILIES = {
+    "qwen4exp": ("Qwen3.8-Flash-Next", {**SPARSE, "delta_heads": 6}),
+    "gemma4": ("Gemma-4-31B", GEMMA),
+    "gemma4-moe": ("Gemma-4-26B", {**GEMMA, **ROUTED}),
+    "step35": ("Step-3.5-Flash", {**ROUTED, "cache_heads": 2, "window_heads": 6, "window": 21, "dense_layers": 1}),
+    "deepseek2": ("DeepSeek-V3", {**ROUTED, "turned": 16, "groups": 4, "dense_layers": 1}),
+    "deepseek32": ("DeepSeek-V3.2", {**SPARSE, "groups": 4, "dense_layers": 1}),
+    "glm-dsa": ("GLM-5.2", {**SPARSE, "dense_layers": 1}),
+    "deepseek4": ("DeepSeek-V4-Flash", {**SPARSE, "picks": 6, "window": 21, "period": 3}),
+    "glm5-next": ("GLM-5.3-Flash", {**SPARSE, "turned": 0, "period": 2, "dense_layers": 1}),
+}
+
+
+class LargeFamily(TinyModel):
+    def __init__(self, kind, **changes):
+        shape, own = LARGE_FAMILIES[kind]
+        sizes = replace(REAL[shape], **{**SMALL, **own, **changes})
+        layout = layout_of(sizes)
+        self.kind, self.architecture, self.layers = kind, sizes.architecture, sizes.layers
+        self.random = random.Random(1)
+        self.keys = {"general.architecture": self.architecture, **vocabulary_keys()}
+        self.set(layout.keys)
+        self.tensors = {}
+        for name, entry in layout.tensors.items():
+            if entry.role == "integers":
+                rows = [self.random.sample(range(sizes.experts), sizes.used) for _ in range(VOCABULARY)]
+                self.tensors[name] = Tensor(entry.shape, array("i", itertools.chain(*rows)), type_id=26)
+            elif len(entry.shape) == 1:
+                self.add(name, *entry.shape, mean=entry.mean, spread=0.2 * (abs(entry.mean) or 1))
+            else:
+                is_embedding = "token_embd" in name and self.architecture != "gemma4"
+                self.add(name, *entry.shape, spread=1 if is_embedding else None)
+            # Where the layers outweigh the embeddings, one near tie in a router or an indexer spoils every later token.
+            if "ffn_down" in name or "attn_output.weight" in name or "attn_output_b" in name:
+                self.tensors[name].scale(0.3)
+
+
+def model_of(kind):
+    return LargeFamily(kind) if kind in LARGE_FAMILIES else TinyModel(kind)
+
+
 if __name__ == "__main__":
-    TinyModel(sys.argv[1]).write(sys.argv[2])
+    model_of(sys.argv[1]).write(sys.argv[2])

@@ -17,10 +17,13 @@ constexpr int64_t small_model_weights = 4'000'000'000;
 
 /// In a small model with experts, a rounding error makes a router pick another expert, and each later layer enlarges
 /// the difference. Q8_0 even in Granite 1B's late experts alone can move a chat by a KL of more than 0.01.
-WeightType usual_type(const ModelConfig& config) {
-    const Sizes& sizes = config.sizes;
-    const double expert_weights = 3.0 * config.layers * sizes.experts * sizes.width * sizes.hidden;
-    return sizes.experts > 0 && expert_weights < small_model_weights ? WeightType::f16 : WeightType::q8_0;
+WeightType usual_type(const Blueprint& blueprint) {
+    int64_t expert_weights = 0;
+    for (const PlannedTensor& tensor : blueprint.tensors) {
+        const int64_t count = tensor.name.ends_with("_exps.weight") ? value_count(tensor.shape) : 0;
+        expert_weights = std::min(expert_weights + count, small_model_weights);
+    }
+    return expert_weights > 0 && expert_weights < small_model_weights ? WeightType::f16 : WeightType::q8_0;
 }
 
 /// The value of `general.file_type`.
@@ -44,40 +47,44 @@ uint32_t file_type_of(WeightType type) {
 Conversion::Conversion(std::filesystem::path folder, std::string model_name, std::optional<WeightType> matrix_type)
     : folder_(std::move(folder)),
       model_name_(std::move(model_name)),
-      config_(ModelConfig::read(folder_)),
-      matrix_type_(matrix_type.value_or(usual_type(config_))) {
+      blueprint_(Blueprint::read(folder_)),
+      matrix_type_(matrix_type.value_or(usual_type(blueprint_))) {
     plan_outline();
 }
 
 void Conversion::plan_outline() {
     outline_ = {};
-    outline_.add_key("general.architecture", std::string(config_.architecture->gguf_name));
+    outline_.add_key("general.architecture", blueprint_.architecture);
     outline_.add_key("moe.conversion_version", conversion_version);
-    config_.add_keys_to(outline_);
+    for (const PlannedKey& key : blueprint_.keys) {
+        outline_.add_key(blueprint_.architecture + "." + key.name, key.value);
+    }
     outline_.add_key("general.name", model_name_);
     outline_.add_key("general.file_type", file_type_of(matrix_type_));
     outline_.add_key("general.quantization_version", quantization_version);
-    add_vocabulary(folder_, config_.sizes.vocabulary, outline_);
-    add_generation_settings(folder_, config_.sizes.vocabulary, outline_);
+    add_vocabulary(folder_, blueprint_.vocabulary, outline_);
+    add_generation_settings(folder_, blueprint_.vocabulary, outline_);
 
-    for (const auto& [rule, layer] : config_.tensors()) {
-        const std::string name =
-            layer ? fmt::format("blk.{}.{}", *layer, rule->gguf_name) : std::string(rule->gguf_name);
-        outline_.add_tensor(name, config_.shape_of(rule->axes), type_of(*rule));
+    for (const PlannedTensor& tensor : blueprint_.tensors) {
+        if (tensor.treatment == Treatment::integers) {
+            outline_.add_integer_tensor(tensor.name, tensor.shape);
+        } else {
+            outline_.add_tensor(tensor.name, tensor.shape, type_of(tensor));
+        }
     }
-    if (!config_.rope_divisors.empty()) {
-        outline_.add_tensor("rope_freqs.weight", {std::ssize(config_.rope_divisors)}, WeightType::f32);
+    if (!blueprint_.rope_divisors.empty()) {
+        outline_.add_tensor("rope_freqs.weight", {std::ssize(blueprint_.rope_divisors)}, WeightType::f32);
     }
 }
 
 bool Conversion::has_usual_type() const {
-    return matrix_type_ == usual_type(config_);
+    return matrix_type_ == usual_type(blueprint_);
 }
 
-WeightType Conversion::type_of(const TensorRule& rule) const {
-    const Shape shape = config_.shape_of(rule.axes);
-    const bool fills_blocks = shape.back() % info_of(matrix_type_).block_values == 0;
-    return shape.size() > 1 && rule.treatment == Treatment::rounded && fills_blocks ? matrix_type_ : WeightType::f32;
+WeightType Conversion::type_of(const PlannedTensor& tensor) const {
+    const WeightType type = tensor.treatment == Treatment::mxfp4 ? WeightType::mxfp4 : matrix_type_;
+    const bool fills_blocks = tensor.shape.back() % info_of(type).block_values == 0;
+    return tensor.shape.size() > 1 && tensor.treatment < Treatment::exact && fills_blocks ? type : WeightType::f32;
 }
 
 std::string Conversion::announcement(const std::filesystem::path& destination) const {
@@ -86,18 +93,28 @@ std::string Conversion::announcement(const std::filesystem::path& destination) c
 }
 
 void Conversion::check_weights() const {
-    const Gatherer gatherer(folder_, config_);
+    const Gatherer gatherer(folder_, blueprint_);
 }
 
 void Conversion::write(const std::filesystem::path& output, const Progress& progress) const {
-    Gatherer gatherer(folder_, config_);
+    Gatherer gatherer(folder_, blueprint_);
+    Conversion settled = *this;
     // Fine-tuning can part the two and leave the configuration as it was. transformers then goes by the weights.
-    if (config_.tied_embeddings && gatherer.has_own_output()) {
-        Conversion untied = *this;
-        untied.config_.tied_embeddings = false;
-        untied.plan_outline();
-        return untied.write(output, progress);
+    if (blueprint_.tied_embeddings && gatherer.has_own_output()) {
+        settled.blueprint_.untie();
     }
+    for (PlannedKey& key : settled.blueprint_.keys) {
+        key.value = key.origin.empty() ? key.value : gatherer.value_of(key);
+    }
+    if (settled.blueprint_.tensors.size() > blueprint_.tensors.size() ||
+        std::ranges::any_of(blueprint_.keys, [](const PlannedKey& key) { return !key.origin.empty(); })) {
+        settled.plan_outline();
+    }
+    settled.write_tensors(gatherer, output, progress);
+}
+
+void Conversion::write_tensors(Gatherer& gatherer, const std::filesystem::path& output,
+                               const Progress& progress) const {
     const uint64_t total_bytes = outline_.file_bytes();
     GgufWriter writer(output, outline_);
     require_free_space(std::filesystem::absolute(output).parent_path(), total_bytes);
@@ -107,11 +124,11 @@ void Conversion::write(const std::filesystem::path& output, const Progress& prog
         }
     };
     std::vector<TensorJob> jobs;
-    for (const ModelTensor& tensor : config_.tensors()) {
-        jobs.push_back({gatherer.pieces_of(tensor), type_of(*tensor.rule), tensor.rule->treatment});
+    for (const PlannedTensor& tensor : blueprint_.tensors) {
+        jobs.push_back({gatherer.pieces_of(tensor), type_of(tensor), tensor});
     }
-    convert_tensors(jobs, config_, writer, report);
-    writer.append(encoded(config_.rope_divisors, WeightType::f32));
+    convert_tensors(jobs, writer, report);
+    writer.append(encoded(blueprint_.rope_divisors, WeightType::f32));
     writer.end_tensor();
     report(writer.written_bytes());
     writer.finish();

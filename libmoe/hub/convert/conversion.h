@@ -8,8 +8,8 @@
 
 #include "core/progress.h"
 #include "libmoe/gguf/gguf_writer.h"
+#include "libmoe/hub/convert/blueprint.h"
 #include "libmoe/hub/convert/generation_config.h"
-#include "libmoe/hub/convert/model_config.h"
 
 namespace moe::hub {
 
@@ -17,6 +17,8 @@ namespace moe::hub {
 inline const std::vector<std::string> required_description_files = {"config.json", "tokenizer.json"};
 inline const std::vector<std::string> optional_description_files = {"tokenizer_config.json", "chat_template.jinja",
                                                                     generation_config_file};
+
+class Gatherer;
 
 /// The way from a safetensors checkpoint to a GGUF file.
 class Conversion {
@@ -43,11 +45,12 @@ public:
 
 private:
     void plan_outline();
-    WeightType type_of(const TensorRule& rule) const;
+    void write_tensors(Gatherer& gatherer, const std::filesystem::path& output, const Progress& progress) const;
+    WeightType type_of(const PlannedTensor& tensor) const;
 
     std::filesystem::path folder_;
     std::string model_name_;
-    ModelConfig config_;
+    Blueprint blueprint_;
     WeightType matrix_type_;
     GgufHeaderBuilder outline_;
 };

@@ -12,63 +12,50 @@ void take_transposed(int64_t first, int64_t rows, int64_t columns, int64_t cell_
     }
 }
 
-/// Deals out the value heads that share the `count` values from `first` on.
-void take_tiled(int64_t first, int64_t count, const Sizes& sizes, const Take& take) {
-    take_transposed(first, sizes.key_heads, sizes.value_heads / sizes.key_heads, count / sizes.value_heads, take);
-}
-
-/// Cuts a tensor into equal groups, and takes the same rows of each.
-void take_of_each(const Shape& stored, int64_t groups, int64_t first_row, int64_t rows, const Take& take) {
-    const int64_t group_values = value_count(stored) / groups;
-    for (int64_t group = 0; group < groups; ++group) {
-        take(group * group_values + first_row * stored.back(), rows * stored.back());
-    }
-}
-
 }  // namespace
 
-void as_stored(const Shape& stored, const Sizes& /*sizes*/, const Take& take) {
+void as_stored(const Shape& stored, const Take& take) {
     take(0, value_count(stored));
 }
 
-void adjacent_pairs(const Shape& stored, const Sizes& sizes, const Take& take) {
-    for (int64_t first = 0; first < value_count(stored); first += sizes.head * stored.back()) {
-        take_transposed(first, 2, sizes.head / 2, stored.back(), take);
-    }
+Order adjacent_pairs(int64_t head_rows) {
+    return [=](const Shape& stored, const Take& take) {
+        for (int64_t first = 0; first < value_count(stored); first += head_rows * stored.back()) {
+            take_transposed(first, 2, head_rows / 2, stored.back(), take);
+        }
+    };
 }
 
-void gate_halves(const Shape& stored, const Sizes& sizes, const Take& take) {
-    take_of_each(stored, sizes.experts, 0, sizes.width, take);
+Order rows_of_each(int64_t groups, int64_t first_row, int64_t rows) {
+    return [=](const Shape& stored, const Take& take) {
+        for (int64_t group = 0; group < groups; ++group) {
+            take(group * (value_count(stored) / groups) + first_row * stored.back(), rows * stored.back());
+        }
+    };
 }
 
-void up_halves(const Shape& stored, const Sizes& sizes, const Take& take) {
-    take_of_each(stored, sizes.experts, sizes.width, sizes.width, take);
+Order one_after_another(std::vector<Order> orders) {
+    return [orders = std::move(orders)](const Shape& stored, const Take& take) {
+        for (const Order& order : orders) {
+            order(stored, take);
+        }
+    };
 }
 
-void tiled_rows(const Shape& stored, const Sizes& sizes, const Take& take) {
-    take_tiled(0, value_count(stored), sizes, take);
+Order tiled_rows(int64_t key_heads, int64_t value_heads, int64_t kept_rows) {
+    return [=](const Shape& stored, const Take& take) {
+        const int64_t kept = kept_rows * stored.back();
+        take(0, kept);
+        take_transposed(kept, key_heads, value_heads / key_heads, (value_count(stored) - kept) / value_heads, take);
+    };
 }
 
-void tiled_columns(const Shape& stored, const Sizes& sizes, const Take& take) {
-    for (int64_t row = 0; row < stored.front(); ++row) {
-        take_tiled(row * sizes.values, sizes.values, sizes, take);
-    }
-}
-
-void tiled_channels(const Shape& stored, const Sizes& sizes, const Take& take) {
-    const int64_t first_value = (sizes.channels - sizes.values) * stored.back();
-    take(0, first_value);
-    take_tiled(first_value, sizes.values * stored.back(), sizes, take);
-}
-
-void ungrouped_channels(const Shape& stored, const Sizes& sizes, const Take& take) {
-    take_of_each(stored, sizes.key_heads, 0, sizes.delta_head, take);
-    take_of_each(stored, sizes.key_heads, sizes.delta_head, sizes.delta_head, take);
-    take_of_each(stored, sizes.key_heads, 2 * sizes.delta_head, sizes.values / sizes.key_heads, take);
-}
-
-void ungrouped_gates(const Shape& stored, const Sizes& sizes, const Take& take) {
-    take_of_each(stored, sizes.key_heads, sizes.channels / sizes.key_heads, sizes.values / sizes.key_heads, take);
+Order tiled_columns(int64_t key_heads, int64_t value_heads) {
+    return [=](const Shape& stored, const Take& take) {
+        for (int64_t row = 0; row < stored.front(); ++row) {
+            take_transposed(row * stored.back(), key_heads, value_heads / key_heads, stored.back() / value_heads, take);
+        }
+    };
 }
 
 }  // namespace moe::hub

@@ -35,14 +35,16 @@ struct Chunk {
     std::string bytes = {};
 };
 
-std::deque<Chunk> chunks_of(const TensorJob& job, const ModelConfig& config) {
+std::deque<Chunk> chunks_of(const TensorJob& job) {
+    const Shape& shape = job.planned.shape;
+    const int64_t size = job.planned.treatment == Treatment::transposed ? shape[1] * shape[2] : chunk_values;
     std::deque<Chunk> chunks = {{&job}};
     for (const Piece& piece : job.pieces) {
-        const auto source = std::make_shared<const ScaledTensor>(*piece.tensor, piece.scales, config.scale_block);
-        piece.order(piece.tensor->shape, config.sizes, [&](int64_t first, int64_t count) {
+        const auto source = std::make_shared<const ScaledTensor>(piece.tensor, piece.scales, piece.block);
+        (*piece.order)(piece.tensor.shape, [&](int64_t first, int64_t count) {
             for (const int64_t end = first + count; first < end;) {
-                Chunk& chunk = chunks.back().values < chunk_values ? chunks.back() : chunks.emplace_back(Chunk{&job});
-                const int64_t taken = std::min(end - first, chunk_values - chunk.values);
+                Chunk& chunk = chunks.back().values < size ? chunks.back() : chunks.emplace_back(Chunk{&job});
+                const int64_t taken = std::min(end - first, size - chunk.values);
                 chunk.runs.push_back({&piece, source, first, taken});
                 chunk.values += taken;
                 first += taken;
@@ -65,24 +67,43 @@ bool fits_f16(std::span<const float> values) {
     return std::ranges::all_of(values, [](float value) { return std::abs(value) <= max_half; });
 }
 
+/// Of a chunk. That of a transposed tensor is one matrix.
+std::string encoded(std::span<const float> values, const TensorJob& job) {
+    if (job.planned.treatment == Treatment::integers) {
+        std::vector<int32_t> integers(values.size());
+        std::ranges::transform(values, integers.begin(),
+                               [](float value) { return std::lround(std::clamp(value, -1.0F, 0x1p24F)); });
+        return {reinterpret_cast<const char*>(integers.data()), values.size_bytes()};
+    }
+    if (job.planned.treatment != Treatment::transposed) {
+        return moe::encoded(values, job.type);
+    }
+    const auto [rows, columns] = std::pair(job.planned.shape[1], job.planned.shape[2]);
+    std::vector<float> turned(values.size());
+    for (int64_t index = 0; index < std::ssize(values); ++index) {
+        turned[index % rows * columns + index / rows] = values[index];
+    }
+    return moe::encoded(turned, job.type);
+}
+
 std::string bytes_of(const Chunk& chunk) {
     const auto all = std::make_unique_for_overwrite<float[]>(chunk.values);
     float* next = all.get();
     for (const Run& run : chunk.runs) {
         const std::span<float> values(std::exchange(next, next + run.count), run.count);
         run.source->read(run.first, values);
-        apply(chunk.job->treatment, values);
+        apply(chunk.job->planned.treatment, values);
         if (!is_storable(values) || (chunk.job->type == WeightType::f16 && !fits_f16(values))) {
             throw bad_input("the tensor {} is damaged: it holds a NaN, an infinity or an absurdly large value",
                             run.piece->name);
         }
     }
-    return encoded({all.get(), next}, chunk.job->type);
+    return encoded({all.get(), next}, *chunk.job);
 }
 
 }  // namespace
 
-void convert_tensors(const std::vector<TensorJob>& jobs, const ModelConfig& config, GgufWriter& writer,
+void convert_tensors(const std::vector<TensorJob>& jobs, GgufWriter& writer,
                      const std::function<void(uint64_t)>& report) {
     const std::thread::id caller = std::this_thread::get_id();
     std::atomic<uint64_t> written_bytes = 0;
@@ -95,7 +116,7 @@ void convert_tensors(const std::vector<TensorJob>& jobs, const ModelConfig& conf
             return Chunk{nullptr};
         }
         if (waiting.empty()) {
-            waiting = chunks_of(*next_job++, config);
+            waiting = chunks_of(*next_job++);
         }
         Chunk chunk = std::move(waiting.front());
         waiting.pop_front();

@@ -9,12 +9,12 @@ namespace moe::hub {
 struct TensorJob {
     std::vector<Piece> pieces;
     WeightType type;
-    Treatment treatment;
+    const PlannedTensor& planned;
 };
 
 /// Reads, widens and quantises the tensors in chunks on all cores, and writes the chunks in order. It holds a few
 /// megabytes for each core. `report` is called now and then with the bytes written so far, on the caller's thread.
-void convert_tensors(const std::vector<TensorJob>& jobs, const ModelConfig& config, GgufWriter& writer,
+void convert_tensors(const std::vector<TensorJob>& jobs, GgufWriter& writer,
                      const std::function<void(uint64_t)>& report);
 
 }  // namespace moe::hub

@@ -33,7 +33,15 @@ struct TypeInfo {
 };
 
 /// In the order of `StoredType`.
-constexpr std::array<TypeInfo, 4> types = {{{"BF16", 2}, {"F16", 2}, {"F32", 4}, {"F8_E4M3", 1}}};
+constexpr std::array<TypeInfo, 9> types = {{{"BF16", 2},
+                                            {"F16", 2},
+                                            {"F32", 4},
+                                            {"F8_E4M3", 1},
+                                            {"F8_E8M0", 1},
+                                            {"U8", 1},
+                                            {"I8", 1},
+                                            {"I32", 4},
+                                            {"I64", 8}}};
 
 int64_t value_bytes(StoredType type) {
     return types[static_cast<size_t>(type)].value_bytes;
@@ -46,10 +54,19 @@ void read_codes(const StoredTensor& tensor, int64_t first, std::span<float> valu
     std::ranges::transform(codes, values.begin(), decode);
 }
 
+void read_fp4(const StoredTensor& tensor, int64_t first, std::span<float> values) {
+    std::vector<uint8_t> pairs(divide_up<size_t>(first % 2 + values.size(), 2));
+    tensor.file->read(tensor.offset + first / 2, pairs.data(), pairs.size());
+    for (size_t place = first % 2; float& value : values) {
+        value = e2m1_values[pairs[place / 2] >> place % 2 * 4 & 0xfU];
+        ++place;
+    }
+}
+
 StoredType parse_type(const Field& dtype) {
     const auto found = std::ranges::find(types, dtype.string(), &TypeInfo::name);
     if (found == types.end()) {
-        dtype.reject("BF16, F16, F32 or F8_E4M3");
+        dtype.reject("BF16, F16, F32, F8_E4M3, F8_E8M0, U8, I8, I32 or I64");
     }
     return static_cast<StoredType>(found - types.begin());
 }
@@ -134,6 +151,10 @@ void add_file(const std::filesystem::path& path, Checkpoint& checkpoint) {
 
 }  // namespace
 
+std::string_view name_of(StoredType type) {
+    return types.at(static_cast<size_t>(type)).name;
+}
+
 void StoredTensor::read(int64_t first, std::span<float> values) const {
     switch (type) {
         case StoredType::bf16:
@@ -143,6 +164,17 @@ void StoredTensor::read(int64_t first, std::span<float> values) const {
             return read_codes<uint16_t>(*this, first, values, [](uint16_t code) { return half_to_float(code); });
         case StoredType::f32:
             return file->read(offset + first * sizeof(float), values.data(), values.size_bytes());
+        case StoredType::f4_e2m1:
+            return read_fp4(*this, first, values);
+        case StoredType::f8_e8m0:
+        case StoredType::u8:
+            return read_codes<uint8_t>(*this, first, values, [](uint8_t code) { return std::ldexp(1.0F, code - 127); });
+        case StoredType::i8:
+            return read_codes<int8_t>(*this, first, values, std::identity());
+        case StoredType::i32:
+            return read_codes<int32_t>(*this, first, values, std::identity());
+        case StoredType::i64:
+            return read_codes<int64_t>(*this, first, values, std::identity());
         case StoredType::f8_e4m3:
             return read_codes<uint8_t>(*this, first, values, [](uint8_t code) { return e4m3_values[code]; });
     }

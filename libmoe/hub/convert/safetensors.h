@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "libmoe/hub/convert/sizes.h"
+#include "libmoe/gguf/gguf_writer.h"
 #include "libmoe/hub/files.h"
 
 namespace moe::hub {
@@ -16,7 +16,10 @@ namespace moe::hub {
 constexpr const char* single_weights_file = "model.safetensors";
 constexpr const char* weights_index_file = "model.safetensors.index.json";
 
-enum class StoredType { bf16, f16, f32, f8_e4m3 };
+/// Files hold FP4 as bytes, two values to each, and may hold powers of two as U8.
+enum class StoredType { bf16, f16, f32, f8_e4m3, f8_e8m0, u8, i8, i32, i64, f4_e2m1 };
+
+std::string_view name_of(StoredType type);
 
 /// A tensor that is known to lie inside its file.
 struct StoredTensor {
@@ -25,7 +28,7 @@ struct StoredTensor {
     StoredType type = StoredType::f32;
     Shape shape;
 
-    /// Fills `values` from the value with the flat index `first` on. FP8 values come without their scales.
+    /// Fills `values` from the value with the flat index `first` on. FP8 and FP4 values come without their scales.
     void read(int64_t first, std::span<float> values) const;
 };
 

@@ -22,7 +22,7 @@ Shape ScaleBlock::grid_over(Shape shape) const {
 ScaledTensor::ScaledTensor(const StoredTensor& tensor, const StoredTensor* scales, ScaleBlock block)
     : tensor_(tensor), block_(block) {
     if (scales != nullptr) {
-        grid_ = scales->shape;
+        grid_ = block.grid_over(tensor.shape);
         scales_.resize(value_count(grid_));
         scales->read(0, scales_);
     }

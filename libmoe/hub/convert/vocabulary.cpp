@@ -20,7 +20,7 @@ enum TokenType : int32_t { normal = 1, unknown = 2, control = 3, user_defined = 
 
 /// A way to prepare text for merging, and its name in GGUF.
 struct Scheme {
-    std::string model;  ///< "gpt2" is byte-level BPE and "llama" is SentencePiece.
+    std::string model;  ///< "gpt2" is byte-level BPE, "llama" is SentencePiece, and "gemma4" is BPE on characters.
     std::string pre;
     Strings steps;  ///< The normalizer's, then the pre-tokenizer's, as `describe_step` words them.
 };
@@ -39,6 +39,13 @@ std::vector<Scheme> known_schemes() {
         {"gpt2", "qwen2", {"NFC", split_step(R"(\p{N})"), "ByteLevel"}},
         {"gpt2", "qwen35", {"NFC", split_step(R"(\p{N})", /*with_marks=*/true), "ByteLevel"}},
         {"gpt2", "llama-bpe", {split_step(R"(\p{N}{1,3})"), "ByteLevel"}},
+        {"gpt2",
+         "deepseek-v3",
+         {R"(Split \p{N}{1,3})", "Split [\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+",
+          R"(Split [!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
+          R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+          "ByteLevel"}},
+        {"gemma4", "gemma4", {"Replace ' ' with ▁", "Split   not isolated"}},
         {"llama", "default", {"Prepend ▁", "Replace ' ' with ▁"}},
         {"llama", "default", {"Replace ' ' with ▁"}},
         {"llama", "default", {"Metaspace ▁"}},
@@ -55,7 +62,10 @@ std::string describe_step(const Field& step) {
     } else if (text == "Digits") {
         mention(step["individual_digits"].boolean(false), " one by one");
     } else if (text == "Split") {
-        text += fmt::format(" {}", step["pattern"]["Regex"].string(""));
+        text += ' ';
+        for (const char letter : step["pattern"]["Regex"].or_else(step["pattern"]["String"]).string("")) {
+            text += letter == '\r' ? "\\r" : letter == '\n' ? "\\n" : std::string(1, letter);
+        }
         mention(step["behavior"].string() != "Isolated" || step["invert"].boolean(false), " not isolated");
     } else if (text == "Prepend") {
         text += fmt::format(" {}", step["prepend"].string());
@@ -267,6 +277,9 @@ void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufHeade
         outline.add_key("tokenizer.ggml.merges", read_merges(tokenizer));
         outline.add_key("tokenizer.ggml.normalizer.nfc", scheme.steps.front() == "NFC");
         outline.add_key("moe.ignore_merges", tokenizer["model"]["ignore_merges"].boolean(false));
+    } else if (scheme.model == "gemma4") {
+        outline.add_key("tokenizer.ggml.merges", read_merges(tokenizer));
+        outline.add_key("tokenizer.ggml.add_space_prefix", false);
     } else if (tokenizer["model"]["byte_fallback"].boolean(false)) {
         outline.add_key("tokenizer.ggml.scores", scores_from_merges(tokens, read_merges(tokenizer)));
         if (const std::string prepend = prepend_scheme(tokenizer, settings); !prepend.empty()) {
@@ -282,8 +295,9 @@ void add_vocabulary(const std::filesystem::path& folder, int64_t size, GgufHeade
             outline.add_key(fmt::format("tokenizer.ggml.{}_token_id", gguf_role), *id);
         }
     }
-    outline.add_key("tokenizer.ggml.add_bos_token",
-                    settings["add_bos_token"].boolean(template_starts_with_special_token(tokenizer)));
+    outline.add_key(
+        "tokenizer.ggml.add_bos_token",
+        scheme.model == "gemma4" || settings["add_bos_token"].boolean(template_starts_with_special_token(tokenizer)));
     if (const std::string chat_template = read_chat_template(folder, settings); !chat_template.empty()) {
         outline.add_key("tokenizer.chat_template", chat_template);
     }

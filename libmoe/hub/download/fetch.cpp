@@ -231,7 +231,7 @@ void Fetch::download_description(const fs::path& folder) {
                         name_.repository, name_.quant);
     }
     download_quietly(required_files({"config.json"}), folder);
-    ModelConfig::read(folder);  // An unknown architecture explains more than a missing tokenizer would.
+    Blueprint::read(folder);  // An unknown architecture explains more than a missing tokenizer would.
 
     for (const std::string& path : optional_description_files) {
         fs::remove(folder / path);  // It may be left from an earlier version of the repository.

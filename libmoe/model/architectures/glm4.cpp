@@ -9,10 +9,10 @@ Description describe_glm4(Reader& reader) {
     for (int index = 0; index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         layer.mixer = read_attention(reader, index, model.hidden, {.norms = norms});
-        read_feed_forward(reader, index, model.hidden, "post_attention_norm", layer);
+        read_norms(reader, index, model.hidden, "post_attention_norm", layer);
+        read_feed_forward(reader, index, model.hidden, layer);
         if (layer.routed) {
-            read_sigmoid_routing(reader, index, *layer.routed);
-            layer.routed->routing.normalised = reader.count("expert_weights_norm", 1, 0, 1) != 0;
+            read_biased_routing(reader, index, *layer.routed);
         }
     }
     return model;

@@ -16,8 +16,8 @@ void read_biases(Reader& reader, int layer, RoutedDescription& routed) {
 
 Description describe_gpt_oss(Reader& reader) {
     const bool ollamas = reader.has_tensor(in_layer(0, "attn_out"));
-    const AttentionStyle style = {
-        .output_name = ollamas ? "attn_out" : "attn_output", .usual_scaling = "yarn", .rounds_yarn_range = false};
+    const AttentionStyle style = {.rope = {.usual_scaling = "yarn", .rounds_yarn_range = false},
+                                  .output_name = ollamas ? "attn_out" : "attn_output"};
     Description model = read_frame(reader);
     for (int index = 0; index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
@@ -26,7 +26,8 @@ Description describe_gpt_oss(Reader& reader) {
         attention.sinks = reader.vector(in_layer(index, "attn_sinks", ollamas ? "" : ".weight"), attention.heads);
         layer.mixer = std::move(attention);
 
-        read_feed_forward(reader, index, model.hidden, ollamas ? "ffn_norm" : "post_attention_norm", layer);
+        read_norms(reader, index, model.hidden, ollamas ? "ffn_norm" : "post_attention_norm", layer);
+        read_feed_forward(reader, index, model.hidden, layer);
         if (layer.routed) {
             layer.routed->activation = Activation::clamped_silu;
             read_biases(reader, index, *layer.routed);

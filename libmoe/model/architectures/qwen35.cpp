@@ -1,12 +1,8 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated DeltaNet in most layers, and gated attention in the rest.
-#include "core/error.h"
-#include "core/operations.h"
 #include "libmoe/model/architectures/blocks.h"
 
 namespace moe {
 namespace {
-
-constexpr int max_delta_heads = 1024;
 
 bool is_recurrent(const Reader& reader, int layer) {
     if (reader.has_key("attention.recurrent_layers")) {
@@ -20,18 +16,10 @@ bool is_recurrent(const Reader& reader, int layer) {
 
 DeltaDescription read_delta_sizes(const Reader& reader) {
     DeltaDescription delta;
-    delta.key_heads = reader.count("ssm.group_count", {}, 1, max_delta_heads);
-    delta.value_heads = reader.count("ssm.time_step_rank", {}, 1, max_delta_heads);
-    delta.head_width = reader.count("ssm.state_size", {}, tile_rows, max_delta_width);
+    delta.value_heads = reader.count("ssm.time_step_rank", {}, 1, max_heads);
+    delta.key_heads = reader.divisor("ssm.group_count", {}, delta.value_heads, "value heads");
+    delta.head_width = reader.panels("ssm.state_size", max_delta_width);
     delta.taps = reader.count("ssm.conv_kernel", {}, 2, max_convolution_taps);
-    if (delta.head_width % tile_rows != 0) {
-        throw bad_input("{} is {}; expected a multiple of {}", reader.key("ssm.state_size"), delta.head_width,
-                        tile_rows);
-    }
-    if (delta.value_heads % delta.key_heads != 0) {
-        throw bad_input("{} is {}, which does not divide the {} value heads", reader.key("ssm.group_count"),
-                        delta.key_heads, delta.value_heads);
-    }
     return delta;
 }
 
@@ -73,7 +61,7 @@ void read_delta_inputs(Reader& reader, int layer, int hidden, DeltaDescription& 
 DeltaDescription read_delta(Reader& reader, int layer, int hidden) {
     DeltaDescription delta = read_delta_sizes(reader);
     read_delta_inputs(reader, layer, hidden, delta);
-    delta.convolution = reader.vector(in_layer(layer, "ssm_conv1d"), delta.taps, delta.channels());
+    delta.convolution = {reader.vector(in_layer(layer, "ssm_conv1d"), delta.taps, delta.channels())};
     delta.decay_rate = reader.vector(in_layer(layer, "ssm_a", ""), delta.value_heads);
     const bool bare_bias = reader.has_tensor(in_layer(layer, "ssm_dt", ""));  // as Ollama names it
     delta.decay_bias = reader.vector(in_layer(layer, "ssm_dt", bare_bias ? "" : ".bias"), delta.value_heads);
@@ -84,19 +72,23 @@ DeltaDescription read_delta(Reader& reader, int layer, int hidden) {
 
 }  // namespace
 
+void read_qwen35_blocks(Reader& reader, int index, int hidden, LayerDescription& layer) {
+    if (is_recurrent(reader, index)) {
+        layer.mixer = read_delta(reader, index, hidden);
+    } else {
+        layer.mixer = read_attention(reader, index, hidden, {.norms = HeadNorms::each_head, .gated = true});
+    }
+    read_feed_forward(reader, index, hidden, layer);
+    if (layer.routed && layer.dense) {
+        layer.dense->output_gate = reader.matrix(in_layer(index, "ffn_gate_inp_shexp"), hidden, 1);
+    }
+}
+
 Description describe_qwen35(Reader& reader) {
     Description model = read_frame(reader);
     for (int index = 0; index < std::ssize(model.layers); ++index) {
-        LayerDescription& layer = model.layers[index];
-        if (is_recurrent(reader, index)) {
-            layer.mixer = read_delta(reader, index, model.hidden);
-        } else {
-            layer.mixer = read_attention(reader, index, model.hidden, {.norms = HeadNorms::each_head, .gated = true});
-        }
-        read_feed_forward(reader, index, model.hidden, "post_attention_norm", layer);
-        if (layer.routed && layer.dense) {
-            layer.dense->output_gate = reader.matrix(in_layer(index, "ffn_gate_inp_shexp"), model.hidden, 1);
-        }
+        read_norms(reader, index, model.hidden, "post_attention_norm", model.layers[index]);
+        read_qwen35_blocks(reader, index, model.hidden, model.layers[index]);
     }
     return model;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -51,6 +52,8 @@ constexpr Setting settings[] = {
     {"expert_weights_norm", 1, false},
     {"expert_weights_scale", 1},
     {"final_logit_softcapping", 0},
+    {"hyper_connection.count", 1},
+    {"hyper_connection.single_pass", 0},
     {"logit_scale", 1},
     {"num_loops", 1},
     {"residual_scale", 1},
@@ -112,16 +115,57 @@ int Reader::count(std::string_view name, std::optional<int> fallback, int least,
     return checked(name, metadata().integer(key_to_read(name), fallback), least, most);
 }
 
+int Reader::panels(std::string_view name, int most) const {
+    const int rows = count(name, {}, tile_rows, most);
+    if (rows % tile_rows != 0) {
+        throw bad_input("{} is {}; expected a multiple of {}", key(name), rows, tile_rows);
+    }
+    return rows;
+}
+
+int Reader::divisor(std::string_view name, std::optional<int> fallback, int whole, std::string_view things) const {
+    const int value = count(name, fallback);
+    if (whole % value != 0) {
+        throw bad_input("{} is {}, which does not divide the {} {}", key(name), value, whole, things);
+    }
+    return value;
+}
+
+const Metadata::Integers& Reader::integers(std::string_view name, int size) const {
+    const Metadata::Integers& values = metadata().integers(key_to_read(name));
+    if (std::ssize(values) != size) {
+        throw bad_input("{} has {} entries; expected {}", key(name), values.size(), size);
+    }
+    return values;
+}
+
+double Reader::layer_number(std::string_view name, int layer, std::optional<double> fallback) const {
+    const auto of_layer = [&](const auto& values) {
+        if (std::ssize(values) <= layer) {
+            throw bad_input("{} has {} entries, and none for layer {}", key(name), values.size(), layer);
+        }
+        return static_cast<double>(values[layer]);
+    };
+    const auto entry = metadata().entries().find(key_to_read(name));
+    const Metadata::Value* value = entry == metadata().entries().end() ? nullptr : &entry->second;
+    const auto* integers = std::get_if<Metadata::Integers>(value);
+    const auto* reals = std::get_if<Metadata::Reals>(value);
+    const double number = integers ? of_layer(*integers)
+                          : reals  ? of_layer(*reals)
+                                   : metadata().real(key(name), fallback);
+    if (!std::isfinite(static_cast<float>(number))) {
+        throw bad_input("{} is {}; expected a finite number", key(name), number);
+    }
+    return number;
+}
+
 int Reader::layer_count(std::string_view name, int layer, std::optional<int> fallback, int most) const {
     const auto entry = metadata().entries().find(key(name));
     if (entry == metadata().entries().end() || !std::holds_alternative<Metadata::Integers>(entry->second)) {
         return count(name, fallback, 1, most);
     }
-    const Metadata::Integers& values = metadata().integers(key(name));
-    if (std::ssize(values) <= layer) {
-        throw bad_input("{} has {} entries, and none for layer {}", key(name), values.size(), layer);
-    }
-    return checked(name, values[layer], 1, most);
+    layer_number(name, layer);
+    return checked(name, metadata().integers(key(name))[layer], 1, most);
 }
 
 float Reader::positive(std::string_view name, std::optional<float> fallback) const {
@@ -151,13 +195,19 @@ int Reader::rows_of(const std::string& name) const {
     return static_cast<int>(shape[1]);
 }
 
-MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int stacked) {
+const TensorInfo& Reader::use(const std::string& name, const std::vector<int64_t>& shape) {
     const TensorInfo& tensor = find(name);
-    const std::vector<int64_t> expected = without_trailing_ones({columns, rows, stacked});
+    const std::vector<int64_t> expected = without_trailing_ones(shape);
     if (without_trailing_ones(tensor.shape) != expected) {
         throw bad_input("tensor {} has shape [{}]; expected [{}]", name, fmt::join(tensor.shape, ", "),
                         fmt::join(expected, ", "));
     }
+    used_.insert(&tensor);
+    return tensor;
+}
+
+MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int stacked) {
+    const TensorInfo& tensor = use(name, {columns, rows, stacked});
     if (tensor.has_ik_llama_type()) {
         throw bad_input(
             "tensor {} has type {}, which only ik_llama.cpp reads; get a file made for llama.cpp, such as "
@@ -172,7 +222,6 @@ MatrixSource Reader::matrix(const std::string& name, int columns, int rows, int 
     if (int64_t{rows} * stacked > largest_count) {
         throw bad_input("tensor {} has {} x {} rows; the limit is {}", name, rows, stacked, largest_count);
     }
-    used_.insert(&tensor);
     MatrixSource source = {&tensor, tensor.type.value_or(WeightType::q8_0), rows * stacked, columns};
     source.scales = is_fp8 ? scales_of(name, stacked) : nullptr;
     return source;
@@ -206,6 +255,41 @@ MatrixSource Reader::column(const std::string& name, int size, int stacked) {
 
 VectorSource Reader::optional_vector(const std::string& name, int size) {
     return has_tensor(name) ? vector(name, size) : nullptr;
+}
+
+VectorSource Reader::values(const std::string& name, int64_t count) {
+    const TensorInfo& tensor = find(name);
+    if (!tensor.type || count > largest_count ||
+        std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies()) != count) {
+        throw bad_input("tensor {} has type {} and shape [{}]; expected {} numbers", name, tensor.type_name(),
+                        fmt::join(tensor.shape, ", "), count);
+    }
+    return &use(name, tensor.shape);
+}
+
+const TensorInfo* Reader::table(const std::string& name, int columns) {
+    const TensorInfo& tensor = use(name, {columns, find(name).shape.back()});
+    if ((!tensor.type && !tensor.is_fp8()) || tensor.shape.size() != 2) {
+        throw bad_input("tensor {} has type {}; expected a matrix of F8_E4M3, {}", name, tensor.type_name(),
+                        weight_type_names());
+    }
+    return &tensor;
+}
+
+const TensorInfo* Reader::integer_table(const std::string& name, int columns, int rows) {
+    const TensorInfo& tensor = use(name, {columns, rows});
+    if (!tensor.is_integer()) {
+        throw bad_input("tensor {} has type {}; expected I32", name, tensor.type_name());
+    }
+    return &tensor;
+}
+
+void Reader::pass_over(std::string_view start) {
+    for (const TensorInfo& tensor : file_.tensors()) {
+        if (tensor.name.starts_with(start)) {
+            used_.insert(&tensor);
+        }
+    }
 }
 
 void Reader::refuse_unused_tensors(int layers) const {

@@ -21,6 +21,13 @@ public:
 
     /// An integer from `least` to `most`.
     int count(std::string_view name, std::optional<int> fallback = {}, int least = 1, int most = largest_count) const;
+    /// A count of whole panels' rows.
+    int panels(std::string_view name, int most) const;
+    /// A count that divides `whole`, which is a number of `things`.
+    int divisor(std::string_view name, std::optional<int> fallback, int whole, std::string_view things) const;
+    const Metadata::Integers& integers(std::string_view name, int size) const;
+    /// A finite number that is stored either once or for each layer.
+    double layer_number(std::string_view name, int layer, std::optional<double> fallback = {}) const;
     /// A count that is stored either once or for each layer.
     int layer_count(std::string_view name, int layer, std::optional<int> fallback, int most) const;
     /// A finite number above zero. Writers store 0 for "not set", so that gives the fallback too.
@@ -35,9 +42,16 @@ public:
     /// `stacked` matrices lie one after another.
     MatrixSource matrix(const std::string& name, int columns, int rows, int stacked = 1);
     VectorSource vector(const std::string& name, int size, int rows = 1);
+    /// So many values, in any shape.
+    VectorSource values(const std::string& name, int64_t count);
     /// `stacked` vectors of floats, as a matrix of one column.
     MatrixSource column(const std::string& name, int size, int stacked);
     VectorSource optional_vector(const std::string& name, int size);
+    /// Any number of rows, which are read one at a time.
+    const TensorInfo* table(const std::string& name, int columns);
+    const TensorInfo* integer_table(const std::string& name, int columns, int rows);
+    /// The tensors whose names start so do nothing for text.
+    void pass_over(std::string_view start);
 
     /// Running without a tensor that the model was trained with would give wrong text and no error.
     void refuse_unused_tensors(int layers) const;
@@ -47,6 +61,7 @@ public:
 private:
     const TensorInfo& find(const std::string& name) const;
     std::string key_to_read(std::string_view name) const;
+    const TensorInfo& use(const std::string& name, const std::vector<int64_t>& shape);
     VectorSource scales_of(const std::string& name, int stacked);
     int checked(std::string_view name, int64_t value, int least, int most) const;
 

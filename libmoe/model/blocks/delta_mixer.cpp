@@ -8,7 +8,10 @@ namespace {
 /// The file has each channel's taps together; the kernels want each tap's channels together.
 const float* load_convolution(const DeltaDescription& source, DeviceMemory& memory) {
     return memory.floats(static_cast<size_t>(source.taps) * source.channels(), [&](std::vector<float>& values) {
-        const std::vector<float> by_channel = read_floats(*source.convolution);
+        std::vector<float> by_channel;
+        for (VectorSource part : source.convolution) {
+            std::ranges::copy(read_floats(*part), std::back_inserter(by_channel));
+        }
         auto next = values.begin();
         for (int tap = 0; tap < source.taps; ++tap) {
             for (const Stripes& channels : source.own_channels()) {
@@ -52,7 +55,8 @@ std::array<std::vector<StateRun>, 2> list_state_runs(const DeltaDescription& sou
 class DeltaMixer final : public Mixer {
 public:
     DeltaMixer(const DeltaDescription& source, float epsilon, const Limits& limits, DeviceMemory& memory)
-        : channels_(source.channels()),
+        : activation_(source.activation),
+          channels_(source.channels()),
           history_floats_(static_cast<size_t>(source.taps - 1) * channels_),
           state_floats_(static_cast<size_t>(source.value_heads) * source.head_width * source.head_width),
           state_runs_(list_state_runs(source)) {
@@ -62,6 +66,8 @@ public:
         gate_ = memory.matrix(source.gate);
         alpha_ = memory.matrix(source.alpha);
         beta_ = memory.matrix(source.beta);
+        gate_up_ = memory.matrix(source.gate_up);
+        alpha_up_ = memory.matrix(source.alpha_up);
         output_ = memory.matrix(source.output);
         norm_ = {memory.vector(source.norm), source.head_width, epsilon};
 
@@ -70,7 +76,9 @@ public:
         convolution_.history = memory.zeroed<float>(limits.sequences * history_floats_);
 
         rule_.decay_rate = memory.part_of_vector(source.decay_rate, source.own_value_heads());
-        rule_.decay_bias = memory.part_of_vector(source.decay_bias, source.own_value_heads());
+        rule_.decay_bias = memory.part_of_vector(
+            source.decay_bias, source.own_value_heads().times(source.alpha_up ? source.head_width : 1));
+        rule_.decay_floor = source.decay_floor;
         rule_.key_heads = source.key_heads;
         rule_.value_heads = source.value_heads;
         rule_.head_width = source.head_width;
@@ -80,8 +88,8 @@ public:
     }
 
     int scratch_floats() const override {
-        return 2 * Scratch::stride_for(channels_) + Scratch::stride_for(gate_.rows) +
-               2 * Scratch::stride_for(alpha_.rows);
+        return Scratch::floats_for(
+            {channels_, channels_, gate_.rows, alpha_.rows, beta_.rows, gate_up_.rows, alpha_up_.rows});
     }
 
     /// The state is read and written, and meets the key, the query and the update.
@@ -90,16 +98,14 @@ public:
         sizes.recurrence = float_work(2 * values * sizeof(float), 4 * values);
     }
 
-    SequenceState sequence_state() const override { return {SequenceState::Kind::recurrent, 0}; }
-
     void run(Step step) const override {
         Backend& backend = step.backend;
         const Rows mixed = step.scratch.take(channels_);
         const Rows convolved = step.scratch.take(channels_);
-        const Rows gates = step.scratch.take(gate_.rows);
-        const Rows alphas = step.scratch.take(alpha_.rows);
+        Rows gates = step.scratch.take(gate_.rows);
+        Rows alphas = step.scratch.take(alpha_.rows);
         const Rows betas = step.scratch.take(beta_.rows);
-        const Rows heads = mixed.columns(0, gate_.rows);  // which the convolution has finished with
+        const Rows heads = mixed.columns(0, output_.columns);  // which the convolution has finished with
 
         std::array<Projection, 6> projections;
         size_t count = 0;
@@ -111,8 +117,14 @@ public:
         projections[count++] = {alpha_, alphas};
         projections[count++] = {beta_, betas};
         backend.project(step.input, {projections.data(), count});
+        if (rule_.decays_by_channel()) {
+            for (const auto& [rows, matrix] : {std::pair(&gates, gate_up_), std::pair(&alphas, alpha_up_)}) {
+                const ConstRows narrow = std::exchange(*rows, step.scratch.take(matrix.rows));
+                backend.matmul(narrow, {{{matrix, *rows}}});
+            }
+        }
 
-        DeltaBlock block = {convolution_, rule_, norm_, gates, {output_, step.output}};
+        DeltaBlock block = {convolution_, rule_, norm_, gates, {output_, step.output}, activation_};
         block.convolution.input = mixed;
         block.convolution.output = convolved;
         block.rule.mixed = convolved;
@@ -122,8 +134,7 @@ public:
         backend.run_delta_block(block, step.batch);
     }
 
-    std::vector<StatePart> state(int sequence, int /*length*/) const override {
-        std::vector<StatePart> parts;
+    void add_state(int sequence, int /*length*/, StateParts& parts) const override {
         for (size_t index = 0; float* next : {convolution_.history + sequence * history_floats_,
                                               rule_.state + sequence * state_floats_}) {
             for (const auto [place, count] : state_runs_[index++]) {
@@ -131,16 +142,16 @@ public:
                 next += count;
             }
         }
-        return parts;
     }
 
 private:
+    Activation activation_;
     int channels_;
     size_t history_floats_;  ///< of one sequence
     size_t state_floats_;    ///< likewise
     std::array<std::vector<StateRun>, 2> state_runs_;
     std::vector<Matrix> mixed_;
-    Matrix gate_, alpha_, beta_, output_;
+    Matrix gate_, alpha_, beta_, gate_up_, alpha_up_, output_;
     Norm norm_;
     Convolution convolution_;
     DeltaRule rule_;
@@ -148,9 +159,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Mixer> make_mixer(const DeltaDescription& description, float epsilon, const Limits& limits,
-                                  DeviceMemory& memory) {
-    return std::make_unique<DeltaMixer>(description, epsilon, limits, memory);
+std::unique_ptr<Mixer> make_mixer(const DeltaDescription& description, const BlockSetting& setting) {
+    return std::make_unique<DeltaMixer>(description, setting.epsilon, setting.limits, setting.memory);
 }
 
 }  // namespace moe

@@ -9,7 +9,7 @@ namespace moe {
 /// A dense feed-forward network, routed experts, or both. The experts' weights are the engine's.
 class FeedForwardBlock final : public Block {
 public:
-    FeedForwardBlock(const LayerDescription& source, int layer, int hidden, DeviceMemory& memory);
+    FeedForwardBlock(const Description& model, int layer, DeviceMemory& memory);
 
     int scratch_floats() const override;
     void add_cost(ModelSizes::Layer& sizes) const override;
@@ -23,18 +23,23 @@ public:
     Branches start(Step step, ExpertEngine& engine, AllReduce* peers) const;
 
 private:
+    bool has_own_norms() const { return expert_norm_.width > 0; }
     /// Routes the tokens, starts the CPU on its experts, and adds the others to the operation.
-    RowsOf<Route> submit_experts(Step& step, Rows dense_gates, ExpertEngine& engine, FeedForward& operation) const;
+    RowsOf<Route> submit_experts(Step& step, ConstRows expert_input, Rows dense_gates, ExpertEngine& engine,
+                                 FeedForward& operation) const;
 
     int layer_;
     int hidden_;
     Matrix router_;
     const float* router_bias_ = nullptr;
     Routing routing_;
+    std::optional<int> given_;  ///< among the carried columns
+    Norm router_norm_, expert_norm_;
     Guess guess_;
     ExpertLayout expert_layout_ = {};
     int experts_used_ = 0;
     Matrix gate_, up_, output_gate_, down_;
+    Activation activation_;
 };
 
 void add_experts(ModelSizes::Layer& sizes, const ExpertLayout& layout, int experts, int experts_used);

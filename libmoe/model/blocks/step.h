@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+
 #include "core/backend.h"
 #include "core/expert_sharing.h"
 
@@ -14,6 +16,10 @@ public:
     static int stride_for(int width) {
         constexpr int line_floats = 16;
         return (divide_up(width, line_floats) | 1) * line_floats;
+    }
+    /// The same for several calls.
+    static int floats_for(std::initializer_list<int> widths) {
+        return std::transform_reduce(widths.begin(), widths.end(), 0, std::plus(), stride_for);
     }
 
     Rows take(int width) {
@@ -33,6 +39,14 @@ private:
     int tokens_;
 };
 
+/// Columns of floats that hold integers.
+inline RowsOf<int32_t> as_integers(Rows rows) {
+    return {reinterpret_cast<int32_t*>(rows.data), rows.count, rows.width, rows.stride};
+}
+
+/// Where heads take so much memory that a whole batch's would crowd the experts out, so many tokens go at a time.
+constexpr int piece_tokens = 256;
+
 /// One block's turn at a batch.
 struct Step {
     Backend& backend;
@@ -41,6 +55,33 @@ struct Step {
     Rows output;
     Scratch scratch;
     BatchPart part = {};
+    Rows residual = {};
+    Rows carried = {};      ///< as `Description::carried` says
+    float* room = nullptr;  ///< as `Block::room_floats` says
+    int first_row = 0;      ///< of a piece, within the batch
+
+    /// The positions of this step's own rows.
+    BatchView own_slots() const { return {batch.slots + first_row, {}}; }
+    /// Those of the batch's rows that are this step's.
+    ConstRows own(ConstRows rows) const { return rows.rows(first_row, output.count); }
+
+    /// Calls `run` with a step for each piece, whose scratch memory is the room.
+    template <class Run>
+    void in_pieces(const Run& run) const {
+        for (int first = 0; first < output.count; first += piece_tokens) {
+            const int count = std::min(piece_tokens, output.count - first);
+            run(Step{backend,
+                     batch,
+                     {input.rows.rows(first, count), input.is_rounded},
+                     output.rows(first, count),
+                     Scratch(room, count),
+                     part,
+                     residual.rows(first, count),
+                     carried.rows(first, count),
+                     nullptr,
+                     first});
+        }
+    }
 };
 
 }  // namespace moe

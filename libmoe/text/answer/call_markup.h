@@ -25,10 +25,12 @@ struct CallMarkup {
 /// Whether the text begins with the opening of a call, as opposed to a tag that prose mentions.
 Match::Verdict opens_json_call(std::string_view text, bool is_whole);
 Match::Verdict opens_tagged_call(std::string_view text, bool is_whole);
+Match::Verdict opens_named_call(std::string_view text, bool is_whole);
 
 /// The text must begin with such an opening.
 CallMarkup read_json_calls(std::string_view text, bool is_whole, const ToolSchemas& tools);
 CallMarkup read_tagged_calls(std::string_view text, bool is_whole, const ToolSchemas& tools);
+CallMarkup read_named_calls(std::string_view text, bool is_whole, const ToolSchemas& tools);
 
 /// The text must be the call's arguments and nothing else, as in a message of gpt-oss.
 CallMarkup read_json_arguments(const std::string& tool, std::string_view text, const ToolSchemas& tools);

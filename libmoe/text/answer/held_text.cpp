@@ -6,9 +6,15 @@ namespace {
 using State = CallMarkup::State;
 using Verdict = Match::Verdict;
 
-constexpr std::string_view block_closers[] = {"</tool_call>", "</minimax:tool_call>"};
-constexpr std::string_view value_openers[] = {"<parameter", "<arg_value>"};
-constexpr std::string_view value_closers[] = {"</parameter>", "</arg_value>"};
+constexpr std::string_view block_closers[] = {"</tool_call>",
+                                              "</minimax:tool_call>",
+                                              "<tool_call|>",
+                                              "<｜tool▁calls▁end｜>",
+                                              "<|tool_calls_section_end|>",
+                                              "</｜DSML｜tool_calls>",
+                                              "</｜DSML｜function_calls>"};
+constexpr std::string_view value_openers[] = {"<parameter", "<arg_value>", "<｜DSML｜parameter"};
+constexpr std::string_view value_closers[] = {"</parameter>", "</arg_value>", "</｜DSML｜parameter>"};
 
 /// Markup, with the prose that follows it.
 struct Passage {
@@ -46,9 +52,10 @@ std::optional<CallMarkup> read_markup(std::string_view text, bool is_whole, cons
     if (verdict == Verdict::no) {
         return std::nullopt;
     }
-    CallMarkup markup = verdict == Verdict::too_soon                      ? CallMarkup{State::unfinished}
-                        : opens_json_call(text, is_whole) == Verdict::yes ? read_json_calls(text, is_whole, tools)
-                                                                          : read_tagged_calls(text, is_whole, tools);
+    CallMarkup markup = verdict == Verdict::too_soon                       ? CallMarkup{State::unfinished}
+                        : opens_json_call(text, is_whole) == Verdict::yes  ? read_json_calls(text, is_whole, tools)
+                        : opens_named_call(text, is_whole) == Verdict::yes ? read_named_calls(text, is_whole, tools)
+                                                                           : read_tagged_calls(text, is_whole, tools);
     if (markup.state != State::whole) {
         markup.length = markup.state == State::malformed ? length_of_malformed(text, is_whole) : text.size();
     }
@@ -98,7 +105,8 @@ void find_what_is_meant(std::vector<Passage>& passages, HeldText::Place place) {
     bool ends_output = true;
     bool precedes_sentence = false;
     for (auto passage = passages.rbegin(); passage != passages.rend(); ++passage) {
-        if (passage->prose.find(think_close) != std::string::npos) {
+        if (std::min(passage->prose.find(think_close), passage->prose.find(gemma_think_tags.close)) !=
+            std::string::npos) {
             return;  // The model was still reasoning up to here.
         }
         if (!is_blank(passage->prose) || passage->is_quoted) {
@@ -114,7 +122,8 @@ void find_what_is_meant(std::vector<Passage>& passages, HeldText::Place place) {
 }  // namespace
 
 Match::Verdict opens_call(std::string_view text, bool is_whole) {
-    return std::max(opens_json_call(text, is_whole), opens_tagged_call(text, is_whole));
+    return std::max(
+        {opens_json_call(text, is_whole), opens_tagged_call(text, is_whole), opens_named_call(text, is_whole)});
 }
 
 const std::string* HeldText::append_until(std::string_view text, const std::vector<std::string>& stops,

@@ -60,7 +60,9 @@ std::optional<std::string> LenientJson::value() {
         const std::optional<Members> members = object();
         json = members ? std::optional(object_json(*members)) : std::nullopt;
     } else {
-        json = take("[") ? rest_of_array() : skip_spaces().starts_with('"') ? string() : number();
+        json = take("[")                                                          ? rest_of_array()
+               : skip_spaces().starts_with('"') || skip_spaces().starts_with('<') ? string()
+                                                                                  : number();
     }
     --depth_;
     return json;
@@ -85,12 +87,12 @@ std::optional<LenientJson::Members> LenientJson::open_object() {
     Members members;
     std::set<std::string> keys;
     while ((members.empty() || take(",")) && !skip_spaces().starts_with('}')) {
-        const std::optional<std::string> key = string_in(string().value_or(""));
-        std::optional<std::string> json = key && keys.insert(*key).second && take(":") ? value() : std::nullopt;
+        const std::optional<std::string> name = string_in(key().value_or(""));
+        std::optional<std::string> json = name && keys.insert(*name).second && take(":") ? value() : std::nullopt;
         if (!json) {
             return std::nullopt;
         }
-        members.push_back({*key, std::move(*json)});
+        members.push_back({*name, std::move(*json)});
     }
     return members;
 }
@@ -101,7 +103,24 @@ std::optional<LenientJson::Members> LenientJson::object() {
 }
 // NOLINTEND(misc-no-recursion)
 
+std::optional<std::string> LenientJson::text_up_to(size_t end, size_t end_bytes) {
+    if (end == std::string_view::npos) {
+        has_run_out_ = true;
+        return std::nullopt;
+    }
+    const size_t start = std::exchange(place_, end + end_bytes);
+    return json_text(std::string(text_.substr(start, end - start)));
+}
+
+std::optional<std::string> LenientJson::key() {
+    const bool is_bare = !other_quote_.empty() && skip_spaces().find_first_of("\"<:") != 0;
+    return is_bare ? text_up_to(text_.find_first_of(":{}<", place_), 0) : string();
+}
+
 std::optional<std::string> LenientJson::string() {
+    if (!other_quote_.empty() && take(other_quote_)) {
+        return text_up_to(text_.find(other_quote_, place_), other_quote_.size());
+    }
     if (!take("\"")) {
         return std::nullopt;
     }

@@ -18,7 +18,9 @@ public:
     };
     using Members = std::vector<Member>;
 
-    explicit LenientJson(std::string_view text) : text_(text) {}
+    /// With another quote, strings may also stand between two of that with no escapes, and keys may be bare.
+    explicit LenientJson(std::string_view text, std::string_view other_quote = {})
+        : text_(text), other_quote_(other_quote) {}
 
     /// Takes this literal, if it is next after any white space.
     bool take(std::string_view literal);
@@ -37,10 +39,14 @@ public:
 private:
     std::string_view skip_spaces();
     std::optional<std::string> string();
+    std::optional<std::string> key();
+    /// As a JSON string, and without `end`.
+    std::optional<std::string> text_up_to(size_t end, size_t end_bytes);
     std::optional<std::string> number();
     std::optional<std::string> rest_of_array();
 
     std::string_view text_;
+    std::string_view other_quote_;
     size_t place_ = 0;
     size_t depth_ = 0;
     bool has_run_out_ = false;

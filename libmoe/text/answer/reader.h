@@ -26,10 +26,10 @@ public:
 };
 
 /// All of a turn as content, in which stop strings count only after the reasoning.
-std::unique_ptr<Reader> make_verbatim_reader(AnswerParser::Start start);
+std::unique_ptr<Reader> make_verbatim_reader(ThinkTags tags, AnswerParser::Start start);
 
-/// Reasoning between <think> and </think>, and then content, with calls in either.
-std::unique_ptr<Reader> make_tag_reader(const nlohmann::ordered_json& tools, AnswerParser::Start start);
+/// Reasoning between its tags, and then content, with calls in either.
+std::unique_ptr<Reader> make_tag_reader(ThinkTags tags, const nlohmann::ordered_json& tools, AnswerParser::Start start);
 
 /// gpt-oss's messages.
 std::unique_ptr<Reader> make_channel_reader(const nlohmann::ordered_json& tools, AnswerParser::Start start,

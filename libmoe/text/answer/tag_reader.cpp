@@ -11,14 +11,14 @@ using Start = AnswerParser::Start;
 /// and in the content until the output does.
 class TagReader final : public Reader {
 public:
-    TagReader(const Json& tools, Start start)
-        : tools_(tools),
+    TagReader(ThinkTags tags, const Json& tools, Start start)
+        : think_(tags),
+          tools_(tools),
           state_(start == Start::content ? State::in_content : State::at_start),
           starts_in_reasoning_(start == Start::reasoning) {}
 
     bool keeps(std::string_view token) const override {
-        return held_ || token == think_open || token == think_close ||
-               (!tools_.is_empty() && std::ranges::count(call_tags, token) > 0);
+        return held_ || think_.has(token) || (!tools_.is_empty() && std::ranges::count(call_tags, token) > 0);
     }
 
     size_t held_bytes() const override { return input_.rest().size() + (held_ ? held_->text().size() : 0); }
@@ -73,7 +73,7 @@ private:
     }
 
     void read_start() {
-        const bool reasons = input_.take(input_.match().spaces().then(think_open)) || starts_in_reasoning_;
+        const bool reasons = input_.take(input_.match().spaces().then(think_.open)) || starts_in_reasoning_;
         if (input_.is_waiting()) {
             return;
         }
@@ -85,9 +85,9 @@ private:
 
     void read_reasoning() {
         const std::string_view start = input_.rest();
-        if (const Match quoted = input_.match().then("`").then(think_close).then("`"); input_.take(quoted)) {
+        if (const Match quoted = input_.match().then("`").then(think_.close).then("`"); input_.take(quoted)) {
             pass_on(Kind::reasoning, start.substr(0, quoted.length()));
-        } else if (input_.take(input_.match().then(think_close))) {
+        } else if (input_.take(input_.match().then(think_.close))) {
             writer.pass_markup();
             quoting_ = {};
             state_ = State::after_reasoning;
@@ -126,6 +126,7 @@ private:
         }
     }
 
+    ThinkTags think_;
     ToolSchemas tools_;
     Unread input_;
     State state_;
@@ -136,8 +137,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Reader> make_tag_reader(const Json& tools, Start start) {
-    return std::make_unique<TagReader>(tools, start);
+std::unique_ptr<Reader> make_tag_reader(ThinkTags tags, const Json& tools, Start start) {
+    return std::make_unique<TagReader>(tags, tools, start);
 }
 
 }  // namespace moe::answer

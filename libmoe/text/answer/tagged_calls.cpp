@@ -66,9 +66,14 @@ private:
         return match.spaces().then("<");
     }
 
-    Match key_at(size_t place, std::string& key) const {
+    /// `is_string` becomes "true" or "false" if the tag says so.
+    Match key_at(size_t place, std::string& key, std::string* is_string = nullptr) const {
         Match match = at(place).spaces().then(tags_.key_open).maybe("\"");
-        match.up_to("\"<>\n", key).maybe("\"").then(tags_.key_close);
+        match.up_to("\"<>\n", key).maybe("\"");
+        if (std::string word; tags_.marks_strings && Match(match).then(" ").verdict() != Verdict::no) {
+            match.then(" string=\"").up_to("\">", is_string != nullptr ? *is_string : word).then("\"");
+        }
+        match.then(tags_.key_close);
         return tags_.value_open.empty() ? match : match.spaces().then(tags_.value_open);
     }
 
@@ -147,7 +152,8 @@ private:
             return std::ranges::count(arguments, key, &LenientJson::Member::key) > 0;
         };
         std::vector<std::string> spelt_keys;
-        for (std::string key; take(key_at(place_, key).maybe(tags_.line_break));) {
+        for (std::string key, is_string; take(key_at(place_, key, &is_string).maybe(tags_.line_break));
+             is_string.clear()) {
             const size_t end = find_value_end();
             has_run_out_ = has_run_out_ || end == nowhere;
             const bool may_be_text = !spelt_keys.empty() && !tools.declares(tool, key);
@@ -156,7 +162,11 @@ private:
             }
             std::string_view value = text_.substr(place_, end - place_);
             value.remove_suffix(value.ends_with(tags_.line_break) ? tags_.line_break.size() : 0);
-            arguments.push_back({key, tools.types_of(tool, key).from_text(value)});
+            const std::optional<std::string> json = is_string == "true"    ? json_text(std::string(value))
+                                                    : is_string == "false" ? as_strict_json(value)
+                                                                           : std::nullopt;
+            const ParameterTypes types = tools.types_of(tool, key);
+            arguments.push_back({key, json ? types.from_json(*json) : types.from_text(value)});
             place_ = end;
             take(at(end).then(tags_.value_close));
         }

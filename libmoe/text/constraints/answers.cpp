@@ -18,10 +18,12 @@ public:
         : grammar_(grammar),
           shape_(shape),
           tags_(answer::tags_of(shape.dialect.calls)),
-          arguments_(grammar, Values::Order::any),
+          named_(answer::named_tags_of(shape.dialect.calls)),
+          arguments_(grammar, Values::Order::any, named_ != nullptr ? named_->quote : ""),
           mark_(grammar.literal({&control_mark, 1})),
           layout_(grammar.repeat(grammar.one_of(" \t\r\n"), 0, max_layout_bytes)),
-          name_end_(grammar.one_of(std::string(name_ends) + control_mark)) {}
+          name_end_(grammar.one_of(std::string(name_ends) + control_mark +
+                                   (shape.dialect.calls == CallSyntax::kimi ? ":" : ""))) {}
 
     Expression whole() {
         if (!shape_.content) {
@@ -38,8 +40,14 @@ private:
 
     /// A tag may be a control token, or be spelt out.
     Expression tag(std::string_view literal) {
-        return literal.empty() ? empty_text : grammar_.sequence({grammar_.optional(mark_), text(literal)});
+        const size_t start = literal.find(dsml_token) == std::string_view::npos ? 0 : literal.find(dsml_token);
+        return literal.empty() ? empty_text
+                               : grammar_.sequence({text(literal.substr(0, start)), grammar_.optional(mark_),
+                                                    text(literal.substr(start))});
     }
+
+    /// For text that is searched for a tag. A mark before the tag does not matter there, but one within it does.
+    Expression inner(std::string_view literal) { return tags_->marks_strings ? tag(literal) : text(literal); }
 
     /// Where gpt-oss's markers are tokens, their letters alone are only text.
     Expression marker(std::string_view literal) {
@@ -55,16 +63,19 @@ private:
     }
 
     Expression after_thinking(Expression content) {
-        const Expression block = tags_ == nullptr || tags_->name_open.empty() ? empty_text : tag(tags_->block_open);
+        const ThinkTags think = shape_.dialect.think_tags();
+        const Expression block = named_ != nullptr                              ? tag(named_->block_open)
+                                 : tags_ == nullptr || tags_->name_open.empty() ? empty_text
+                                                                                : tag(tags_->block_open);
         const Expression answer = grammar_.sequence(
             {grammar_.repeat(grammar_.one_of(" \n"), 0, 2),
              grammar_.either({content, grammar_.sequence({block, layout_, opening(), calls_and_more()})})});
-        const Expression thought = grammar_.sequence({through(text(think_close)), answer});
+        const Expression thought = grammar_.sequence({through(text(think.close)), answer});
         if (shape_.start == Start::reasoning) {
             return thought;
         }
         const bool may_open = shape_.start == Start::turn && shape_.may_reason;
-        return grammar_.either({answer, may_open ? grammar_.sequence({tag(think_open), thought}) : nothing});
+        return grammar_.either({answer, may_open ? grammar_.sequence({tag(think.open), thought}) : nothing});
     }
 
     Expression in_channels(Expression content) {
@@ -95,6 +106,9 @@ private:
             const Expression role = grammar_.sequence({marker("<|start|>"), text("assistant")});
             return grammar_.sequence({grammar_.either({channel, role}), text(" to=functions.")});
         }
+        if (named_ != nullptr) {
+            return grammar_.sequence({tag(named_->call_open), text(named_->name_open)});
+        }
         if (tags_ != nullptr) {
             return tag(tags_->name_open.empty() ? tags_->block_open : tags_->name_open);
         }
@@ -122,6 +136,9 @@ private:
         if (shape_.dialect.has_channels()) {
             return grammar_.sequence({layout_, marker("<|end|>")});
         }
+        if (named_ != nullptr) {
+            return named_->block_close.empty() ? empty_text : grammar_.sequence({layout_, tag(named_->block_close)});
+        }
         if (tags_ != nullptr) {
             return tags_->name_open.empty() ? empty_text : grammar_.sequence({layout_, tag(tags_->block_close)});
         }
@@ -133,7 +150,7 @@ private:
         if (calls_ != nothing) {
             return calls_;
         }
-        const bool is_json = tags_ == nullptr && !shape_.dialect.has_channels();
+        const bool is_json = tags_ == nullptr && named_ == nullptr && !shape_.dialect.has_channels();
         std::vector<Expression> names;
         std::vector<Expression> choices;
         for (size_t index = 0; const Json& tool : shape_.tools) {
@@ -151,7 +168,7 @@ private:
             const Expression one = grammar_.sequence({layout_, key("name"), text("\""), calls_, layout_, text("}")});
             const Expression another = grammar_.sequence({layout_, text(","), layout_, text("{"), one});
             calls_ = grammar_.sequence({one, grammar_.repeat(another)});
-        } else if (tags_ != nullptr && !tags_->name_open.empty()) {
+        } else if (named_ != nullptr ? !named_->block_open.empty() : tags_ != nullptr && !tags_->name_open.empty()) {
             const Expression one = grammar_.sequence({quote(), calls_});
             calls_ = grammar_.sequence({one, grammar_.repeat(grammar_.sequence({layout_, opening(), one}))});
         }
@@ -162,8 +179,7 @@ private:
         return grammar_.sequence({text(fmt::format("\"{}\"", name)), layout_, text(":"), layout_});
     }
 
-    /// MiniMax has names in quotes.
-    Expression quote() { return shape_.dialect.calls == CallSyntax::minimax ? text("\"") : empty_text; }
+    Expression quote() { return tags_ != nullptr && tags_->quotes_names() ? text("\"") : empty_text; }
 
     Expression after_name(const Field& function) {
         const Expression arguments = arguments_of(function);
@@ -173,6 +189,12 @@ private:
                 through(message),
                 grammar_.sequence({name_end_, grammar_.repeat(grammar_.one_of(~ByteSet()), 0, longest_header_end)}));
             return grammar_.sequence({header, layout_, arguments});
+        }
+        if (named_ != nullptr) {
+            const Expression number =
+                grammar_.sequence({text(":"), grammar_.repeat(grammar_.one_of("0123456789"), 1, 9)});
+            return grammar_.sequence({named_->syntax == CallSyntax::kimi ? number : empty_text, tag(named_->name_close),
+                                      layout_, arguments, layout_, tag(named_->call_close)});
         }
         if (tags_ != nullptr) {
             return grammar_.sequence({quote(), tags_->name_open.empty() ? empty_text : text(">"), arguments, layout_,
@@ -215,8 +237,8 @@ private:
     /// A string ends at its closing tag, if another tag follows. One that itself opens an argument may be an XML file
     /// or an example of a call, which only the parser can tell, so it ends the constraint.
     BareStrings bare_strings() {
-        const Expression inner_key = text(tags_->key_tag);
-        const Expression end = grammar_.sequence({text(tags_->value_close), layout_, tag("<")});
+        const Expression inner_key = inner(tags_->key_tag);
+        const Expression end = grammar_.sequence({inner(tags_->value_close), layout_, tag("<")});
         const Expression plain = without(grammar_.either({inner_key, end}));
         const Expression line_break = tags_->line_break.empty() ? nothing : text(tags_->line_break);
         const Expression framed = grammar_.either({grammar_.sequence({line_break, grammar_.any_text()}),
@@ -231,9 +253,15 @@ private:
         const auto argument = [&](Expression name, const Schema& value) {
             const Expression opens_value =
                 tags_->value_open.empty() ? empty_text : grammar_.sequence({layout_, tag(tags_->value_open)});
-            return grammar_.sequence({layout_, tag(tags_->key_open), quote(), name, quote(), tag(tags_->key_close),
-                                      opens_value, line_break, arguments_.value(value, bare), line_break,
-                                      tag(tags_->value_close)});
+            Expression rest = grammar_.sequence(
+                {tag(tags_->key_close), opens_value, line_break, arguments_.value(value, bare), line_break});
+            if (tags_->marks_strings) {
+                rest = grammar_.either(
+                    {value.allows(Type::string) ? grammar_.sequence({text(R"( string="true")"), rest}) : nothing,
+                     grammar_.sequence({text(R"( string="false">)"), arguments_.value(value)})});
+            }
+            return grammar_.sequence(
+                {layout_, tag(tags_->key_open), quote(), name, quote(), rest, tag(tags_->value_close)});
         };
         std::vector<Member> members;
         std::vector<Expression> names;
@@ -251,7 +279,8 @@ private:
 
     Grammar& grammar_;
     const AnswerShape& shape_;
-    const answer::CallTags* tags_;  ///< null where the arguments are JSON
+    const answer::CallTags* tags_;  ///< null where the arguments are one object
+    const answer::NamedTags* named_;
     Values arguments_;
     Expression mark_, layout_, name_end_;
     Expression calls_ = nothing;

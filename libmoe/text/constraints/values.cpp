@@ -4,6 +4,7 @@
 
 #include "libmoe/text/constraints/numbers.h"
 #include "libmoe/text/constraints/pattern.h"
+#include "libmoe/text/constraints/token_trie.h"
 
 // NOLINTBEGIN(misc-no-recursion): `value` bounds the depth
 namespace moe::constraints {
@@ -73,9 +74,10 @@ Expression members_in_any_order(Grammar& grammar, std::vector<Member> members, E
                         none, empty_text);
 }
 
-Values::Values(Grammar& grammar, Order order)
+Values::Values(Grammar& grammar, Order order, std::string_view other_quote)
     : grammar_(grammar),
       order_(order),
+      other_quote_(other_quote),
       gap_(grammar.either(
           {empty_text, grammar.literal(" "),
            grammar.sequence({grammar.literal("\n"), grammar.repeat(grammar.one_of(" \t"), 0, max_indent)})})),
@@ -127,7 +129,7 @@ Expression Values::new_value(const Schema& schema, BareStrings bare) {
     for (const Json* pointer : listed.value_or(std::vector<const Json*>())) {
         const Json& each = *pointer;
         const bool is_bare = each.is_string() && bare.free != nothing;
-        const std::string text = is_bare ? each.get<std::string>() : json_text(each);
+        const std::string text = is_bare ? each.get<std::string>() : spelt(each);
         if (grammar_.may_end(grammar_.after(any, text))) {
             choices.push_back(is_bare ? grammar_.literal(text) : constant(each));
         }
@@ -152,22 +154,60 @@ Expression Values::of_any_type(const Schema& schema, BareStrings bare) {
         const Expression text = string(schema, Spelling::bare);
         choices.push_back(text == grammar_.any_text() ? bare.free : grammar_.both(text, bare.checked));
     } else if (schema.allows(Type::string)) {
-        const Expression quote = grammar_.literal("\"");
-        choices.push_back(grammar_.sequence({quote, string(schema, Spelling::quoted), quote}));
+        choices.push_back(quoted_string(schema));
     }
     choices.push_back(schema.allows(Type::array) ? array(schema) : nothing);
     choices.push_back(schema.allows(Type::object) ? object(schema) : nothing);
     return grammar_.either(std::move(choices));
 }
 
+std::string Values::spelt(const Json& value) const {
+    if (other_quote_.empty() || (!value.is_structured() && !value.is_string())) {
+        return json_text(value);
+    }
+    if (value.is_string()) {
+        return fmt::format("{0}{1}{0}", other_quote_, value.get<std::string>());
+    }
+    std::string inside;
+    for (const auto& item : value.items()) {
+        inside.append(inside.empty() ? "" : ",")
+            .append(value.is_array() ? "" : item.key() + ":")
+            .append(spelt(item.value()));
+    }
+    return value.is_array() ? "[" + inside + "]" : "{" + inside + "}";
+}
+
+/// The other quote may be a control token.
+Expression Values::quote() {
+    return other_quote_.empty() ? grammar_.literal("\"")
+                                : grammar_.sequence({grammar_.optional(grammar_.literal({&control_mark, 1})),
+                                                     grammar_.literal(other_quote_)});
+}
+
+Expression Values::quoted_string(const Schema& schema) {
+    if (other_quote_.empty()) {
+        return grammar_.sequence({quote(), string(schema, Spelling::quoted), quote()});
+    }
+    const Expression end = grammar_.either({grammar_.literal({&control_mark, 1}), grammar_.literal(other_quote_)});
+    return grammar_.sequence(
+        {quote(), grammar_.except(string(schema, Spelling::bare), grammar_.containing(end)), quote()});
+}
+
+Expression Values::key(const std::string& name) {
+    return other_quote_.empty() ? constant(name) : grammar_.either({grammar_.literal(name), constant(name)});
+}
+
 Expression Values::constant(const Json& value) {
+    if (value.is_string() && !other_quote_.empty()) {
+        return grammar_.sequence({quote(), grammar_.literal(value.get<std::string>()), quote()});
+    }
     if (!value.is_structured()) {
         return grammar_.literal(json_text(value));
     }
     Expression inside = empty_text;
     for (auto item = value.rbegin(); item != value.rend(); ++item) {
         const Expression own = constant(*item);
-        inside = grammar_.sequence({value.is_array() ? own : member(constant(item.key()), own),
+        inside = grammar_.sequence({value.is_array() ? own : member(key(item.key()), own),
                                     item == value.rbegin() ? empty_text : comma_, inside});
     }
     return enclosed(value.is_array() ? "[]" : "{}", inside);
@@ -226,6 +266,11 @@ Expression Values::other_names(const std::vector<std::string>& names) {
         const std::string quoted = json_text(name);
         taken.push_back(grammar_.literal(quoted.substr(1, quoted.size() - 2)));
     }
+    if (!other_quote_.empty()) {
+        const Expression letters = grammar_.repeat(spell(grammar_, CharacterSet::all(), Spelling::bare), 1, unbounded);
+        taken.push_back(grammar_.containing(grammar_.one_of(" \t\n\":,{}<")));
+        return grammar_.except(letters, grammar_.either(std::move(taken)));
+    }
     // With any escape, a declared name could be spelt in another way.
     const Expression character =
         names.empty() ? any_character_ : spell(grammar_, CharacterSet::all(), Spelling::quoted);
@@ -237,12 +282,13 @@ Expression Values::object(const Schema& schema) {
     std::vector<Member> members;
     members.reserve(names.size());
     for (const std::string& name : names) {
-        members.push_back({member(constant(name), value(schema.property(name))), schema.requires_property(name)});
+        members.push_back({member(key(name), value(schema.property(name))), schema.requires_property(name)});
     }
     Expression other = schema.invites_other_properties() ? value(schema.property(std::nullopt)) : nothing;
     if (other != nothing) {
-        const Expression quote = grammar_.literal("\"");
-        other = member(grammar_.sequence({quote, other_names(names), quote}), other);
+        const Expression name = other_names(names);
+        const Expression quoted = grammar_.sequence({quote(), name, quote()});
+        other = member(other_quote_.empty() ? quoted : grammar_.either({name, quoted}), other);
     }
     const bool keeps_order = order_ == Order::declared || members.empty();
     return enclosed("{}", keeps_order ? members_in_order(members, other)

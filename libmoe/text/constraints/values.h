@@ -30,7 +30,8 @@ public:
     /// model that began with a later argument would lose the earlier ones.
     enum class Order { declared, any };
 
-    Values(Grammar& grammar, Order order);
+    /// With another quote, keys are bare, and strings stand between two of that with no escapes.
+    Values(Grammar& grammar, Order order, std::string_view other_quote = {});
 
     /// What may stand between the tokens of JSON. It is bounded, since models can go on writing white space for ever.
     Expression gap() const { return gap_; }
@@ -47,7 +48,11 @@ private:
 
     Expression new_value(const Schema& schema, BareStrings bare);
     Expression of_any_type(const Schema& schema, BareStrings bare);
+    std::string spelt(const Json& value) const;
     Expression constant(const Json& value);
+    Expression key(const std::string& name);
+    Expression quote();
+    Expression quoted_string(const Schema& schema);
     Expression number(const Schema& schema);
     Expression string(const Schema& schema, Spelling spelling);
     Expression array(const Schema& schema);
@@ -58,6 +63,7 @@ private:
 
     Grammar& grammar_;
     Order order_;
+    std::string_view other_quote_;
     Expression gap_, comma_, any_character_;
     std::map<std::pair<std::vector<std::pair<const Json*, int>>, Expression>, std::shared_ptr<Known>> known_;
     int depth_ = 0;

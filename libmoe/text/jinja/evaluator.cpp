@@ -208,6 +208,11 @@ private:
                 return evaluate(operands[evaluate(operands[1], scope).is_true() ? 0 : 2], scope);
             case Kind::comparison:
                 return evaluate_comparison(expression, scope);
+            case Kind::call:
+                if (Value* list = list_to_change(operands[0], scope)) {
+                    return change_list(*list, expression, scope);
+                }
+                break;
             default:
                 break;
         }
@@ -218,6 +223,43 @@ private:
         }
         line_ = expression.line;
         return combine(expression, std::move(values));
+    }
+
+    /// Lists never change, but `space.name.append` and `space.name.pop` put another in a namespace's member.
+    static Value* list_to_change(const Expression& method, const Scope& scope) {
+        const auto is_member = [](const Expression& each) { return each.kind == Kind::attribute; };
+        if (!is_member(method) || !is_member(method.operands[0]) ||
+            method.operands[0].operands[0].kind != Kind::variable) {
+            return nullptr;
+        }
+        const Value owner = find_variable(method.operands[0].operands[0].name, scope);
+        const Value& name = method.operands[0].operands[1].constant;
+        if (const Value& verb = method.operands[1].constant;
+            !owner.is<Namespace>() || !name.is<std::string>() || (verb != Value("append") && verb != Value("pop"))) {
+            return nullptr;
+        }
+        Variables& members = *owner.get<Namespace>()->members;
+        const auto found = members.find(name.string());
+        return found != members.end() && found->second.is<List>() ? &found->second : nullptr;
+    }
+
+    Value change_list(Value& list, const Expression& call, const Scope& scope) {
+        const Value argument = call.operands.size() > 1 ? evaluate(call.operands[1], scope) : int64_t{-1};
+        Values items = list.items();
+        budget().spend(items.size() * Budget::step_bytes);
+        Value result = None{};
+        if (call.operands[0].operands[1].constant == Value("append")) {
+            items.push_back(argument);
+        } else {
+            const int64_t index = argument.integer() + (argument.integer() < 0 ? std::ssize(items) : 0);
+            if (index < 0 || index >= std::ssize(items)) {
+                throw bad_input("a list of {} items has no item {} to pop", items.size(), argument.integer());
+            }
+            result = items[index];
+            items.erase(items.begin() + index);
+        }
+        list = Value::list(std::move(items));
+        return result;
     }
 
     bool evaluate_comparison(const Expression& chain, const Scope& scope) {

@@ -1,11 +1,10 @@
 // Byte-level BPE, which model files call "gpt2".
 #include <array>
-#include <bit>
 
 #include "core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
+#include "libmoe/text/tokenizer/merge_table.h"
 #include "libmoe/text/tokenizer/pre_tokenizer.h"
-#include "libmoe/text/tokenizer/symbol_chain.h"
 #include "libmoe/text/utf8.h"
 
 namespace moe::tokenizer {
@@ -40,58 +39,6 @@ std::string spell(std::string_view bytes) {
     return spelling;
 }
 
-/// The merges by their pair of tokens: a hash table, probed linearly.
-class MergeTable {
-public:
-    MergeTable(const Metadata::Strings& merges, const Vocabulary& vocabulary)
-        : slots_(std::bit_ceil(2 * merges.size() + 1)) {
-        std::string joined;
-        for (uint32_t rank = 0; rank < merges.size(); ++rank) {
-            const std::string_view text = merges[rank];
-            const size_t space = text.find(' ', 1);
-            if (space == std::string_view::npos) {
-                throw bad_input("merge {} is '{:.64}'; expected two tokens with a space between", rank, text);
-            }
-            const Token left = vocabulary.find(text.substr(0, space));
-            const Token right = vocabulary.find(text.substr(space + 1));
-            const Token result = vocabulary.find(joined.assign(text).erase(space, 1));
-            if (left == no_token || right == no_token || result == no_token) {
-                throw bad_input("merge {} is '{:.64}'; expected two tokens that join into a third", rank, text);
-            }
-            const bool spells_special = vocabulary.is_special(result) && spell(joined) == joined;
-            Slot& slot = slots_[slot_of(left, right)];
-            if (slot.is_free() && !spells_special) {
-                slot = {left, right, {rank, result}};
-            }
-        }
-    }
-
-    Merge operator()(const Symbol& left, const Symbol& right) const {
-        return slots_[slot_of(left.token, right.token)].merge;
-    }
-
-private:
-    struct Slot {
-        Token left = no_token;
-        Token right = no_token;
-        Merge merge;
-
-        bool is_free() const { return left == no_token; }
-    };
-
-    size_t slot_of(Token left, Token right) const {
-        constexpr uint64_t golden_ratio = 0x9E3779B97F4A7C15;
-        const size_t mask = slots_.size() - 1;
-        size_t slot = ((left * golden_ratio + right) * golden_ratio >> 32) & mask;
-        while (!slots_[slot].is_free() && (slots_[slot].left != left || slots_[slot].right != right)) {
-            slot = (slot + 1) & mask;
-        }
-        return slot;
-    }
-
-    std::vector<Slot> slots_;
-};
-
 /// Ollama's files may name no pre-tokenizer, or "default", and leave the choice to its code for each architecture.
 /// Early files of llama.cpp's name none either. A token that only one family has tells best.
 std::string_view pre_tokenizer_of(const Metadata& metadata, const Vocabulary& vocabulary) {
@@ -124,7 +71,9 @@ public:
         : vocabulary_(vocabulary),
           words_(pre_tokenizer_of(metadata, vocabulary)),
           ignores_merges_(metadata.integer("moe.ignore_merges", words_.habits().ignores_merges) != 0),
-          merges_(metadata.strings("tokenizer.ggml.merges"), vocabulary) {
+          merges_(metadata.strings("tokenizer.ggml.merges"), vocabulary, [&](Token token, const std::string& text) {
+              return vocabulary.is_special(token) && spell(text) == text;
+          }) {
         for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
             byte_tokens_[byte] = vocabulary.find(spell(std::string(1, static_cast<char>(byte))));
         }

@@ -32,8 +32,15 @@ std::vector<Family> families() {
     const auto qwen2 = contraction + "|" + lead + R"(\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)" + spaces;
     const auto qwen35 = contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)" + spaces;
     const auto llama3 = contraction + "|" + lead + R"(\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)" + spaces;
-    const auto cased_word = fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?", lead, upper, lower, contraction);
-    const auto gpt4o = cased_word + R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|)" + spaces;
+    const auto cased_word = [&](std::string_view capital, std::string_view small) {
+        return fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?", lead, capital, small, contraction);
+    };
+    // Kimi's letters are the same less those of Han, which a class can say only by what it leaves out.
+    const auto kimi = R"(\p{sc=Han}+|)" +
+                      cased_word(R"([^\p{sc=Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}])",
+                                 R"([^\p{sc=Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}])") +
+                      R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)" + spaces;
+    const auto gpt4o = cased_word(upper, lower) + R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|)" + spaces;
     const auto deepseek3 =
         R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" + spaces;
 
@@ -50,6 +57,7 @@ std::vector<Family> families() {
         {{"glm4", "glm5", "chatglm-bpe"}, {llama3}, {.ignores_merges = true}},
         {{"dbrx", "smaug-bpe"}, {llama3}},
         {{"gpt-4o", "llama4"}, {gpt4o}, {.ignores_merges = true}},
+        {{"kimi-k2"}, {kimi}, {.ignores_merges = true}},
         {{"minimax-m2"}, {gpt4o}},
         {{"deepseek-v3"}, {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", deepseek3}},
     };

@@ -1,4 +1,4 @@
-// SentencePiece's BPE with byte fallback, which model files call "llama".
+// SentencePiece's BPE with byte fallback, which model files call "llama". That of "gemma4" lists its merges.
 #include <algorithm>
 #include <array>
 #include <bitset>
@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "libmoe/text/tokenizer/encoding.h"
-#include "libmoe/text/tokenizer/symbol_chain.h"
+#include "libmoe/text/tokenizer/merge_table.h"
 #include "libmoe/text/utf8.h"
 
 namespace moe::tokenizer {
@@ -38,10 +38,17 @@ std::vector<uint32_t> rank_by_score(const Metadata& metadata, const Vocabulary& 
 /// The other three are the schemes of Hugging Face's Metaspace, which leaves a stretch alone if it has one already.
 enum class Prefix { each, always, first, never };
 
+/// Ollama's files of Gemma 4 may give its tokenizer the other name.
+bool lists_merges(const Metadata& metadata) {
+    return metadata.string("tokenizer.ggml.model", "") == "gemma4" ||
+           (metadata.string("general.architecture", "") == "gemma4" && metadata.contains("tokenizer.ggml.merges"));
+}
+
 Prefix prefix_of(const Metadata& metadata) {
     constexpr std::string_view key = "tokenizer.ggml.metaspace.prepend_scheme";
     if (!metadata.contains(key)) {
-        return metadata.integer("tokenizer.ggml.add_space_prefix", 1) != 0 ? Prefix::each : Prefix::never;
+        return metadata.integer("tokenizer.ggml.add_space_prefix", !lists_merges(metadata)) != 0 ? Prefix::each
+                                                                                                 : Prefix::never;
     }
     const std::string_view scheme = metadata.string(key);
     if (scheme != "always" && scheme != "first" && scheme != "never") {
@@ -57,6 +64,10 @@ public:
           ranks_(rank_by_score(metadata, vocabulary)),
           prefix_(prefix_of(metadata)),
           unknown_(vocabulary.token_for(metadata, "unknown").value_or(vocabulary.find("<unk>"))) {
+        if (lists_merges(metadata)) {
+            merges_.emplace(metadata.strings("tokenizer.ggml.merges"), vocabulary,
+                            [&](Token, const std::string& text) { return find(text) == no_token; });
+        }
         for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
             byte_tokens_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
         }
@@ -99,6 +110,9 @@ public:
     }
 
     Merge merge(const Symbol& left, const Symbol& right) const {
+        if (merges_) {
+            return (*merges_)(left, right);
+        }
         const Token token = find({left.text.data(), left.text.size() + right.text.size()});
         return token == no_token ? Merge{} : Merge{ranks_[token], token};
     }
@@ -143,6 +157,7 @@ private:
 
     const Vocabulary& vocabulary_;
     std::vector<uint32_t> ranks_;
+    std::optional<MergeTable> merges_;  ///< in place of the ranks
     Prefix prefix_;
     Token unknown_;
     std::array<Token, 256> byte_tokens_{};

@@ -16,7 +16,7 @@ constexpr std::array generation_end_spellings = {
     // The end of a turn or of a text.
     "<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|return|>", "<|call|>",
     "<|calls|>", "<|flush|>", "<end_of_turn>", "<end_of_utterance>", "<eos>", "</s>", "<EOT>", "_<EOT>", "[EOT]",
-    "[EOS]", "<｜end▁of▁sentence｜>",
+    "[EOS]", "<｜end▁of▁sentence｜>", "<turn|>", "<|tool_response>",
     // Padding and the start of another file, in models that fill in code.
     "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>",
     "<reponame>", "<|file_sep|>"};
@@ -108,8 +108,8 @@ void Vocabulary::find_generation_ends(const Metadata& metadata) {
         if (token == no_token || (text == "<|end|>" && end_is_inner)) {
             continue;
         }
-        if (text == "</s>" && type(token) == TokenType::normal) {
-            continue;  // In Qwen's vocabulary this is just an HTML tag.
+        if (text == "</s>" && (type(token) == TokenType::normal || find("<turn|>") != no_token)) {
+            continue;  // In Qwen's vocabulary and Gemma's this is just an HTML tag.
         }
         types_[token] = TokenType::control;
         generation_ends_.push_back(token);

@@ -185,6 +185,16 @@ void store(Warp& warp, const Instruction& instruction) {
 }
 
 /// Counts up to a limit, and then starts from zero again.
+void add_atomically(Warp& warp, const Instruction& instruction) {
+    const Lanes<std::byte*> places = locate_all(warp, instruction, sizeof(uint32_t), Direction::store);
+    warp.write(instruction.results[0], [&](int lane) {
+        const auto before = value_at<uint32_t>(places[lane]);
+        const uint32_t after = before + warp.read<uint32_t>(instruction.sources[1], lane);
+        std::memcpy(places[lane], &after, sizeof after);
+        return before;
+    });
+}
+
 void increment(Warp& warp, const Instruction& instruction) {
     const Lanes<std::byte*> places = locate_all(warp, instruction, sizeof(uint32_t), Direction::store);
     warp.write(instruction.results[0], [&](int lane) {
@@ -276,6 +286,7 @@ bool decode_access(const Statement& statement, Instruction& instruction) {
     static const std::map<std::string_view, std::tuple<Handler, Space, Flow>> others = {
         {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", {load_matrices<false>, Space::shared, Flow::collective}},
         {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", {load_matrices<true>, Space::shared, Flow::collective}},
+        {"atom.shared.add.u32", {add_atomically, Space::shared, Flow::plain}},
         {"cp.async.cg.shared.global", {start_copy, Space::shared, Flow::plain}},
         {"cp.async.wait_all", {finish_copies, Space::shared, Flow::plain}},
         {"prefetch.global.L2", {prefetch, Space::global, Flow::plain}}};
