@@ -23,7 +23,7 @@ class Type:
     block_bytes: int
 
 
-F32, Q4_K, Q6_K = Type(0, 1, 4), Type(12, 256, 144), Type(14, 256, 210)
+F32, Q3_K, Q4_K, Q6_K = Type(0, 1, 4), Type(11, 256, 110), Type(12, 256, 144), Type(14, 256, 210)
 Q8_0, IQ4_NL, MXFP4, I32 = Type(8, 32, 34), Type(20, 32, 18), Type(39, 32, 17), Type(26, 1, 4)
 
 
@@ -126,6 +126,8 @@ def type_of(name: str, entry: Entry, sizes: Sizes) -> Type:
         return F32 if entry.role == "floats" else I32
     if "_exps" in name and sizes.architecture == "deepseek4":
         return MXFP4
+    if "_exps" in name and sizes.experts * sizes.hidden > 2e6:  # Kimi K2 would not fit 512 GB in four bits.
+        return Q3_K
     if entry.shape[0] % Q4_K.block_values != 0:
         return IQ4_NL if "_exps" in name or entry.role == "table" else Q8_0
     return Q6_K if name == "output.weight" else Q4_K
@@ -147,6 +149,8 @@ def random_block(tensor: Tensor) -> bytes:
         return struct.pack("<2e", step, 7.5 * step) + b"\xa0" * 8 + bytes(4) + random.randbytes(128)
     if tensor.type == Q6_K:
         return random.randbytes(208) + struct.pack("<e", 1.5e-5)
+    if tensor.type == Q3_K:
+        return random.randbytes(108) + struct.pack("<e", 4e-4)
     if tensor.type == MXFP4:
         return bytes([120]) + random.randbytes(16)
     if tensor.type in (Q8_0, IQ4_NL):

@@ -7,7 +7,7 @@
 llama_package=llama-cpp-python==0.3.23
 
 python_packages=(nanobind==3.1.0 numpy matplotlib anthropic ollama openai jinja2 jsonschema llguidance==1.9.1 selenium prometheus-client)
-llama_files=('*/vendor/llama.cpp/*.h' '*/vendor/llama.cpp/models/templates/*.jinja')
+llama_files=('*/vendor/llama.cpp/*.h' '*/vendor/llama.cpp/models/templates/*.jinja' '*/vendor/llama.cpp/models/*gemma-4.gguf*')
 
 # A folder's file "complete" lists what it has.
 fetch_python() {

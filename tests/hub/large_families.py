@@ -131,7 +131,7 @@ DEEPSEEK4 = {
     **INDEXER,
     "index_topk": 12,
     "num_key_value_heads": 1,
-    "head_dim": 64,
+    "head_dim": 128,  # llama.cpp fails where it is that of the indexer.
     "qk_rope_head_dim": 16,
     "q_lora_rank": 96,
     "o_groups": 2,

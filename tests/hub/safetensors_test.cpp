@@ -117,7 +117,7 @@ TEST_CASE("a corrupt entry of a safetensors header is refused") {
                                                dtype, shape, offsets);
         check_unconvertible(with_weights(safetensors_file(header, std::string(16, '\0'))), words);
     };
-    check("F8_E5M2", "[8]", "[8, 16]", R"(b.dtype is "F8_E5M2"; expected BF16, F16, F32 or F8_E4M3)");
+    check("F8_E5M2", "[8]", "[8, 16]", R"(b.dtype is "F8_E5M2"; expected BF16, F16, F32, F8_E4M3, )");
     check("F32", "[-2]", "[8, 16]", "b.shape[0] is -2");
     check("F32", "[2, 2147483647, 2147483647, 4]", "[8, 16]", "b.shape[2] is 2147483647");
     check("F32", "[2, 1, 1, 1, 1, 1, 1, 1, 1]", "[8, 16]", "at most 8 axes");

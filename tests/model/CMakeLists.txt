@@ -1,6 +1,7 @@
 add_compile_definitions(MOE_TINY_MODEL="${CMAKE_CURRENT_BINARY_DIR}/tiny.gguf")
 set(writer ${PROJECT_SOURCE_DIR}/tests/support/tiny_model.py)
-add_custom_command(OUTPUT tiny.gguf COMMAND Python3::Interpreter ${writer} qwen35moe tiny.gguf DEPENDS ${writer})
+add_custom_command(OUTPUT tiny.gguf COMMAND Python3::Interpreter ${writer} qwen35moe tiny.gguf
+    DEPENDS ${writer} ${PROJECT_SOURCE_DIR}/bench/model_shapes.py)
 add_custom_target(tiny_model DEPENDS tiny.gguf)
 
 # Without the emulator, the cases run on the CPU alone, or on a real GPU as well if there is one.

@@ -91,8 +91,8 @@ class BadInput(ProgramTest):
         self.assert_model_refused(r"tensor \?\[2J")
 
     def test_routers_that_are_not_built(self):
-        for key, value in ("expert_gating_func", 1), ("expert_group_count", 2):
-            self.model = TinyModel("glm4moe").set({key: value})
+        for kind, key, value in ("glm4moe", "expert_gating_func", 1), ("qwen3moe", "expert_group_count", 2):
+            self.model = TinyModel(kind).set({key: value})
             self.assert_model_refused(key)
 
     def test_perplexity(self):

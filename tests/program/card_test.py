@@ -7,7 +7,7 @@ import json
 import os
 
 from harness import F32_TOLERANCE, MOE_RUN, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ProgramTest, main, run
-from tiny_model import ARCHITECTURES, TinyModel
+from tiny_model import ARCHITECTURES, LARGE_FAMILIES, TinyModel, model_of
 
 PROGRAM = MOE_RUN_EMULATED if os.environ.get("MOE_CHECK_EMULATED") else MOE_RUN
 ON_CARD = {"program": PROGRAM, "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
@@ -36,8 +36,8 @@ class OnCard(ProgramTest):
 
 class Floats(OnCard):
     def test_every_architecture_as_a_prompt_and_token_by_token(self):
-        for architecture in ARCHITECTURES:
-            model = TinyModel(architecture).write(self.folder / f"{architecture}.gguf")
+        for architecture in *ARCHITECTURES, *LARGE_FAMILIES:
+            model = model_of(architecture).write(self.folder / f"{architecture}.gguf")
             self.compare(model, [("-ub", 24), ("-ub", 1, FIXED)], F32_TOLERANCE)
 
     def test_experts_in_ram_by_every_route(self):

@@ -25,7 +25,15 @@ FAMILIES = {
     "MiniMax-M2": ("[e~[\n", True),
     "openai-gpt-oss-120b": ("<|call|>", True),
     "ibm-granite-granite-4.0": ("<|end_of_text|>\n", False),
+    "google-gemma-4-31B-it": ("<|tool_response>", True),
+    "deepseek-ai-DeepSeek-V3.1": ("<｜end▁of▁sentence｜>", False),
+    "deepseek-ai-DeepSeek-V3.2": ("<｜end▁of▁sentence｜>", True),
+    "moonshotai-Kimi-K2": ("<|im_end|>", False),
+    "Kimi-K2-Thinking": ("<|im_end|>", True),
+    "StepFun3.5-Flash": ("<|im_end|>\n", True),
 }
+if (TEMPLATES / "deepseek-ai-DeepSeek-V4.jinja").exists():  # Only later releases of llama.cpp have it.
+    FAMILIES["deepseek-ai-DeepSeek-V4"] = "<｜end▁of▁sentence｜>", True
 WITHOUT_CALLS = ("meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407")
 TYPES = {"path": "string", "text": "string", "line": "integer", "force": "boolean", "tags": "array"}
 SCHEMA = {"type": "object", "properties": {key: {"type": kind} for key, kind in TYPES.items()}}
@@ -40,7 +48,7 @@ CALLS = [
 
 
 def rendered(template, messages, opens_answer, **variables):
-    variables |= {"messages": messages, "add_generation_prompt": opens_answer}
+    variables |= {"messages": messages, "add_generation_prompt": opens_answer, "bos_token": ""}
     return compare.render_with_jinja2(compare.Case("", template.read_text(), variables))["text"]
 
 
@@ -71,22 +79,34 @@ class Templates(ServerTest):
             compare.main(RENDER, *(str(TEMPLATES / f"{name}.jinja") for name in (*FAMILIES, *WITHOUT_CALLS))), 0
         )
 
+    def test_gemmas_vocabulary_gives_the_published_tokens(self):
+        vocabulary = TEMPLATES.parent / "ggml-vocab-gemma-4.gguf"
+        texts = Path(f"{vocabulary}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+        for text, line in zip(texts, Path(f"{vocabulary}.out").read_text().splitlines(), strict=True):
+            self.assertEqual(self.succeed("tokenize", "-m", vocabulary, "-p", text, "--no-escape").stdout.split(), line.split())
+
     def test_calls_that_a_template_wrote_are_read_back_and_make_the_same_prompt_again(self):
         for name, (ending, reasons) in FAMILIES.items():
             with self.subTest(name):
                 template = TEMPLATES / f"{name}.jinja"
                 is_harmony = "gpt-oss" in name
                 calls, content = (CALLS[:1], "") if is_harmony else (CALLS, "One moment.")
-                turn = {"role": "assistant", "content": content}
-                turn["tool_calls"] = [{"function": {"name": tool, "arguments": values}} for tool, values in calls]
+                content = "" if "gemma" in name else content  # Its template moves that behind the results.
+                ids = [f"functions.{tool}:{number}" for number, (tool, _) in enumerate(calls)]  # as Kimi's are
+                turn = {"role": "assistant", "content": content, "tool_calls": []}
+                for each, (tool, values) in zip(ids, calls):
+                    turn["tool_calls"].append({"id": each, "function": {"name": tool, "arguments": values}})
+                variables = {"tools": TOOLS, "enable_thinking": reasons}
                 if reasons:
                     turn["thinking" if is_harmony else "reasoning_content"] = "Let me see."
-                prompt = rendered(template, [user("Go.")], True, tools=TOOLS)
-                whole = rendered(template, [user("Go."), turn], False, tools=TOOLS)
+                prompt = rendered(template, [user("Go.")], True, **variables)
+                whole = rendered(template, [user("Go."), turn], False, **variables)
                 self.assertTrue(whole.startswith(prompt) and whole.endswith(ending), whole[-600:])
+                whole = whole.replace("{b:None}", "{b:null}")  # Gemma's template lets Python's spelling through.
                 chat = self.client_for(template, whole.removeprefix(prompt).removesuffix(ending))
 
                 request = {"model": "any", "messages": [user("Go.")], "tools": TOOLS}
+                request["extra_body"] = {"chat_template_kwargs": {"enable_thinking": reasons}}
                 with chat.stream(**request) as stream:
                     results = chat.create(**request), stream.get_final_completion()
                 for result in results:
@@ -99,9 +119,12 @@ class Templates(ServerTest):
                 )
 
                 replies = [{"role": "tool", "tool_call_id": call.id, "content": "done"} for call in message.tool_calls]
-                result = chat.create(model="any", messages=[user("Go."), message, *replies], tools=TOOLS)
-                expected = rendered(template, [user("Go."), turn, *replies], True, tools=TOOLS)
-                self.assertEqual(result.usage.prompt_tokens, self.size_of(expected))
+                result = chat.create(**request | {"messages": [user("Go."), message, *replies]})
+                replies = [{**reply, "tool_call_id": each} for reply, each in zip(replies, ids)]
+                expected = rendered(template, [user("Go."), turn, *replies], True, **variables)
+                # DeepSeek V3.1's template leaves it to us to offer the tools.
+                offer = results[0].usage.prompt_tokens - self.size_of(prompt) if "V3.1" in name else 0
+                self.assertEqual(result.usage.prompt_tokens, self.size_of(expected) + offer)
 
     def test_a_long_agent_session_is_within_the_limits(self):
         """It gets as far as counting its tokens, which are more than this model can read."""

@@ -266,6 +266,9 @@ LARGE_FAMILIES = {
 }
 
 
+BRANCH_ENDS = "ffn_down", "attn_output.weight", "attn_output_b", "post_attention_norm", "post_ffw_norm"
+
+
 class LargeFamily(TinyModel):
     def __init__(self, kind, **changes):
         shape, own = LARGE_FAMILIES[kind]
@@ -286,7 +289,7 @@ class LargeFamily(TinyModel):
                 is_embedding = "token_embd" in name and self.architecture != "gemma4"
                 self.add(name, *entry.shape, spread=1 if is_embedding else None)
             # Where the layers outweigh the embeddings, one near tie in a router or an indexer spoils every later token.
-            if "ffn_down" in name or "attn_output.weight" in name or "attn_output_b" in name:
+            if any(part in name for part in BRANCH_ENDS):
                 self.tensors[name].scale(0.3)
 
 

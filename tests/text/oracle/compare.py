@@ -44,7 +44,7 @@ def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @functools.cache
 def compiled(source: str) -> jinja2.Template:
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+    environment = jinja2.sandbox.SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = tojson
