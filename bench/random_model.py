@@ -42,6 +42,7 @@ class Tensor:
 
 
 def layer_tensors(layer: int, layers: int) -> Iterator[Tensor]:
+    """The layer after the last is an MTP head."""
     # Q4_K_M spends more bits on the first and last eighth of the layers, and on every third between them.
     edge = layers // 8
     finer = Q6_K if layer < edge or layer >= layers - edge or (layer - edge) % 3 == 2 else Q4_K
@@ -53,7 +54,10 @@ def layer_tensors(layer: int, layers: int) -> Iterator[Tensor]:
         rows += [(f"ffn_{part}_{ending}", Q4_K, (HIDDEN, WIDTH, *count)) for part in ("gate", "up")]
         rows.append((f"ffn_down_{ending}", finer, (WIDTH, HIDDEN, *count)))
     norms = {"attn_norm": HIDDEN, "post_attention_norm": HIDDEN}
-    if layer % 4 == 3:
+    if layer == layers:
+        norms |= dict.fromkeys(("nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"), HIDDEN)
+        rows.append(("nextn.eh_proj", Q8_0, (2 * HIDDEN, HIDDEN)))
+    if layer % 4 == 3 or layer == layers:
         norms |= {"attn_q_norm": 256, "attn_k_norm": 256}
         rows += [("attn_q", Q4_K, (HIDDEN, 16384)), ("attn_k", Q4_K, (HIDDEN, 512))]
         rows += [("attn_v", finer, (HIDDEN, 512)), ("attn_output", Q4_K, (8192, HIDDEN))]
@@ -84,10 +88,11 @@ def encode(value: Any) -> bytes:
     return struct.pack("<I" + layout, number, value)
 
 
-def usual_model(layers: int) -> tuple[dict[str, Any], list[Tensor]]:
+def usual_model(layers: int, mtp_blocks: int) -> tuple[dict[str, Any], list[Tensor]]:
     """Qwen3.5-122B-A10B in Q4_K_M."""
     keys = {
-        "block_count": layers,
+        "block_count": layers + mtp_blocks,
+        "nextn_predict_layers": mtp_blocks,
         "context_length": 262144,
         "embedding_length": HIDDEN,
         "vocab_size": VOCABULARY,
@@ -115,7 +120,7 @@ def usual_model(layers: int) -> tuple[dict[str, Any], list[Tensor]]:
         Tensor("token_embd.weight", Q4_K, (HIDDEN, VOCABULARY), gain=100),
         Tensor("output_norm.weight", F32, (HIDDEN,), mean=1),
         Tensor("output.weight", Q6_K, (HIDDEN, VOCABULARY)),
-        *(tensor for layer in range(layers) for tensor in layer_tensors(layer, layers)),
+        *(tensor for layer in range(layers + mtp_blocks) for tensor in layer_tensors(layer, layers)),
     ]
     return keys, tensors
 
@@ -187,12 +192,15 @@ def main() -> None:
     parser.add_argument("--shape", choices=[USUAL_SHAPE, *REAL], default=USUAL_SHAPE)
     parser.add_argument("--layers", type=int, help="[all]; with fewer, the n-gram table shrinks too, and none is dense")
     parser.add_argument("--hollow", action="store_true", help="leave the weights as a hole in the file")
+    parser.add_argument("--mtp", action="store_true", help="give the usual shape its MTP head")
     arguments = parser.parse_args()
     if (arguments.layers is not None and arguments.layers < 1) or arguments.file.exists():
         parser.error("expected at least one layer, and a file that does not exist")
+    if arguments.mtp and arguments.shape != USUAL_SHAPE:
+        parser.error(f"--mtp is only for {USUAL_SHAPE}")
     random.seed(1)
     if arguments.shape == USUAL_SHAPE:
-        write_model(arguments.file, "qwen35moe", *usual_model(arguments.layers or 48), arguments.hollow)
+        write_model(arguments.file, "qwen35moe", *usual_model(arguments.layers or 48, int(arguments.mtp)), arguments.hollow)
         return
     sizes = REAL[arguments.shape]
     if arguments.layers is not None:

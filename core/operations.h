@@ -87,6 +87,8 @@ struct Convolution {
     int taps = 0;
     float* history = nullptr;  ///< [sequence][taps - 1][channels]: the latest inputs, oldest first
     Rows output;               ///< tokens x channels, apart from the input
+
+    Convolution of(ConstRows inputs, Rows outputs) const { return {inputs, weights, taps, history, outputs}; }
 };
 
 constexpr int max_delta_width = 128;

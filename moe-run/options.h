@@ -8,11 +8,19 @@
 
 #include "core/units.h"
 #include "libmoe/hub/model_source.h"
+#include "libmoe/runtime/drafters.h"
 #include "libmoe/serving/assistant_options.h"
 #include "moe-run/flags/flag_rules.h"
 #include "moe-run/flags/machine_flags.h"
 
 namespace moe::program {
+
+struct DraftFlags {
+    DraftWishes wishes;
+    ModelSource model;
+    std::string types = "auto";  ///< as they were typed
+    bool needs_weights = true;
+};
 
 /// The flags override the file.
 struct PlacementOptions {
@@ -20,7 +28,8 @@ struct PlacementOptions {
     LayerFlags layers;
     std::optional<std::string> file;
     std::optional<std::string> routes_file;
-    std::string loose_command;  ///< the user's own, less the flags that restrict the placement
+    std::optional<DraftFlags> drafts;  ///< none where no answers are written
+    std::string loose_command;         ///< the user's own, less the flags that restrict the placement
 };
 
 /// For the commands that run a model.
@@ -131,6 +140,7 @@ struct BenchCommand {
     std::vector<int> prompt_sizes = {512};
     std::vector<int> generation_sizes = {128};
     std::vector<int> depths = {0};
+    std::optional<std::string> text_file;
     int repetitions = 5;
     std::string format = "md";
     bool remeasure = false;

@@ -54,6 +54,15 @@ PlanOptions plan_options_of(const GgufFile& file, const Description& model, cons
     return options;
 }
 
+std::shared_ptr<const GgufFile> open_drafter(const DraftFlags& drafts) {
+    const bool is_named = !drafts.model.path.empty() || !drafts.model.hub_name.empty();
+    if (!is_named || !drafts.wishes.takes_file || drafts.wishes.max_tokens == 0) {
+        return nullptr;
+    }
+    return std::make_shared<const GgufFile>(
+        (drafts.needs_weights ? hub::open_model : hub::open_header)(drafts.model, hub_options()));
+}
+
 /// By llama.cpp's name for it. A template of another family would spell tokens that the model lacks.
 std::string_view builtin_named(const std::string& name, const BuiltinTemplate& builtin) {
     constexpr std::pair<std::string_view, std::string_view> families[] = {{"chatml", "ChatML"},
@@ -111,6 +120,9 @@ PlanInputs gather_inputs(const GgufFile& file, const Description& model, const P
         RecordedRoutes routes = read_routes(read_text(*name), *name);
         std::ranges::for_each(routes.notes, [](const std::string& text) { note("note: " + text); });
         inputs.use_routes(std::move(routes), *name);
+    }
+    if (const std::optional<DraftFlags>& drafts = placement.drafts) {
+        inputs.use_drafts(file, drafts->wishes, open_drafter(*drafts), warn);
     }
     return inputs;
 }

@@ -62,9 +62,10 @@ public:
           tokens_(tokens),
           positions_(depth + tokens / 2.0) {}
 
-    /// For each run of neighbouring parts that have one place. `batches_at(run)` are under way meanwhile.
+    /// For each run of neighbouring parts that have one place. `batches_at(run)` are under way meanwhile. So many
+    /// tokens are `wanted` with their logits.
     template <class BatchesAt>
-    std::vector<PhaseTimes> stages(bool is_last, const BatchesAt& batches_at) && {
+    std::vector<PhaseTimes> stages(int wanted, const BatchesAt& batches_at) && {
         for (size_t index = 0; index < plan_.layers.size(); ++index) {
             const ModelSizes::Layer& size = plan_.sizes.layers[index];
             const int place = plan_.layers[index].dense;
@@ -73,15 +74,15 @@ public:
                 return gpu(each, tokens_).layer(size, positions_) + (size.experts > 0 ? 1 : 2) * sum_on(each, tokens_);
             });
             // The last layer's experts serve only the logits.
-            const int routed = index + 1 < plan_.layers.size() ? tokens_ : static_cast<int>(is_last);
+            const int routed = index + 1 < plan_.layers.size() ? tokens_ : wanted;
             if (size.experts > 0 && routed > 0) {
                 add_experts(index, routed, batches_at(static_cast<int>(stages_.size()) - 1));
             }
         }
-        if (is_last) {
-            move_to(plan_.output, 1);
-            add(plan_.output, cpu_.matrices(plan_.sizes.output, 1),
-                [&](int each) { return gpu(each, 1).products(plan_.sizes.output, 1, 1); });
+        if (wanted > 0) {
+            move_to(plan_.output, wanted);
+            add(plan_.output, cpu_.matrices(plan_.sizes.output, wanted),
+                [&](int each) { return gpu(each, wanted).products(plan_.sizes.output, 1, wanted); });
         }
         return std::move(stages_);
     }
@@ -202,9 +203,9 @@ private:
     std::map<int, double> cached_shares_;
 };
 
-double seconds_of_a_batch(const Plan& plan, const Machine& machine, int tokens, int batches) {
+double seconds_of_a_batch(const Plan& plan, const Machine& machine, int tokens, int batches, int wanted = 0) {
     const std::vector<PhaseTimes> stages =
-        BatchCosts(plan, machine, tokens, 0).stages(false, [=](int) { return batches; });
+        BatchCosts(plan, machine, tokens, 0).stages(wanted, [=](int) { return batches; });
     return std::transform_reduce(stages.begin(), stages.end(), 0.0, std::plus(), std::mem_fn(&PhaseTimes::total));
 }
 
@@ -267,7 +268,7 @@ PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int dep
             batch_end = 0;
             for (size_t stage = 0;
                  const PhaseTimes& own :
-                 BatchCosts(plan, machine, count, depth + done).stages(done + count == tokens, batches_at)) {
+                 BatchCosts(plan, machine, count, depth + done).stages(done + count == tokens ? 1 : 0, batches_at)) {
                 batch_end = stage_ends[stage] = std::max(batch_end, stage_ends[stage]) + own.total();
                 times = {times.cpu_dense + own.cpu_dense, times.cpu_experts + own.cpu_experts, times.gpu + own.gpu};
                 ++stage;
@@ -277,6 +278,28 @@ PhaseTimes predict(const Plan& plan, const Machine& machine, int tokens, int dep
     }
     const double share = tokens > 0 ? seconds / times.total() : 1;
     return {share * times.cpu_dense, share * times.cpu_experts, share * times.gpu};
+}
+
+Drafting predict_drafting(const Plan& plan, const Machine& machine) {
+    Drafting drafting = plan.drafting;
+    const double plain_seconds = seconds_of_a_batch(plan, machine, 1, 1, 1);
+    for (int tokens = 1; tokens <= max_decode_tokens; ++tokens) {
+        drafting.step_costs[tokens] = seconds_of_a_batch(plan, machine, tokens, 1, tokens) / plain_seconds;
+    }
+    if (plan.sizes.drafter) {
+        drafting.pass_cost = seconds_of_a_batch(plan.of_drafter(), machine, 1, 1, 1) / plain_seconds;
+    }
+    return drafting;
+}
+
+double predict_draft_gain(const Plan& plan, double acceptance) {
+    double best = 1;
+    double tokens = 1;
+    for (int drafted = 1; drafted <= plan.limits.draft_tokens; ++drafted) {
+        tokens += std::pow(acceptance, drafted);
+        best = std::max(best, tokens / (plan.drafting.step_costs[drafted + 1] + drafted * plan.drafting.pass_cost));
+    }
+    return best;
 }
 
 int rated_prompt_tokens(const Plan& plan) {

@@ -9,6 +9,9 @@ namespace moe {
 /// A smaller gain is within the error of a prediction.
 constexpr double worthwhile_gain = 1.05;
 
+/// The share of an MTP head's or a draft model's tokens that is taken to pass, until it has been measured.
+constexpr double usual_acceptance = 0.8;
+
 /// Plans are compared on a prompt of this length. It has several batches, so that GPUs can overlap them.
 constexpr int long_prompt_tokens = 32768;
 
@@ -30,6 +33,11 @@ ExpertCosts expert_costs(const Plan& plan, const Machine& machine, size_t layer)
 Overlap overlap_of(const Plan& plan, const Machine& machine);
 /// The experts that a GPU's cache may upload for each token: what its link carries in half a token's time.
 double upload_budget(const Plan& plan, const Machine& machine, int place);
+
+/// The plan's own, with its costs filled in.
+Drafting predict_drafting(const Plan& plan, const Machine& machine);
+/// By how much drafts of the best length multiply the speed, if each of their tokens passes with this chance.
+double predict_draft_gain(const Plan& plan, double acceptance);
 
 /// The length of prompt for which a plan's speed is given: that of a long one, if the context holds it.
 int rated_prompt_tokens(const Plan& plan);

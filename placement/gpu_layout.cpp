@@ -35,6 +35,28 @@ size_t batch_growth_bytes(const LayoutTask& task) {
     return task.larger.empty() ? 0 : less(bytes_of(task.larger.back().sizes), bytes_of(task.empty.sizes));
 }
 
+/// On a GPU, without its experts.
+size_t drafter_bytes(const ModelSizes& sizes) {
+    if (!sizes.drafter) {
+        return 0;
+    }
+    const ModelSizes& own = *sizes.drafter;
+    return std::transform_reduce(own.layers.begin(), own.layers.end(),
+                                 own.output_bytes_on_gpu + own.workspace_bytes + own.gpu_backend_bytes, std::plus(),
+                                 std::mem_fn(&ModelSizes::Layer::dense_bytes));
+}
+
+/// The drafter's experts get only VRAM that none of the model's want.
+Plan with_drafters_experts(Plan plan) {
+    if (!plan.sizes.drafter || plan.output == on_cpu || plan.experts_on(on_cpu) > 0) {
+        return plan;
+    }
+    Plan fuller = plan;
+    fuller.drafting.has_experts_on_gpu = true;
+    count_contents(fuller);
+    return fuller.excess_bytes() == 0 ? fuller : plan;
+}
+
 /// Experts that must leave RAM.
 struct RamExcess {
     size_t size_bytes = 0;
@@ -133,7 +155,8 @@ private:
 
     UnitBytes bytes_of(size_t unit, int shard = 0) const {
         if (unit == plan_.layers.size()) {
-            return {plan_.sizes.output_bytes_on_gpu, plan_.sizes.output_bytes_on_gpu};
+            const size_t bytes = plan_.sizes.output_bytes_on_gpu + (shard == 0 ? drafter_bytes(plan_.sizes) : 0);
+            return {bytes, bytes};
         }
         const ModelSizes::Layer& layer = plan_.sizes.layers[unit];
         const auto bytes_with = [&](Demand::Expert kind) {
@@ -328,7 +351,7 @@ Plan lay_out(const LayoutTask& task, const LayerSplit& split) {
     if (plan.ram.contents.total() > plan.ram.budget_bytes) {
         plan = layout.with_experts({least_bytes - plan.ram.budget_bytes, true});
     }
-    return layout.with_largest_batch(std::move(plan));
+    return with_drafters_experts(layout.with_largest_batch(std::move(plan)));
 }
 
 }  // namespace moe

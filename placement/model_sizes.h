@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,7 +20,14 @@ struct Limits {
     int sequences = 1;
     int batch_tokens = 0;  ///< that go through the layers together
     CacheTypes cache_types = {};
-    int shards = 1;  ///< GPUs that split every layer. The sizes are then those of the largest shard
+    int shards = 1;        ///< GPUs that split every layer. The sizes are then those of the largest shard
+    int draft_tokens = 0;  ///< the most that one draft has
+
+    /// A drafter is small, so a larger batch would gain it little.
+    Limits of_drafter() const {
+        constexpr int most_batch_tokens = 512;
+        return {context, sequences, std::min(batch_tokens, most_batch_tokens), cache_types, 1, draft_tokens};
+    }
 };
 
 /// What one token asks of a part.
@@ -69,6 +77,9 @@ struct ModelSizes {
     Work output = {};
     size_t activation_bytes = 0;  ///< of one token
     size_t residual_bytes = 0;    ///< likewise, if the residual is wider
+
+    /// An MTP head or a draft model, if the plan has one. It lies with the output head, and has no expert cache.
+    std::shared_ptr<const ModelSizes> drafter = {};
 };
 
 struct Plan;
@@ -81,6 +92,8 @@ struct ModelSizer {
     std::function<void(Plan&)> apply_routes = {};
     /// Empty if so many GPUs can split every layer.
     std::function<std::string(int gpus)> why_not_split = [](int) { return "only the model's shape is known"; };
+    /// In place of `sizes`, for a plan with the model's MTP head or draft model. Empty if it has neither.
+    decltype(sizes) sizes_with_drafter = {};
 };
 
 }  // namespace moe

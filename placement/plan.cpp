@@ -125,7 +125,26 @@ Contents Plan::contents_of(int place) const {
         contents.work += gpus[place].page_table_bytes;
         contents.cache = gpus[place].pool.size_bytes;
     }
-    return contents;
+    return sizes.drafter ? contents + of_drafter().contents_of(place) : contents;
+}
+
+Plan Plan::of_drafter() const {
+    Plan own;
+    own.limits = limits.of_drafter();
+    own.sizes = *sizes.drafter;
+    own.output = output;
+    for (const ModelSizes::Layer& layer : own.sizes.layers) {
+        std::vector<int> experts(drafting.has_experts_on_gpu ? layer.experts : 0);
+        std::iota(experts.begin(), experts.end(), 0);
+        own.layers.push_back({output, std::move(experts)});
+    }
+    own.nodes = nodes;
+    own.ram_is_tight = ram_is_tight;
+    own.gpus.resize(gpus.size());
+    if (output != on_cpu) {
+        own.gpus[output].contents = own.contents_of(output);
+    }
+    return own;
 }
 
 }  // namespace moe

@@ -32,6 +32,9 @@ struct Contents {
     size_t cache = 0;  ///< copies of experts in RAM, with the staging buffers
 
     size_t total() const { return dense + state + work + experts + cache; }
+    Contents operator+(const Contents& more) const {
+        return {dense + more.dense, state + more.state, work + more.work, experts + more.experts, cache + more.cache};
+    }
 };
 
 /// How GPUs that have layers of their own work on the batches of a prompt at once.
@@ -66,6 +69,15 @@ struct Alternation {
     }
 };
 
+/// What speculative decoding starts from. Costs are predicted, in plain steps of one sequence.
+struct Drafting {
+    bool looks_up = false;
+    bool has_experts_on_gpu = false;  ///< those of the drafter
+    /// Of a step with so many tokens, all of which get logits.
+    std::array<double, max_decode_tokens + 1> step_costs = {};
+    double pass_cost = 0;  ///< of one token from the drafter
+};
+
 struct Plan {
     struct Memory {
         size_t budget_bytes = 0;
@@ -88,6 +100,7 @@ struct Plan {
     std::vector<int> shards;
     Overlap overlap;
     Alternation alternation;
+    Drafting drafting;
     std::vector<CpuNode> nodes;
     std::vector<ExpertCosts> expert_costs;  ///< for each layer; without them nothing is streamed
 
@@ -127,8 +140,10 @@ struct Plan {
 
     /// All that a place holds but routed experts and its backend's own memory.
     size_t arena_bytes(int place) const;
-    /// Nothing for a GPU that holds no part.
+    /// With the drafter. Nothing for a GPU that holds no part.
     Contents contents_of(int place) const;
+    /// The plan of `sizes.drafter`.
+    Plan of_drafter() const;
 };
 
 }  // namespace moe

@@ -51,6 +51,13 @@ struct Rule {
 /// How several GPUs share a model: each takes whole layers, or a part of every layer.
 enum class SplitMode { automatic, layer, tensor };
 
+/// How tokens are drafted for speculative decoding.
+struct DraftOptions {
+    int max_tokens = 0;          ///< of one draft; 0 for no drafts
+    bool looks_up = true;        ///< in the text so far
+    bool needs_drafter = false;  ///< Otherwise the model's drafter is taken only where it repays its memory.
+};
+
 struct PlanOptions {
     static constexpr size_t unlimited = SIZE_MAX;
 
@@ -67,6 +74,7 @@ struct PlanOptions {
     int batch_limit = max_batch_tokens;
     std::optional<CacheType> key_type, value_type;
     bool reproducible = false;  ///< the caches keep the experts that they start with
+    DraftOptions drafts;
 
     std::vector<Rule> rules;     ///< the first that matches wins
     std::vector<Rule> preloads;  ///< their layers and ids name experts for the caches to start with
@@ -97,6 +105,7 @@ struct PlanOptions {
         loose.key_type = key_type;
         loose.value_type = value_type;
         loose.reproducible = reproducible;
+        loose.drafts = drafts;
         loose.preloads = preloads;
         loose.gpu_reserve_bytes = gpu_reserve_bytes;
         return loose;

@@ -53,12 +53,12 @@ LayoutTask task_for(const ModelSizer& model, const Machine& machine, const PlanO
                     int shards) {
     const int sequences = options.sequences.value_or(1);
     const auto limits_with = [&](int batch_tokens) {
+        batch_tokens =
+            static_cast<int>(std::min<int64_t>({batch_tokens, options.batch_limit, int64_t{context} * sequences}));
         return Limits{
-            context,
-            sequences,
-            static_cast<int>(std::min<int64_t>({batch_tokens, options.batch_limit, int64_t{context} * sequences})),
-            {options.key_type.value_or(CacheType::f16), options.value_type.value_or(CacheType::f16)},
-            shards};
+            context,      sequences,
+            batch_tokens, {options.key_type.value_or(CacheType::f16), options.value_type.value_or(CacheType::f16)},
+            shards,       std::min({options.drafts.max_tokens, batch_tokens - 1, max_decode_tokens - 1})};
     };
     LayoutTask task;
     Plan& empty = task.empty;
@@ -79,20 +79,20 @@ LayoutTask task_for(const ModelSizer& model, const Machine& machine, const PlanO
 }
 
 /// It may overflow.
-Plan draft(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context) {
+Plan try_context(const ModelSizer& model, const Machine& machine, const PlanOptions& options, int context) {
     const auto make = [&](int shards) { return task_for(model, machine, options, context, shards); };
     return choose_gpus({make, model.why_not_split}, machine, options);
 }
 
-Plan draft_with_context(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
+Plan try_contexts(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
     const int trained = std::min(model.trained_context, max_context);
     if (options.context) {
-        return draft(model, machine, options, *options.context == 0 ? trained : *options.context);
+        return try_context(model, machine, options, *options.context == 0 ? trained : *options.context);
     }
     const int least = std::min(trained, std::max(options.least_context, shortest_useful_context));
-    Plan plan = draft(model, machine, options, std::clamp(usual_context, least, trained));
+    Plan plan = try_context(model, machine, options, std::clamp(usual_context, least, trained));
     while (!fits(plan) && plan.limits.context > least) {
-        plan = draft(model, machine, options, std::max(least, plan.limits.context / 2));
+        plan = try_context(model, machine, options, std::max(least, plan.limits.context / 2));
     }
     // A longer context takes only VRAM that nothing else wants, so it costs no speed.
     while (lies_in_vram(plan) && plan.limits.context < trained) {
@@ -118,6 +118,8 @@ Plan finish(Plan plan, const ModelSizer& model, const Machine& machine, const Pl
     }
     plan.overlap = overlap_of(plan, machine);
     plan.alternation = options.reproducible ? Alternation() : alternation_of(plan, machine);
+    plan.drafting.looks_up = options.drafts.looks_up;
+    plan.drafting = predict_drafting(plan, machine);
     mark_preloads(plan, options.preloads);
     if (model.apply_routes) {
         model.apply_routes(plan);
@@ -150,15 +152,15 @@ std::string shortfall(const Plan& plan, const Machine& machine) {
 std::string what_would_fit(const Plan& failed, const ModelSizer& model, const Machine& machine,
                            const PlanOptions& options) {
     const PlanOptions loose = options.unconstrained();
-    Plan plan = draft(model, machine, loose, failed.limits.context);
+    Plan plan = try_context(model, machine, loose, failed.limits.context);
     if (fits(plan)) {
         return fmt::format(
             "it fits with no placement flags or rules, which leaves {} layers and {} of experts to the CPU",
             plan.layers_on(on_cpu), format_bytes(plan.ram.contents.experts));
     }
     for (int context = failed.limits.context / 2; context >= shortest_useful_context / 4; context /= 2) {
-        const bool as_asked = fits(draft(model, machine, options, context));
-        plan = draft(model, machine, loose, context);
+        const bool as_asked = fits(try_context(model, machine, options, context));
+        plan = try_context(model, machine, loose, context);
         if (as_asked || fits(plan)) {
             return fmt::format("it fits with `context` {}{}", context,
                                as_asked ? "" : " and no placement flags or rules");
@@ -168,19 +170,57 @@ std::string what_would_fit(const Plan& failed, const ModelSizer& model, const Ma
                        format_bytes(plan.ram.contents.total() - plan.ram.budget_bytes));
 }
 
+bool wants_drafter(const ModelSizer& model, const PlanOptions& options) {
+    return model.sizes_with_drafter && options.drafts.max_tokens > 0;
+}
+
+ModelSizer with_drafter(ModelSizer model) {
+    model.sizes = model.sizes_with_drafter;
+    return model;
+}
+
+/// With the drafter only if the user insists on it.
+ModelSizer least_of(const ModelSizer& model, const PlanOptions& options) {
+    return wants_drafter(model, options) && options.drafts.needs_drafter ? with_drafter(model) : model;
+}
+
+/// An MTP head takes memory from the expert cache, or from whatever else comes last. It must make up for that, and may
+/// not cost any of the usual context.
+Plan with_drafter_if_it_pays(Plan plain, const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
+    if (!wants_drafter(model, options) || plain.sizes.drafter) {
+        return plain;
+    }
+    Plan plan = try_contexts(with_drafter(model), machine, options);
+    if (!fits(plan) || plan.limits.context < std::min(plain.limits.context, usual_context)) {
+        plain.notes.emplace_back("the model's MTP head is left out, for want of memory");
+        return plain;
+    }
+    plan = finish(std::move(plan), model, machine, options);
+    const double speed = predict_decode_speed(plan, machine) * predict_draft_gain(plan, usual_acceptance);
+    if (speed < worthwhile_gain * predict_decode_speed(plain, machine)) {
+        plain.notes.emplace_back("the model's MTP head is left out, since it is not predicted to gain speed here");
+        return plain;
+    }
+    return plan;
+}
+
 }  // namespace
 
 std::optional<Plan> plan_if_it_fits(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
-    Plan plan = draft_with_context(model, machine, options);
-    return fits(plan) ? std::optional(finish(std::move(plan), model, machine, options)) : std::nullopt;
+    Plan plan = try_contexts(least_of(model, options), machine, options);
+    if (!fits(plan)) {
+        return std::nullopt;
+    }
+    return with_drafter_if_it_pays(finish(std::move(plan), model, machine, options), model, machine, options);
 }
 
 Plan make_plan(const ModelSizer& model, const Machine& machine, const PlanOptions& options) {
-    Plan plan = draft_with_context(model, machine, options);
-    if (!fits(plan)) {
-        throw NoFit(shortfall(plan, machine) + "; " + what_would_fit(plan, model, machine, options));
+    if (std::optional<Plan> plan = plan_if_it_fits(model, machine, options)) {
+        return *std::move(plan);
     }
-    return finish(std::move(plan), model, machine, options);
+    const ModelSizer least = least_of(model, options);
+    const Plan failed = try_contexts(least, machine, options);
+    throw NoFit(shortfall(failed, machine) + "; " + what_would_fit(failed, least, machine, options));
 }
 
 }  // namespace moe

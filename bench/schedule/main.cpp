@@ -1,9 +1,10 @@
 // Runs the real planner, network and expert engine against a simulated GPU and CPU, and prints simulated speeds.
 // The machine is two Xeons of 22 cores with one or two GPUs on PCIe 3, at the rates that the planner assumes for them.
 //
-//   bench-schedule MODEL.gguf     only the header is read
+//   bench-schedule MODEL.gguf     only the header is read; with an MTP head, drafts are simulated too
 #include <fmt/format.h>
 
+#include "bench/schedule/scripted_drafts.h"
 #include "bench/schedule/simulated_gpu.h"
 #include "gpu/gpu.h"
 #include "libmoe/model/network.h"
@@ -32,6 +33,7 @@ struct Trial {
     int sequences = 1;
     bool looks_ahead = true;
     std::optional<bool> alternates = {};  ///< as the plan has it, unless this says otherwise
+    bool drafts = false;                  ///< with the model's MTP head
 };
 
 class Simulation {
@@ -41,7 +43,7 @@ public:
           plan_(plan_for(model, trial)),
           cpu_(plan_, machine_.rates),
           processor_({CpuNode()}),
-          logits_(static_cast<size_t>(model.vocabulary) * trial.sequences) {
+          logits_(static_cast<size_t>(model.vocabulary) * max_decode_tokens) {
         if (plan_.layers_on(on_cpu) > 0) {
             throw bad_input("the layers of this model do not fit the simulated GPUs");
         }
@@ -65,6 +67,13 @@ public:
             reading_start_ = host_.clock;
         };
         network_.emplace(model, plan_, processor_, gpus, options);
+        if (trial.drafts) {  // It never runs while the model does, so a simulated GPU of its own changes nothing.
+            heads_gpu_.emplace(host_, machine_.gpus[0].rates, workload_of(model, plan_.limits), trial.skew);
+            options.engine.lookahead = EngineOptions::Lookahead::never;
+            head_.emplace(*model.drafter, plan_.of_drafter(), processor_, std::array<Backend*, 1>{&*heads_gpu_},
+                          options, &*network_);
+            head_->start();
+        }
         network_->start();
         vram_bytes_ = gpus_[0].allocated_bytes() + gpu::scratch_bytes(workload_of(model, plan_.limits));
     }
@@ -122,6 +131,35 @@ public:
         return so_far() - before;
     }
 
+    /// The mean seconds of a step of one sequence with so many drafted tokens, all of which are committed.
+    double check_seconds(int steps, int drafted) {
+        const double start = host_.clock;
+        for (int step = 0; step < steps; ++step) {
+            std::vector<BatchToken> batch;
+            for (int row = 0; row <= drafted; ++row) {
+                batch.push_back({0, depth_ + row, 0, true, row > 0});
+            }
+            gpus_[0].depth = depth_;
+            network_->run(batch, logits_.data());
+            host_.clock += step_seconds * (1 + drafted);
+            if (drafted > 0) {
+                network_->commit(0, drafted);
+            }
+        }
+        return (host_.clock - start) / steps;
+    }
+
+    /// Likewise of a pass of the head over two tokens, as the first of a draft usually has.
+    double pass_seconds(int steps) {
+        const double start = host_.clock;
+        for (int step = 0; step < steps; ++step) {
+            heads_gpu_->depth = depth_;
+            head_->run({{{0, depth_, 0}, {0, depth_ + 1, 0, true}}}, logits_.data());
+            host_.clock += step_seconds;
+        }
+        return (host_.clock - start) / steps;
+    }
+
 private:
     static Machine machine_for(const Trial& trial) {
         Machine machine = machine_of_topology("pack:2 [numa(memory=256GB)] core:22 pu:2");
@@ -140,6 +178,7 @@ private:
         plan_options.context = trial.context;
         plan_options.split_mode = trial.split_mode;
         plan_options.sequences = trial.sequences;
+        plan_options.drafts = {trial.drafts ? max_decode_tokens - 1 : 0, false, true};
         Plan plan = make_plan(sizer_of(model, gpu::scratch_bytes), machine_, plan_options);
         if (trial.alternates) {
             plan.alternation.of_sequences[trial.sequences] = {*trial.alternates ? 0.0 : 2.0, 1};
@@ -193,8 +232,9 @@ private:
     std::vector<int> guessed_;
     double reading_start_ = 0;
     std::deque<SimulatedGpu> gpus_;
+    std::optional<SimulatedGpu> heads_gpu_;
     cpu::Processor processor_;
-    std::optional<Network> network_;
+    std::optional<Network> network_, head_;
     std::vector<float> logits_;
     size_t vram_bytes_ = 0;
 };
@@ -267,9 +307,50 @@ void print_overlap(const Description& model, Trial trial, std::string_view cache
                plain_times.all / std::max(plain_times.cpu, plain_times.gpu));
 }
 
+/// The times of steps are simulated, and the real choice of drafts then runs on those. The gains are over a plan with
+/// no head, whose cache is larger.
+void print_drafts(const Description& model, Trial trial, std::string_view cache) {
+    constexpr int steps = 48;
+    const auto warmed = [&](bool drafts) {
+        trial.drafts = drafts;
+        auto simulation = std::make_unique<Simulation>(model, trial);
+        simulation->read(1, 2048);
+        simulation->check_seconds(4 * steps, 0);
+        return simulation;
+    };
+    const double plain_seconds = warmed(false)->check_seconds(4 * steps, 0);
+    const std::unique_ptr<Simulation> simulation = warmed(true);
+    Drafting real;
+    for (int tokens = 1; tokens <= max_decode_tokens; ++tokens) {
+        real.step_costs[tokens] =
+            simulation->check_seconds(tokens == 1 ? 4 * steps : steps, tokens - 1) / plain_seconds;
+    }
+    real.pass_cost = simulation->pass_seconds(steps) / plain_seconds;
+    fmt::print("| {}, {} | {:.1f} | {:.2f} | {:.2f} | {:.2f} | {:.3f} |", routes_of(trial), cache, 1 / plain_seconds,
+               real.step_costs[1], real.step_costs[2], real.step_costs[4], real.pass_cost);
+    for (const double acceptance : {0.3, 0.6, 0.85}) {
+        fmt::print(" {:.3f} |",
+                   gain_of({simulation->plan().drafting, real, acceptance, 1, 512, 0.1}) / real.step_costs[1]);
+    }
+    fmt::print("\n");
+}
+
 void run(const char* path) {
     const GgufFile file(path);
     const Description model = describe(file);
+    if (has_mtp_head(file)) {
+        Description drafted = model;
+        drafted.drafter = std::make_shared<Description>(describe_mtp_head(file, model));
+        fmt::print(
+            "Simulated drafts from the MTP head. Costs are in plain steps without the head\n\n"
+            "| Routes and cache | Tokens/s with no drafts | Cost of 1 token | Of 2 | Of 4 | Of a pass | Gain at 0.3 | "
+            "At 0.6 "
+            "| At 0.85 |\n|---|---|---|---|---|---|---|---|---|\n");
+        print_drafts(drafted, {.cache_bytes = 0}, "none");
+        print_drafts(drafted, {}, "all spare VRAM");
+        print_drafts(drafted, {.skew = real_skew}, "all spare VRAM");
+        fmt::print("\n");
+    }
     fmt::print(
         "Simulated prompts\n\n"
         "| Tokens | Routes | Far link, GB/s | Tokens/s | Predicted | GPU, s | Link, s | CPU, s | Time / busiest "

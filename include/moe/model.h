@@ -95,6 +95,8 @@ typedef struct moe_part {
     int32_t prompt_tokens;
     int32_t cached_tokens; /* of the prompt, which were not read again */
     int32_t generated_tokens;
+    int32_t drafted_tokens;  /* that the model has checked */
+    int32_t accepted_tokens; /* of those */
 } moe_part;
 
 /* Finds a model, plans for this machine and loads it. `wishes` and `listener` may be null. The listener's progress

@@ -25,6 +25,12 @@ typedef struct moe_wishes {
     int32_t threads;
     int32_t cpu_only;
     int32_t reproducible; /* freeze the expert cache, and let no measured rate decide anything */
+    /* Speculative decoding, for the answers of a model. By default they are drafted by n-gram lookup, and by the file's
+     * MTP head where that pays. */
+    const char* spec_type;   /* "none", or a list of "ngram-simple", "draft-mtp" and "draft-simple" */
+    const char* draft_model; /* the path of a smaller model with the same vocabulary, or of an MTP head */
+    int32_t draft_tokens;    /* the most in one draft: 1 to 7, which is the default */
+    int32_t reserved;        /* zero */
 } moe_wishes;
 
 /* This machine, but for what the fields replace. Its own rates are measured, in about a second. Others are assumed. */

@@ -159,8 +159,9 @@ moe_status moe_answer_next(moe_answer* answer, moe_part* part) {
             throw Refusal(latest.status, latest.text);
         }
         const Generation::Usage& usage = latest.usage;
-        write_struct({0, latest.text.c_str(), latest.text.size(), latest.arguments.c_str(), latest.kind,
-                      usage.prompt_tokens, usage.cached_tokens, usage.generated_tokens},
-                     part, "the part");
+        write_struct(
+            {0, latest.text.c_str(), latest.text.size(), latest.arguments.c_str(), latest.kind, usage.prompt_tokens,
+             usage.cached_tokens, usage.generated_tokens, usage.drafted_tokens, usage.accepted_tokens},
+            part, "the part");
     });
 }

@@ -20,6 +20,14 @@ std::string text_or_empty(const char* text) {
     return text != nullptr ? text : "";
 }
 
+hub::Options hub_options_for(const moe_source& source, const moe_listener& listener) {
+    hub::Options options = hub::Options::from_environment();
+    options.cache = source.cache_folder != nullptr ? source.cache_folder : options.cache;
+    options.progress = all_progress_for(listener);
+    options.note = [listener](std::string_view line) { log(listener, MOE_LOG_INFO, std::string(line)); };
+    return options;
+}
+
 }  // namespace
 
 moe_model::moe_model(const GgufFile& file, const moe_source& source, const moe_wishes& wishes,
@@ -33,6 +41,8 @@ moe_model::moe_model(const GgufFile& file, const moe_source& source, const moe_w
     const gpu::KeptDevice kept(wishes.cpu_only == 0);
     const Machine machine = machine_for({}, wishes);
     PlanInputs inputs = inputs_for(file, description, machine, options_for(wishes, machine));
+    const auto open = [&](const char* path) { return hub::open_model({path, ""}, hub_options_for(source, listener)); };
+    use_drafts(inputs, file, wishes, open, warn);
     StoredMeasurements measurements(text_or_empty(source.cache_folder), warn, all_progress_for(listener));
     const Plan plan = inputs.solve(measurements);
     for (const auto& lines : {inputs.machine.warnings, plan.warnings, plan.notes}) {
@@ -59,11 +69,8 @@ moe_status moe_model_open(const moe_source* source, const moe_wishes* wishes, co
             throw bad_input("the path and the hub_name are both {}; expected just one",
                             named.path == nullptr ? "null" : "given");
         }
-        hub::Options options = hub::Options::from_environment();
-        options.cache = named.cache_folder != nullptr ? named.cache_folder : options.cache;
-        options.progress = all_progress_for(hearer);
-        options.note = [&](std::string_view line) { log(hearer, MOE_LOG_INFO, std::string(line)); };
-        const GgufFile file = hub::open_model({text_or_empty(named.path), text_or_empty(named.hub_name)}, options);
+        const GgufFile file =
+            hub::open_model({text_or_empty(named.path), text_or_empty(named.hub_name)}, hub_options_for(named, hearer));
         return std::make_unique<moe_model>(file, named, given, hearer);
     });
 }

@@ -54,16 +54,22 @@ ModelSizes sizes_of_shape(const moe_shape& shape, const Limits& limits, std::spa
     return sizes;
 }
 
-/// Its predictions are what the caller wants, so it measures whatever part of the machine is this one.
-std::unique_ptr<moe_plan> new_plan(const ModelSizer& model, const moe_machine* machine, const moe_wishes* wishes) {
+/// Its predictions are what the caller wants, so it measures whatever part of the machine is this one. Of the
+/// inputs, only the model is set. `file` is its own, if it has one.
+std::unique_ptr<moe_plan> new_plan(PlanInputs inputs, const GgufFile* file, const moe_machine* machine,
+                                   const moe_wishes* wishes) {
     const moe_machine described = read_options(machine, "the machine");
     const moe_wishes given = read_options(wishes, "the wishes");
     const bool has_real_gpus = given.cpu_only == 0 && described.topology == nullptr && described.gpus == nullptr;
     const gpu::KeptDevice kept(has_real_gpus);
-    PlanInputs inputs = {model, machine_for(described, given), {}};
+    inputs.machine = machine_for(described, given);
     inputs.options = options_for(given, inputs.machine);
+    if (file != nullptr) {
+        use_drafts(
+            inputs, *file, given, [](const char* path) { return GgufFile(path); }, [](std::string_view) {});
+    }
     inputs.examine_gpus();
-    Plan plan = make_plan(model, inputs.machine, inputs.options);
+    Plan plan = make_plan(inputs.model, inputs.machine, inputs.options);
     if (described.topology == nullptr) {
         Measurements measurements;
         measurements.learn_cpu_rates(inputs.machine);
@@ -72,7 +78,7 @@ std::unique_ptr<moe_plan> new_plan(const ModelSizer& model, const moe_machine* m
         }
         if (!inputs.options.reproducible) {
             inputs.examine_gpus();
-            plan = make_plan(model, inputs.machine, inputs.options);
+            plan = make_plan(inputs.model, inputs.machine, inputs.options);
         }
     }
     return std::make_unique<moe_plan>(described_plan(std::move(plan), inputs.machine));
@@ -103,15 +109,15 @@ moe_status moe_plan_gguf(const char* path, const moe_machine* machine, const moe
     return create(plan, [&] {
         const GgufFile file(not_null(path, "the path"));
         const Description model = describe(file);
-        return new_plan(sizer_of(model, gpu::scratch_bytes), machine, wishes);
+        return new_plan({sizer_of(model, gpu::scratch_bytes), {}, {}, &model}, &file, machine, wishes);
     });
 }
 
 moe_status moe_plan_shape(const moe_shape* shape, const moe_machine* machine, const moe_wishes* wishes,
                           moe_plan** plan) {
     return create(plan, [&] {
-        return new_plan({max_context, std::bind_front(sizes_of_shape, read_struct(shape, "the shape"))}, machine,
-                        wishes);
+        const ModelSizer model = {max_context, std::bind_front(sizes_of_shape, read_struct(shape, "the shape"))};
+        return new_plan({model, {}, {}}, nullptr, machine, wishes);
     });
 }
 

@@ -64,6 +64,21 @@ PlanOptions options_for(const moe_wishes& wishes, const Machine& machine) {
     return options;
 }
 
+void use_drafts(PlanInputs& inputs, const GgufFile& file, const moe_wishes& wishes,
+                const std::function<GgufFile(const char*)>& open, const Warn& warn) {
+    in_range(wishes.reserved, 0, 0, "reserved");
+    DraftWishes drafts;
+    if (in_range(wishes.draft_tokens, 0, drafts.max_tokens, "draft_tokens") > 0) {
+        drafts.max_tokens = wishes.draft_tokens;
+    }
+    if (wishes.spec_type != nullptr) {
+        drafts.set_types("spec_type", wishes.spec_type, warn);
+    }
+    const bool has_file = wishes.draft_model != nullptr && drafts.takes_file;
+    inputs.use_drafts(file, drafts, has_file ? std::make_shared<const GgufFile>(open(wishes.draft_model)) : nullptr,
+                      warn);
+}
+
 moe_plan described_plan(Plan plan, const Machine& machine) {
     std::string text = write_placement(plan, machine, "Made by libmoe's planner");
     return {machine, std::move(plan), std::move(text)};

@@ -19,6 +19,9 @@ PlanOptions options_in_file(const char* path);
 /// This machine, but for what `described` and `wishes` replace.
 Machine machine_for(const moe_machine& described, const moe_wishes& wishes);
 PlanOptions options_for(const moe_wishes& wishes, const Machine& machine);
+/// `open` gives the file of a path.
+void use_drafts(PlanInputs& inputs, const GgufFile& file, const moe_wishes& wishes,
+                const std::function<GgufFile(const char*)>& open, const Warn& warn);
 
 moe_plan described_plan(Plan plan, const Machine& machine);
 

@@ -14,6 +14,7 @@
 
 namespace moe {
 
+class DraftNetwork;
 class Network;
 
 struct BatchToken {
@@ -21,6 +22,17 @@ struct BatchToken {
     int position = 0;
     int32_t token = 0;
     bool wants_logits = false;
+    bool is_tentative = false;            ///< It becomes a part of its sequence only by `Decoder::commit`.
+    const float* hidden_state = nullptr;  ///< for an MTP head: that of the token before, or null for zeros
+};
+
+/// Guesses at the tokens that will follow a sequence's next one.
+struct Draft {
+    int sequence = 0;
+    std::span<const int32_t> read = {};  ///< all that the sequence has
+    int32_t pending = 0;                 ///< its next token
+    std::vector<int32_t> tokens = {};
+    std::vector<float> confidences = {};  ///< of each, from 0 to 1, if those before it are right
 };
 
 /// A copy of all that a decoder knows of one sequence.
@@ -28,6 +40,8 @@ struct SavedSequence {
     int length = 0;
     std::vector<std::byte> state;
     CacheTypes cache_types = {};
+    /// Whether the state ends with that of the drafter, if there is one. It then suits only a decoder with the same.
+    bool has_drafter = false;
 };
 
 /// What it takes to return to an earlier length of a sequence: the state that cannot be cut back as a KV cache can.
@@ -75,10 +89,24 @@ public:
     /// After any other error the batch's sequences are invalid, and refused until they are cleared or restored.
     void decode(std::span<const BatchToken> batch, std::span<float> logits);
 
+    // Speculative decoding. A batch of up to `max_decode_tokens` may end each sequence's tokens with up to
+    // `limits().draft_tokens` tentative ones, which get their logits as any others do.
+
+    /// Makes the first `count` of a sequence's tentative tokens a part of it. The next batch drops all that are left.
+    void commit(int sequence, int count);
+    const Drafting& drafting() const { return drafting_; }
+    bool is_reproducible() const { return is_reproducible_; }
+    bool has_drafter() const { return drafter_ != nullptr; }
+    /// Has the drafter add a token to each draft. They are equally long, and have no more than `max_decode_tokens` in
+    /// all. The next batch must bring their pending tokens. A failure makes their sequences invalid.
+    void extend(std::span<Draft* const> drafts);
+    /// The drafter's, for the last token of the last draft.
+    std::span<const float> draft_logits() const;
+
     int length(int sequence) const;
     void clear(int sequence);
-    size_t state_bytes(int sequence) const;
-    SavedSequence save(int sequence) const;
+    size_t state_bytes(int sequence, bool with_drafter = false) const;
+    SavedSequence save(int sequence, bool with_drafter = false) const;
     /// Takes what any sequence of any decoder of the same model has saved.
     void restore(int sequence, const SavedSequence& saved);
 
@@ -97,17 +125,26 @@ public:
 
 private:
     void check(std::span<const BatchToken> batch, size_t logit_count);
+    void check_tentative(std::span<const BatchToken> batch) const;
+    void run(std::span<const BatchToken> batch, float* logits);
     void check_sequence(int sequence) const;
     void check_valid(int sequence) const;
 
+    void catch_up(int sequence) const;
+    void start_at(int sequence, int length);
+
     std::unique_ptr<Network> network_;
+    std::unique_ptr<DraftNetwork> drafter_;  ///< or null
+    Drafting drafting_;
+    bool is_reproducible_;
     std::function<void()> after_work_;
     int vocabulary_;
     Limits limits_;
     int call_tokens_;
     std::vector<int> lengths_;
     std::vector<bool> invalid_;
-    std::vector<int> next_lengths_;  ///< once the batch in hand has run
+    std::vector<int> next_lengths_;       ///< once the batch in hand has run
+    std::vector<BatchToken> last_batch_;  ///< if it had tentative tokens. They lose that mark once they are dealt with.
 };
 
 }  // namespace moe

@@ -1,6 +1,7 @@
 // A model as plain data: sizes, and where in the file each weight lies. Making one reads no weights.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -58,6 +59,17 @@ struct NgramDescription {
     int spread_taps() const { return (taps - 1) * tokens() + 1; }
 };
 
+/// The start of an MTP head. Each stream becomes a projection of the token's embedding and of the hidden state that the
+/// token before it had there, each through its norm.
+struct FeedbackDescription {
+    int hidden = 0;
+    int streams = 1;
+    int carried = 0;  ///< where the hidden state lies among the carried columns
+    VectorSource embedding_norm = nullptr;
+    VectorSource state_norm = nullptr;  ///< for all streams alike, or for each
+    MatrixSource projection;
+};
+
 /// As `BranchNorms`. Without the norm of the sum, the branches are simply added.
 struct BranchNormsDescription {
     VectorSource dense = nullptr, routed = nullptr, sum = nullptr, residual_scale = nullptr;
@@ -90,6 +102,7 @@ struct ConnectionDescription {
 
 /// With plain connections, x += mixer(norm(x)), and then x += dense(norm(x)) + routed(norm(x)).
 struct LayerDescription {
+    std::optional<FeedbackDescription> feedback;
     std::optional<NgramDescription> ngrams;
     ConnectionDescription mixer_connection;
     MixerDescription mixer;
@@ -116,7 +129,15 @@ struct Description {
     std::vector<LayerDescription> layers;
     ConnectionDescription output_connection;
     MatrixSource output;
+    /// Whether the hidden state that an MTP head reads is the last residual itself. Otherwise it is the output head's
+    /// input.
+    bool feeds_streams = false;
+    /// The MTP head or the draft model that may go with this one.
+    std::shared_ptr<const Description> drafter;
 
+    bool has_tied_output() const { return output.tensor == embedding.tensor; }
+    bool is_mtp_head() const { return layers.front().feedback.has_value(); }
+    int hidden_state_width() const { return feeds_streams ? streams * hidden : hidden; }
     int residual_width() const { return streams * hidden + carried; }
     /// Adds so many carried columns, and returns the first.
     int carry(int columns) {
@@ -128,5 +149,13 @@ struct Description {
 /// Checks every key, shape and type that the model needs, and throws bad input for the first that is wrong.
 /// The description points into the file, which must outlive it.
 Description describe(const GgufFile& file);
+
+/// Likewise for the model's MTP head, as a model of one layer. It lies in the model's file or in one of its own. Where
+/// it has no embedding or output matrix, it has the very sources of the model.
+Description describe_mtp_head(const GgufFile& file, const Description& model);
+
+bool has_mtp_head(const GgufFile& file);
+/// The file of an MTP head alone has none.
+bool has_first_layer(const GgufFile& file);
 
 }  // namespace moe

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <numeric>
-
 #include "core/arena.h"
 #include "libmoe/model/loader.h"
 #include "placement/work.h"
@@ -32,6 +30,11 @@ public:
     T* zeroed(size_t count) {
         zeroed_bytes_ += count * sizeof(T);
         return arena_.take<T>(count);
+    }
+
+    /// Working memory of a block's own, which is no part of any sequence's state.
+    Rows rows(int count, int width, int stride) {
+        return {arena_.take<float>(static_cast<size_t>(count) * stride), count, width, stride};
     }
 
     /// An absent source gives a matrix of no rows.
@@ -79,8 +82,7 @@ public:
         if (source == nullptr) {
             return nullptr;
         }
-        const size_t count = std::reduce(source->shape.begin(), source->shape.end(), int64_t{1}, std::multiplies());
-        return floats(count, [&](std::vector<float>& values) {
+        return floats(value_count(*source), [&](std::vector<float>& values) {
             std::ranges::transform(read_floats(*source), values.begin(), [&](float value) { return scale * value; });
         });
     }

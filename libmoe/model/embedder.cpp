@@ -31,8 +31,13 @@ size_t table_row_bytes(const TensorInfo& table) {
 
 }  // namespace
 
-Embedder::Embedder(const Description& model, const Limits& limits, DeviceMemory& memory)
-    : embedding_(memory.matrix(model.embedding)), scale_(model.embedding_scale), streams_(model.streams) {
+Embedder::Embedder(const Description& model, const Limits& limits, const Matrix* lent, DeviceMemory& memory)
+    : embedding_(lent != nullptr ? *lent : memory.matrix(model.embedding)),
+      scale_(model.embedding_scale),
+      streams_(model.streams) {
+    if (model.is_mtp_head()) {
+        hidden_state_column_ = model.layers.front().feedback->carried;
+    }
     for (const LayerDescription& layer : model.layers) {
         if (const auto& routed = layer.routed; routed && routed->given != nullptr) {
             const float* ids = memory.floats(static_cast<size_t>(model.vocabulary) * routed->experts_used,
@@ -108,6 +113,11 @@ void Embedder::run(cpu::Processor& processor, std::span<const BatchToken> batch,
             std::copy_n(values, hidden, values + stream * hidden);
         }
         float* carried = values + streams_ * hidden;
+        if (const float* state = batch[row].hidden_state; hidden_state_column_) {
+            float* target = carried + *hidden_state_column_;
+            state != nullptr ? std::copy_n(state, streams_ * hidden, target)
+                             : std::fill_n(target, streams_ * hidden, 0.0F);
+        }
         for (const auto& [first, of_token] : given_) {
             std::memcpy(carried + first, of_token[batch[row].token], of_token.width * sizeof(int32_t));
         }

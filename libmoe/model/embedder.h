@@ -9,8 +9,8 @@ namespace moe {
 /// Makes the first residual of each token on the host, with whatever else depends on the tokens alone.
 class Embedder {
 public:
-    /// The memory is the host's.
-    Embedder(const Description& model, const Limits& limits, DeviceMemory& memory);
+    /// The memory is the host's. If that has the embedding already, it is `lent`.
+    Embedder(const Description& model, const Limits& limits, const Matrix* lent, DeviceMemory& memory);
 
     const Matrix& embedding() const { return embedding_; }
 
@@ -33,6 +33,7 @@ private:
     float scale_;
     int streams_;
     std::vector<GivenExperts> given_;
+    std::optional<int> hidden_state_column_;  ///< of an MTP head, among the carried ones
 
     std::optional<NgramDescription> ngrams_;
     TensorInfo table_;

@@ -72,11 +72,10 @@ HostBatch::HostBatch(const Description& model, const Limits& limits, std::byte* 
     logits = take(std::min(limits.batch_tokens, max_decode_tokens), model.vocabulary);
 }
 
-OutputHead::OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory)
-    : connection(make_connection(model.output_connection, model, memory, model.logit_scale)), cap(model.logit_cap) {
-    const bool shares = embedding != nullptr && model.output.tensor == model.embedding.tensor;
-    weights = shares ? *embedding : memory.matrix(model.output);
-}
+OutputHead::OutputHead(const Description& model, const Matrix* lent, DeviceMemory& memory)
+    : connection(make_connection(model.output_connection, model, memory, model.logit_scale)),
+      weights(lent != nullptr ? *lent : memory.matrix(model.output)),
+      cap(model.logit_cap) {}
 
 void OutputHead::project(Backend& backend, const BlockInput& input, Rows logits) const {
     backend.project(input, {{{weights, logits}}});
@@ -101,7 +100,7 @@ Workload dense_workload_of(const Description& model, const Limits& limits) {
     return workload;
 }
 
-Workload workload_of(const Description& model, const Limits& limits) {
+Workload own_workload_of(const Description& model, const Limits& limits) {
     Workload workload = dense_workload_of(model, limits);
     for (const LayerDescription& layer : model.layers) {
         if (layer.routed) {
@@ -115,35 +114,81 @@ Workload workload_of(const Description& model, const Limits& limits) {
     return workload;
 }
 
+Workload workload_of(const Description& model, const Limits& limits) {
+    Workload workload = own_workload_of(model, limits);
+    if (!model.drafter) {
+        return workload;
+    }
+    const Workload drafters = own_workload_of(*model.drafter, limits.of_drafter());
+    for (const auto size :
+         {&Workload::matrix_columns, &Workload::query_heads, &Workload::head_width, &Workload::experts,
+          &Workload::experts_used, &Workload::expert_hidden, &Workload::expert_width, &Workload::cache_heads,
+          &Workload::head_columns, &Workload::row_query_heads, &Workload::indexed_rows}) {
+        at_least(workload.*size, drafters.*size);
+    }
+    return workload;
+}
+
 ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes) {
     ModelSizes sizes;
     sizes.layers.resize(model.layers.size());
-    const Matrix embedding;
+    const Matrix lent;
+    const Matrix* embedding = model.has_tied_output() ? &lent : nullptr;
     for (const Description& shard : shards_of(model, limits.shards)) {
         for (int index = 0; index < std::ssize(model.layers); ++index) {
             sizes.layers[index] = std::ranges::max(sizes_of_layer(shard, index, limits), sizes.layers[index], {},
                                                    &ModelSizes::Layer::dense_bytes);
         }
-        sizes.output_bytes_on_cpu = std::max(sizes.output_bytes_on_cpu, bytes_of<OutputHead>(shard, &embedding));
+        sizes.output_bytes_on_cpu = std::max(sizes.output_bytes_on_cpu, bytes_of<OutputHead>(shard, embedding));
         sizes.output_bytes_on_gpu = std::max(sizes.output_bytes_on_gpu, bytes_of<OutputHead>(shard, nullptr));
         sizes.workspace_bytes = std::max(sizes.workspace_bytes, bytes_of<Workspace>(shard, limits));
     }
-    sizes.embedding_bytes = bytes_of<Embedder>(model, limits);
+    sizes.embedding_bytes = bytes_of<Embedder>(model, limits, nullptr);
     sizes.output = work_of(model.output.type, divide_up(model.vocabulary, limits.shards), model.hidden);
     sizes.activation_bytes = sizeof(float) * model.hidden;
     sizes.residual_bytes = sizeof(float) * model.residual_width();
     sizes.cpu_backend_bytes = cpu::scratch_bytes(dense_workload_of(model, limits), nodes);
     sizes.ram_bytes_a_gpu = HostBatch(model, limits, nullptr).size_bytes +
                             (limits.shards > 1 ? AllReduce::pinned_bytes(limits.batch_tokens, model.hidden) : 0);
-    add_engine(sizes, workload_of(model, limits), static_cast<int>(nodes.size()));
+    add_engine(sizes, own_workload_of(model, limits), static_cast<int>(nodes.size()));
+    return sizes;
+}
+
+bool borrows_embedding(const Description& drafter, const Description& model) {
+    return drafter.embedding.tensor == model.embedding.tensor;
+}
+
+bool borrows_output(const Description& drafter, const Description& model, const Limits& limits) {
+    return drafter.output.tensor == model.output.tensor && limits.shards == 1;
+}
+
+ModelSizes sizes_with_drafter_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes) {
+    const Description& drafter = *model.drafter;
+    const Limits own_limits = limits.of_drafter();
+    ModelSizes own = sizes_of(drafter, own_limits, nodes);
+    const Matrix lent;
+    if (borrows_embedding(drafter, model)) {
+        own.embedding_bytes = bytes_of<Embedder>(drafter, own_limits, &lent);
+    }
+    if (borrows_output(drafter, model, limits)) {
+        own.output_bytes_on_cpu = own.output_bytes_on_gpu = bytes_of<OutputHead>(drafter, &lent);
+    }
+    if (drafter.is_mtp_head()) {  // The hidden states of a batch wait for it in RAM.
+        own.cpu_backend_bytes +=
+            sizeof(float) * model.hidden_state_width() * (limits.batch_tokens + own_limits.batch_tokens);
+    }
+    ModelSizes sizes = sizes_of(model, limits, nodes);
+    sizes.drafter = std::make_shared<const ModelSizes>(std::move(own));
     return sizes;
 }
 
 ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&)) {
-    const auto sizes = [&model, gpu_scratch_bytes](const Limits& limits, std::span<const CpuNode> nodes) {
-        ModelSizes result = sizes_of(model, limits, nodes);
-        result.gpu_backend_bytes += gpu_scratch_bytes(workload_of(model, limits));
-        return result;
+    const auto sizer = [&model, gpu_scratch_bytes](decltype(&sizes_of) measure) {
+        return [=, &model](const Limits& limits, std::span<const CpuNode> nodes) {
+            ModelSizes result = measure(model, limits, nodes);
+            result.gpu_backend_bytes += gpu_scratch_bytes(workload_of(model, limits));
+            return result;
+        };
     };
     const auto why_not_split = [&model](int gpus) -> std::string {
         try {
@@ -153,7 +198,11 @@ ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const 
         }
         return "";
     };
-    return {model.trained_context, sizes, {}, why_not_split};
+    ModelSizer result = {model.trained_context, sizer(sizes_of), {}, why_not_split};
+    if (model.drafter) {
+        result.sizes_with_drafter = sizer(sizes_with_drafter_of);
+    }
+    return result;
 }
 
 }  // namespace moe

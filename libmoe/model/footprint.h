@@ -29,8 +29,8 @@ struct HostBatch {
 
 /// The last reading of the residual, and the matrix that gives the logits.
 struct OutputHead {
-    /// A head that is tied to the embedding uses `embedding` if that is given, and takes no memory for it.
-    OutputHead(const Description& model, const Matrix* embedding, DeviceMemory& memory);
+    /// If the device has its matrix already, that is `lent`, and takes no more memory.
+    OutputHead(const Description& model, const Matrix* lent, DeviceMemory& memory);
 
     /// Into as many rows as the input has.
     void project(Backend& backend, const BlockInput& input, Rows logits) const;
@@ -51,13 +51,23 @@ size_t bytes_of(const Arguments&... arguments) {
 /// Adds what the expert engine takes besides weights, once all the layers are there.
 void add_engine(ModelSizes& sizes, const Workload& workload, int nodes);
 
+/// What a GPU's backend is opened for. It serves the model's drafter too.
 Workload workload_of(const Description& model, const Limits& limits);
+/// What the model's own expert engine is opened for.
+Workload own_workload_of(const Description& model, const Limits& limits);
 
 /// The same without routed experts, for the CPU backend: the engine runs those.
 Workload dense_workload_of(const Description& model, const Limits& limits);
 
 /// Of `ModelSizes::gpu_backend_bytes` it lacks the backend's scratch memory, which only that can tell.
 ModelSizes sizes_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes);
+
+/// The same with the model's drafter.
+ModelSizes sizes_with_drafter_of(const Description& model, const Limits& limits, std::span<const CpuNode> nodes);
+
+/// Whether a drafter uses the model's matrices, which then lie on its devices.
+bool borrows_embedding(const Description& drafter, const Description& model);
+bool borrows_output(const Description& drafter, const Description& model, const Limits& limits);
 
 /// What the planner takes. The description must outlive it.
 ModelSizer sizer_of(const Description& model, size_t (*gpu_scratch_bytes)(const Workload&));

@@ -5,6 +5,9 @@ namespace {
 
 std::vector<std::unique_ptr<Mixer>> make_mixers(const LayerDescription& source, const BlockSetting& setting) {
     std::vector<std::unique_ptr<Mixer>> mixers;
+    if (source.feedback) {
+        mixers.push_back(make_mixer(*source.feedback, setting));
+    }
     if (source.ngrams) {
         mixers.push_back(make_mixer(*source.ngrams, setting));
     }

@@ -6,20 +6,21 @@
 
 namespace moe {
 
-void Network::run(std::span<const BatchToken> tokens, float* logits) {
+void Network::run(std::span<const BatchToken> tokens, float* logits, float* hidden_states) {
     if (may_be_running_) {
         synchronize();
         std::ranges::for_each(stages_, &Stage::abandon);
     }
     may_be_running_ = true;
     lap_ = {};
+    Call call = {tokens, logits, hidden_states};
     const int batch_tokens = overlap_.batch_tokens(static_cast<int>(tokens.size()), limits_.batch_tokens);
     if (passes_.size() > 1 && std::ssize(tokens) > batch_tokens) {
-        run_overlapped(std::exchange(tokens, {}), batch_tokens, logits);
+        run_overlapped(call, batch_tokens);
     }
-    while (!tokens.empty()) {
+    while (!call.tokens.empty()) {
         Pass& pass = passes_.front();
-        open_pass(pass, tokens, limits_.batch_tokens, logits);
+        open_pass(pass, call, limits_.batch_tokens);
         const Way way = way_of(pass);
         const ExpertCounts before = engine_->counts();
         try {
@@ -39,7 +40,18 @@ void Network::run(std::span<const BatchToken> tokens, float* logits) {
     engine_->timeline().flush();
 }
 
-void Network::open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max_tokens, float*& logits) {
+void Network::commit(int sequence, int count) {
+    if (!has_recurrence_) {
+        return;
+    }
+    const Pass& pass = passes_.front();
+    for (Stage& stage : stages_) {
+        stage.commit(pass, *std::ranges::find(pass.runs, sequence, &Run::sequence), count);
+    }
+}
+
+void Network::open_pass(Pass& pass, Call& call, int max_tokens) {
+    std::span<const BatchToken>& tokens = call.tokens;
     pass.runs.clear();
     pass.rows = pass.wanted = 0;
     pass.stage = 0;
@@ -52,19 +64,24 @@ void Network::open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max
             pass.runs.push_back({token.sequence, pass.rows, token.position, 0});
         }
         ++pass.runs.back().count;
+        pass.runs.back().tentative += token.is_tentative ? 1 : 0;
         pass.wanted += token.wants_logits ? 1 : 0;
-        pass.host.slots[pass.rows] = {token.sequence, token.position};
+        pass.host.slots[pass.rows] = {token.sequence, token.position, token.is_tentative ? 1 : 0};
     }
     pass.batch = tokens.first(pass.rows);
     tokens = tokens.subspan(pass.rows);
-    pass.logits = std::exchange(logits, logits + static_cast<size_t>(pass.wanted) * vocabulary_);
+    pass.logits = std::exchange(call.logits, call.logits + static_cast<size_t>(pass.wanted) * vocabulary_);
+    pass.hidden_states = call.hidden_states;
+    if (call.hidden_states != nullptr) {
+        call.hidden_states += static_cast<size_t>(size_of(pass).last_layer_tokens) * hidden_state_width_;
+    }
 
     engine_->timeline().on_host({"embedding"}, [&] { embedder_->run(processor_, pass.batch, pass.host.residual); });
     count_time(*cpu_);
 }
 
 BatchSize Network::size_of(const Pass& pass) const {
-    return {pass.rows, recorder_ ? pass.rows : pass.wanted, is_trial_};
+    return {pass.rows, recorder_ || hidden_states_ == HiddenStates::of_all ? pass.rows : pass.wanted, is_trial_};
 }
 
 Network::Way Network::way_of(const Pass& pass) const {
@@ -103,7 +120,8 @@ void Network::run_alone(Pass& pass, Way way) {
 }
 
 /// The host serves whichever stage is ready. No result depends on that order, since no two stages share a device.
-void Network::run_overlapped(std::span<const BatchToken> tokens, int batch_tokens, float* logits) {
+void Network::run_overlapped(Call& call, int batch_tokens) {
+    const std::span<const BatchToken>& tokens = call.tokens;
     const auto gpus = static_cast<int>(passes_.size());
     const int batches = divide_up(static_cast<int>(tokens.size()), batch_tokens);
     int opened = 0;
@@ -111,7 +129,7 @@ void Network::run_overlapped(std::span<const BatchToken> tokens, int batch_token
     for (int finished = 0; finished < opened || !tokens.empty();) {
         const bool is_first_free = opened == finished || passes_[(opened - 1) % gpus].stage > 0;
         if (!tokens.empty() && opened - finished < gpus && is_first_free) {
-            open_pass(passes_[opened++ % gpus], tokens, batch_tokens, logits);
+            open_pass(passes_[opened++ % gpus], call, batch_tokens);
         }
         bool has_moved = false;
         for (int number = finished; number < opened; ++number) {

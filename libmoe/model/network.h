@@ -22,9 +22,10 @@ public:
 
     // network_setup.cpp
 
-    /// Only allocates. The description must last until the weights are loaded.
+    /// Only allocates. The description must last until the weights are loaded. A drafter gets the model's network,
+    /// which has not been started, and borrows what it can of that.
     Network(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
-            RunOptions options);
+            RunOptions options, const Network* drafted = nullptr);
     void load();
     /// Pins the experts, fills their caches, and records and tries the graphs.
     void start();
@@ -32,13 +33,18 @@ public:
     // network.cpp
 
     /// Cuts the tokens into batches. Where several GPUs have layers, each works on a batch of its own.
-    void run(std::span<const BatchToken> tokens, float* logits);
+    /// An MTP head gives `hidden_states` for the tokens that want logits, and a model that has one for all.
+    void run(std::span<const BatchToken> tokens, float* logits, float* hidden_states = nullptr);
+    /// Lets the first so many of a sequence's tentative tokens count. They must be of the last batch.
+    void commit(int sequence, int count);
 
     /// With no length, it is the state that cannot be cut back.
     std::vector<Region> state(int sequence, std::optional<int> length) const;
     void clear(int sequence) const;
     void synchronize() const;
 
+    /// Whether some state cannot go without a token that it has taken in.
+    bool has_recurrence() const { return has_recurrence_; }
     const PhaseTimes& times() const { return times_; }
     const ExpertEngine& engine() const { return *engine_; }
     bool uses_graphs() const { return graph_tokens_ > 0; }
@@ -52,14 +58,21 @@ private:
     void try_graphs();
     void drop_graphs(std::string_view reason);
 
-    /// Takes from the front of the tokens and of the logits what makes one batch.
-    void open_pass(Pass& pass, std::span<const BatchToken>& tokens, int max_tokens, float*& logits);
+    /// What is left of a call of `run`.
+    struct Call {
+        std::span<const BatchToken> tokens;
+        float* logits;
+        float* hidden_states = nullptr;
+    };
+
+    /// Takes from the front of the call what makes one batch.
+    void open_pass(Pass& pass, Call& call, int max_tokens);
     BatchSize size_of(const Pass& pass) const;
     enum class Way { events, graphs, graphs_in_groups };
     Way way_of(const Pass& pass) const;
     void run_alone(Pass& pass, Way way);
     void follow_hit_rate(const ExpertCounts& before);
-    void run_overlapped(std::span<const BatchToken> tokens, int batch_tokens, float* logits);
+    void run_overlapped(Call& call, int batch_tokens);
     bool move_on(Pass& pass, int batches_at_once);
     void count_time(Backend& backend);
 
@@ -69,6 +82,9 @@ private:
     Alternation alternation_;
     double recent_hit_rate_ = 0;
     int vocabulary_;
+    HiddenStates hidden_states_;
+    int hidden_state_width_;
+    bool has_recurrence_;
     RunOptions options_;
     bool ram_is_tight_;
     std::unique_ptr<Backend> cpu_;

@@ -5,14 +5,31 @@
 #include "libmoe/model/shards.h"
 
 namespace moe {
+namespace {
+
+HiddenStates hidden_states_of(const Description& model, const Plan& plan) {
+    if (model.is_mtp_head()) {
+        return HiddenStates::of_wanted;
+    }
+    return plan.sizes.drafter && model.drafter->is_mtp_head() ? HiddenStates::of_all : HiddenStates::of_none;
+}
+
+bool recurs(const LayerDescription& layer) {
+    return layer.ngrams || std::holds_alternative<DeltaDescription>(layer.mixer);
+}
+
+}  // namespace
 
 Network::Network(const Description& model, const Plan& plan, cpu::Processor& processor, std::span<Backend* const> gpus,
-                 RunOptions options)
+                 RunOptions options, const Network* drafted)
     : processor_(processor),
       limits_(plan.limits),
       overlap_(plan.overlap),
       alternation_(options.record_routes ? Alternation() : plan.alternation),
       vocabulary_(model.vocabulary),
+      hidden_states_(hidden_states_of(model, plan)),
+      hidden_state_width_(model.hidden_state_width()),
+      has_recurrence_(std::ranges::any_of(model.layers, recurs)),
       options_(std::move(options)),
       ram_is_tight_(plan.ram_is_tight),
       cpu_(cpu::open_backend(processor, dense_workload_of(model, plan.limits))),
@@ -20,12 +37,17 @@ Network::Network(const Description& model, const Plan& plan, cpu::Processor& pro
       shards_(shards_of(model, plan.limits.shards)) {
     allocate(plan, gpus);
     add_experts(model, plan, gpus);
-    embedder_.emplace(model, limits_, host().memory);
+    const bool has_embedding = drafted != nullptr && borrows_embedding(model, drafted->shards_.front());
+    embedder_.emplace(model, limits_, has_embedding ? &drafted->embedder_->embedding() : nullptr, host().memory);
     const auto layers = static_cast<int>(model.layers.size());
     for (int index = 0; index < layers; ++index) {
         stage_on(plan, plan.layers[index].dense, index).add_layer(limits_);
     }
-    stage_on(plan, plan.output, layers).add_head(plan.output == on_cpu ? &embedder_->embedding() : nullptr);
+    const Matrix* output = plan.output == on_cpu && model.has_tied_output() ? &embedder_->embedding() : nullptr;
+    if (drafted != nullptr && borrows_output(model, drafted->shards_.front(), drafted->limits_)) {
+        output = &drafted->stages_.back().output_matrix();
+    }
+    stage_on(plan, plan.output, layers).add_head(output);
     for (auto& [place, each] : devices_) {
         each.memory.load_with(nullptr);
     }
@@ -74,7 +96,7 @@ void Network::add_experts(const Description& model, const Plan& plan, std::span<
         recorder_.emplace(layers.size());
         options_.engine.watch_routes = [this](int layer, RowsOf<const Route> routes) { recorder_->add(layer, routes); };
     }
-    engine_.emplace(processor_, workload_of(model, limits_), layers, options_.engine);
+    engine_.emplace(processor_, own_workload_of(model, limits_), layers, options_.engine);
     for (int layer = 0; layer < std::ssize(layers); ++layer) {
         std::vector<std::byte*> slices(layers[layer].layout.slices());
         for (int expert = 0; expert < layers[layer].experts; ++expert) {
@@ -95,7 +117,7 @@ Stage& Network::stage_on(const Plan& plan, int place, int layer) {
         std::vector<Device*> devices;
         std::ranges::transform(plan.places_with(place), std::back_inserter(devices),
                                [&](int each) { return &devices_.at(each); });
-        stages_.emplace_back(devices, layer, *engine_, options_);
+        stages_.emplace_back(devices, layer, *engine_, options_, hidden_states_);
     }
     return stages_.back();
 }
@@ -127,9 +149,10 @@ void Network::start() {
     engine_->timeline().start(options_.trace);
 }
 
-/// A decode step has a token of each sequence, and wants the logits of all.
+/// A decode step has a token of each sequence, perhaps with a draft, and wants the logits of all.
 void Network::record_graphs() {
-    const int max_tokens = std::min({limits_.sequences, limits_.batch_tokens, max_decode_tokens});
+    const int max_tokens = std::min({limits_.sequences * std::min(1 + limits_.draft_tokens, limits_.context),
+                                     limits_.batch_tokens, max_decode_tokens});
     for (Stage& stage : stages_) {
         for (int tokens = 1; tokens <= max_tokens && !stage.backend().is_host(); ++tokens) {
             Pass pass = {.host = passes_.front().host, .wanted = tokens, .rows = tokens};
@@ -148,14 +171,14 @@ void Network::try_graphs() {
     is_trial_ = true;
     const auto logits_of = [&](int tokens, Way way) {
         std::vector<BatchToken> batch;
-        for (int sequence = 0; sequence < tokens; ++sequence) {
-            clear(sequence);
-            batch.push_back({sequence, 0, vocabulary_ / 2, true});
+        const int run_tokens = divide_up(tokens, limits_.sequences);
+        for (int row = 0; row < tokens; ++row) {
+            clear(row / run_tokens);
+            batch.push_back({row / run_tokens, row % run_tokens, vocabulary_ / 2, true});
         }
         std::vector<float> logits(static_cast<size_t>(tokens) * vocabulary_);
-        std::span<const BatchToken> all = batch;
-        float* rows = logits.data();
-        open_pass(passes_.front(), all, tokens, rows);
+        Call call = {batch, logits.data()};
+        open_pass(passes_.front(), call, tokens);
         run_alone(passes_.front(), way);
         return logits;
     };

@@ -22,13 +22,17 @@ Activations wanted_rows(Activations activations, const Pass& pass) {
 
 }  // namespace
 
-Stage::Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& engine, const RunOptions& options)
+Stage::Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& engine, const RunOptions& options,
+             HiddenStates hidden_states)
     : first_layer_(first_layer),
       model_layers_(static_cast<int>(devices[0]->model.layers.size())),
       vocabulary_(devices[0]->model.vocabulary),
       engine_(engine),
       routes_every_token_(options.record_routes != nullptr),
-      gives_hidden_states_(options.gives_hidden_states) {
+      gives_hidden_states_(options.gives_hidden_states),
+      hidden_states_(hidden_states),
+      feeds_streams_(devices[0]->model.feeds_streams),
+      hidden_state_width_(devices[0]->model.hidden_state_width()) {
     std::vector<AllReduce::Member> members;
     for (Device* device : devices) {
         shards_.push_back({device});
@@ -53,9 +57,9 @@ void Stage::add_layer(const Limits& limits) {
     }
 }
 
-void Stage::add_head(const Matrix* embedding) {
+void Stage::add_head(const Matrix* lent) {
     for (int first_token = 0; Shard & shard : shards_) {
-        shard.head.emplace(shard.device->model, embedding, shard.device->memory);
+        shard.head.emplace(shard.device->model, lent, shard.device->memory);
         shard.first_token = std::exchange(first_token, first_token + shard.head->weights.rows);
     }
 }
@@ -154,9 +158,15 @@ void Stage::collect() {
     }
 }
 
-/// After the last mixer, the other rows feed nothing but a record of the routes.
+/// After the last mixer, the other rows feed nothing but a record of the routes, or an MTP head.
 void Stage::keep_wanted() {
-    if (first_layer_ + layer_ + 1 == model_layers_ && pass_->rows > pass_->wanted) {
+    if (first_layer_ + layer_ + 1 == model_layers_ && hidden_states_ != HiddenStates::of_all) {
+        drop_unwanted();
+    }
+}
+
+void Stage::drop_unwanted() {
+    if (pass_->rows > pass_->wanted) {
         for (Shard& shard : active_) {
             shard.activations = wanted_rows(shard.activations, *pass_);
         }
@@ -164,8 +174,36 @@ void Stage::keep_wanted() {
     }
 }
 
+/// Every shard has them all, so the first gives them. On a GPU they go where the residual came from.
+void Stage::queue_hidden_states() {
+    Shard& shard = shards_.front();
+    Activations& activations = shard.activations;
+    activations.settle();
+    const ConstRows rows = feeds_streams_ ? activations.residual : shard.head->connection->read(activations).rows;
+    activations.writer = nullptr;
+    if (Accelerator* gpu = shard.backend().accelerator()) {
+        gpu->copy_mapped({{mapped_copy_of(rows, pass_->host.residual.data)}});
+    } else {
+        take_hidden_states(rows.data);
+    }
+}
+
+void Stage::take_hidden_states(const float* source) {
+    const size_t count = hidden_states_ == HiddenStates::of_all ? pass_->batch.size() : pass_->wanted;
+    const int stride = feeds_streams_ ? pass_->host.residual.width : hidden_state_width_;
+    for (size_t row = 0; row < count && pass_->hidden_states != nullptr; ++row) {
+        std::copy_n(source + row * stride, hidden_state_width_, pass_->hidden_states + row * hidden_state_width_);
+    }
+}
+
 /// It leaves on the host either the residual or the logits.
 void Stage::leave() {
+    if (shards_[0].head && hidden_states_ != HiddenStates::of_none && pass_->rows > 0) {
+        if (active_.data() == shards_.data()) {
+            queue_hidden_states();
+        }
+        drop_unwanted();
+    }
     for (Shard& shard : pass_->rows > 0 ? active_ : std::span<Shard>()) {
         if (shard.head) {
             engine_.timeline().on_backend(shard.backend(), {"logits"}, [&] { queue_logits(shard); });
@@ -230,7 +268,29 @@ void Stage::finish() {
                         pass_->logits + static_cast<size_t>(row) * pass_->host.logits.width + shard.first_token);
         }
     }
+    if (shards_[0].head && !backend().is_host()) {
+        take_hidden_states(pass_->host.residual.data);
+    }
     pass_ = nullptr;
+}
+
+/// The devices still have the batch's slots, and each recurrence has its inputs.
+void Stage::commit(const Pass& pass, const Run& run, int count) {
+    const int first_row = run.first_row + run.firm();
+    const Run kept = {run.sequence, 0, run.first_position + run.firm(), count};
+    for (const Shard& shard : shards_) {
+        Backend& backend = shard.backend();
+        const Workspace& workspace = shard.device->workspace;
+        TokenSlot* slots = (backend.is_host() ? pass.host.slots : workspace.slots) + first_row;
+        for (int row = 0; row < count; ++row) {
+            backend.zero(&slots[row].is_tentative, sizeof slots->is_tentative);
+        }
+        for (const Layer& layer : shard.layers) {
+            for (const auto& mixer : layer.mixers()) {
+                mixer->commit({backend, {slots, {&kept, 1}}, first_row, Scratch(workspace.activations.scratch, count)});
+            }
+        }
+    }
 }
 
 void Stage::record(Pass& pass) {

@@ -23,20 +23,26 @@ struct Pass {
     HostBatch host;  ///< where it lies between them
     std::vector<Run> runs = {};
     std::span<const BatchToken> batch = {};
-    int wanted = 0;           ///< rows of logits
-    int rows = 0;             ///< still in the residual
-    float* logits = nullptr;  ///< the caller's
-    size_t stage = 0;         ///< that it is in, or waits for
+    int wanted = 0;                  ///< rows of logits
+    int rows = 0;                    ///< still in the residual
+    float* logits = nullptr;         ///< the caller's
+    size_t stage = 0;                ///< that it is in, or waits for
+    float* hidden_states = nullptr;  ///< likewise the caller's, or null
 };
+
+/// The tokens whose last hidden state a network gives, for an MTP head to read.
+enum class HiddenStates { of_none, of_wanted, of_all };
 
 class Stage {
 public:
-    Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& engine, const RunOptions& options);
+    Stage(std::span<Device* const> devices, int first_layer, ExpertEngine& engine, const RunOptions& options,
+          HiddenStates hidden_states);
 
     Backend& backend() const { return *shards_[0].device->memory.backend(); }
     void add_layer(const Limits& limits);
     /// As `OutputHead`.
-    void add_head(const Matrix* embedding);
+    void add_head(const Matrix* lent);
+    const Matrix& output_matrix() const { return shards_[0].head->weights; }
 
     /// Queues a batch's first work.
     void begin(Pass& pass);
@@ -50,6 +56,9 @@ public:
     /// Null between `finish` and `begin`.
     const Pass* pass() const { return pass_; }
     void abandon() { pass_ = nullptr; }
+
+    /// Lets the first so many tentative tokens of a run of the last batch count. That was this pass.
+    void commit(const Pass& pass, const Run& run, int count);
 
     /// Adds the graphs for one more token. Those of a pass serve whatever lies in its memory.
     void record(Pass& pass);
@@ -79,7 +88,10 @@ private:
     void publish();
     void collect();
     void keep_wanted();
+    void drop_unwanted();
     void leave();
+    void queue_hidden_states();
+    void take_hidden_states(const float* source);
     void queue_logits(Shard& shard);
     bool maps_logits() const;
     Rows mapped_logits(const Shard& shard) const;
@@ -91,6 +103,9 @@ private:
     ExpertEngine& engine_;
     bool routes_every_token_;
     bool gives_hidden_states_;
+    HiddenStates hidden_states_;
+    bool feeds_streams_;
+    int hidden_state_width_;
     std::unique_ptr<AllReduce> all_reduce_;  ///< null with one shard
     std::unique_ptr<Event> done_;            ///< null on the host
     std::vector<Recording*> graphs_in_hand_;

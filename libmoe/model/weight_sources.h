@@ -1,12 +1,18 @@
 // Where in a file a weight lies.
 #pragma once
 
+#include <numeric>
+
 #include "libmoe/gguf/gguf.h"
 
 namespace moe {
 
 /// A small tensor that is widened to floats. Null where an optional one is absent.
 using VectorSource = const TensorInfo*;
+
+inline int64_t value_count(const TensorInfo& tensor) {
+    return std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
+}
 
 /// `count` places among many: from `first` on, the first `group` of every `period`.
 struct Stripes {

@@ -1,7 +1,7 @@
 # Both call the GPU backend, which each program links after them, so that the tests can put the emulated one there.
 
 # The part that moe::experts needs.
-moe_library(moe_planning SOURCES measurements.cpp plan_inputs.cpp PUBLIC moe_model moe_hardware)
+moe_library(moe_planning SOURCES drafters.cpp measurements.cpp plan_inputs.cpp PUBLIC moe_model moe_hardware)
 target_compile_options(moe_planning PRIVATE -O1) # Nothing in this folder is hot.
 
 if(MOE_MODELS)

@@ -1,5 +1,6 @@
 #include "libmoe/runtime/plan_inputs.h"
 
+#include "core/error.h"
 #include "libmoe/hardware/gpus.h"
 #include "libmoe/model/footprint.h"
 #include "libmoe/model/forecast.h"
@@ -12,6 +13,40 @@ void PlanInputs::use_routes(RecordedRoutes routes, const std::string& name) {
     const auto sample = std::make_shared<const RecordedRoutes>(sample_of(*all, 1, 256));
     model.apply_routes = [sample, name](Plan& plan) { apply_routes(plan, *sample, name); };
     replay_routes = [all, name](Plan& plan) { apply_routes(plan, *all, name); };
+}
+
+void PlanInputs::use_drafts(const GgufFile& file, DraftWishes wishes, std::shared_ptr<const GgufFile> named,
+                            const Warn& warn) {
+    using Head = DraftWishes::Head;
+    draft_file = std::move(named);
+    if (wishes.head == Head::wanted && !draft_file && !has_mtp_head(file)) {
+        if (const auto path = mtp_file_beside(file)) {
+            draft_file = std::make_shared<const GgufFile>(*path);
+        } else {
+            warn("the model's file has no MTP head, and no other file is named, so n-gram lookup stands in for it");
+            wishes = {wishes.max_tokens, true, Head::unwanted};
+        }
+    }
+    Description drafted = *description;
+    if (draft_file) {
+        drafted.drafter = std::make_shared<const Description>(describe_drafter(*draft_file, file, drafted, wishes));
+    } else if (wishes.head != Head::unwanted && has_mtp_head(file)) {
+        try {
+            drafted.drafter = std::make_shared<const Description>(describe_mtp_head(file, drafted));
+        } catch (const Error& error) {
+            if (wishes.head == Head::wanted) {
+                throw;
+            }
+            warn(fmt::format("the model's MTP head is left out: {}", error.what()));
+        }
+    }
+    options.drafts = {wishes.looks_up || drafted.drafter ? wishes.max_tokens : 0, wishes.looks_up,
+                      draft_file || wishes.head == Head::wanted};
+    with_drafter = std::make_shared<const Description>(std::move(drafted));
+    description = with_drafter.get();
+    const ModelSizer sizer = sizer_of(*description, gpu::scratch_bytes);
+    model.sizes = sizer.sizes;
+    model.sizes_with_drafter = sizer.sizes_with_drafter;
 }
 
 void PlanInputs::examine_gpus() {

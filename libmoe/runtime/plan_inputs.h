@@ -2,7 +2,7 @@
 #pragma once
 
 #include "libmoe/experts/route_file.h"
-#include "libmoe/model/description.h"
+#include "libmoe/runtime/drafters.h"
 #include "libmoe/runtime/measurements.h"
 #include "placement/planner.h"
 
@@ -15,7 +15,11 @@ struct PlanInputs {
     const Description* description = nullptr;  ///< none if only the model's shape is known
     /// Gives a plan the hit rates and first experts of all the recorded routes, where `model` has only a sample.
     std::function<void(Plan&)> replay_routes = [](Plan&) {};
+    std::shared_ptr<const GgufFile> draft_file = {};       ///< if the drafter has one of its own
+    std::shared_ptr<const Description> with_drafter = {};  ///< which `description` then points to
 
+    /// Lets the plan have drafts. `file` is the model's, and `named` the drafter's, if the user has named one.
+    void use_drafts(const GgufFile& file, DraftWishes wishes, std::shared_ptr<const GgufFile> named, const Warn& warn);
     /// `name` is that of the routes' file.
     void use_routes(RecordedRoutes routes, const std::string& name);
 

@@ -82,6 +82,11 @@ void Generation::on_progress(int cached, int read) {
     on_prompt_progress();
 }
 
+void Generation::on_draft(int drafted, int accepted) {
+    usage_.drafted_tokens += drafted;
+    usage_.accepted_tokens += accepted;
+}
+
 void Generation::steer(std::span<float> logits) const {
     constexpr float never = -std::numeric_limits<float>::infinity();
     const auto add = [&](Token token, float bias) {

@@ -45,6 +45,8 @@ public:
         int read_tokens = 0;  ///< of the prompt so far, less the cached
         int generated_tokens = 0;
         int reasoning_tokens = 0;  ///< of those
+        int drafted_tokens = 0;    ///< that the model has checked
+        int accepted_tokens = 0;   ///< of those
         double prompt_seconds = 0;
         double decode_seconds = 0;  ///< from the first token to the last
 
@@ -59,6 +61,7 @@ public:
     std::span<const Token> prompt() const final { return prompt_.tokens; }
     std::optional<std::string> cache_owner() const final;
     void on_progress(int cached, int read) final;
+    void on_draft(int drafted, int accepted) final;
     std::optional<Token> next(std::span<float> logits) final;
     void finish(Ending ending, std::string_view error) final;
 

@@ -13,6 +13,7 @@ constexpr size_t few_checkpoints = 4;
 /// A conversation is written whole, so it must have grown by this many tokens, and by this part of its length.
 constexpr int least_stored_gain = 512;
 constexpr int stored_gain_divisor = 16;
+constexpr bool with_drafter = true;
 
 }  // namespace
 
@@ -69,12 +70,12 @@ void PrefixCache::keep_on_disk(int sequence) try {
         return;
     }
     store_->forget_missing();
-    if (would_gain() && store_->has_room_for(decoder_.state_bytes(sequence))) {
+    if (would_gain() && store_->has_room_for(decoder_.state_bytes(sequence, with_drafter))) {
         History history = slot.history;
         history.kept_length = length;
         history.checkpoints.erase(history.checkpoints.begin(),
                                   history.checkpoints.end() - std::min(history.checkpoints.size(), few_checkpoints));
-        store_->write(std::move(history), decoder_.save(sequence));
+        store_->write(std::move(history), decoder_.save(sequence, with_drafter));
     }
 } catch (const std::exception&) {
     return;  // Memory is short, or the next batch will meet the same fault and report it.
@@ -93,6 +94,7 @@ void PrefixCache::recall(const Request& request) try {
     }
     if (std::optional<PrefixStore::Conversation> found = best == nullptr ? std::nullopt : store_->read(*best)) {
         found->history.last_use = ++uses_;
+        found->saved.has_drafter = with_drafter;
         parked_.push_back({std::move(found->history), std::move(found->saved)});
     }
 } catch (const std::bad_alloc&) {
@@ -180,12 +182,12 @@ void PrefixCache::load(Entry& slot, const Source& source) {
 }
 
 void PrefixCache::park(const Entry& slot) try {
-    const size_t bytes = decoder_.state_bytes(sequence_of(slot));
+    const size_t bytes = decoder_.state_bytes(sequence_of(slot), with_drafter);
     if (slot.history.tokens.empty() || bytes > budget_bytes_) {
         return;
     }
     make_room(bytes);
-    parked_.push_back({slot.history, decoder_.save(sequence_of(slot))});
+    parked_.push_back({slot.history, decoder_.save(sequence_of(slot), with_drafter)});
 } catch (const std::bad_alloc&) {
     return;  // It will be read again.
 }

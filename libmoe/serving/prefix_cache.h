@@ -52,6 +52,8 @@ public:
     /// Tells that the decoder has read one more token.
     void append(int sequence, Token token) { slots_[sequence].history.tokens.push_back(token); }
 
+    std::span<const Token> tokens_of(int sequence) const { return slots_[sequence].history.tokens; }
+
     bool takes_checkpoints() const { return checkpoint_bytes_ > 0 && checkpoint_bytes_ <= budget_bytes_; }
     void take_checkpoint(int sequence);
     int tokens_since_checkpoint(int sequence) const;

@@ -78,7 +78,10 @@ Scheduler::Scheduler(Decoder& decoder, Tokenizer tokenizer, size_t cache_bytes, 
     : decoder_(decoder),
       tokenizer_(std::move(tokenizer)),
       cache_(decoder, cache_bytes, options.store),
-      logits_(static_cast<size_t>(decoder.limits().sequences) * decoder.vocabulary()),
+      speculator_(options.speculation.value_or(Speculator::setup_for(decoder))),
+      logits_(static_cast<size_t>(
+                  std::max(decoder.limits().sequences, decoder.limits().draft_tokens > 0 ? max_decode_tokens : 0)) *
+              decoder.vocabulary()),
       pause_seconds_(options.pause_seconds) {
     running_.reserve(decoder.limits().sequences);
     batch_.reserve(decoder.call_tokens() + decoder.limits().sequences);
@@ -99,8 +102,13 @@ void Scheduler::step() {
     std::optional<std::string> failure;
     try {
         const Timed timed(prompt_tokens > 0 ? counts_.prompt_seconds : counts_.decode_seconds);
+        if (prompt_tokens == 0) {
+            add_drafts();
+        }
+        const Stopwatch stopwatch;
         decoder_.decode(batch_, logits_);
-        learn_piece_size(prompt_tokens, timed.seconds());
+        model_seconds_ = stopwatch.seconds();
+        learn_piece_size(prompt_tokens, model_seconds_);
     } catch (const std::exception& error) {
         failure = error.what();
     }
@@ -113,6 +121,7 @@ void Scheduler::step() {
             advance(running, logits);
         }
     }
+    speculator_.end_step(model_seconds_);
     std::erase_if(running_, [](const Running& running) { return running.job == nullptr; });
 }
 
@@ -229,6 +238,7 @@ void Scheduler::start(const std::shared_ptr<Job>& job) {
         job->finish(Job::Ending::failed, error.what());
         return;
     }
+    speculator_.start(running_.back().sequence);
     counts_.cached_tokens += running_.back().cached;
     job->on_progress(running_.back().cached, running_.back().cached);
 }
@@ -271,6 +281,18 @@ int Scheduler::fill_batch() {
     return piece - room;
 }
 
+void Scheduler::add_drafts() {
+    for (const BatchToken& token : batch_) {
+        speculator_.add(token.sequence, cache_.tokens_of(token.sequence), token.token);
+    }
+    speculator_.propose();
+    for (auto place = batch_.begin(); place != batch_.end(); ++place) {
+        for (const Token token : speculator_.draft_of(place->sequence)) {
+            place = batch_.insert(place + 1, {place->sequence, place->position + 1, token, true, true});
+        }
+    }
+}
+
 /// A larger batch takes less time a token, so a quick one shows a size that is safe, and a slow one a size that is not.
 void Scheduler::learn_piece_size(int tokens, double seconds) {
     constexpr double margin = 0.8;  // The next piece lies deeper in the context.
@@ -281,44 +303,72 @@ void Scheduler::learn_piece_size(int tokens, double seconds) {
     }
 }
 
-/// Takes the job's row, if it has one, from the front of `logits`.
+/// Takes the job's rows, if it has any, from the front of `logits`.
 void Scheduler::advance(Running& running, std::span<float>& logits) {
     const bool was_reading = running.unread() > 0;
     for (int count = 0; count < running.batch_tokens; ++count, ++running.length) {
         cache_.append(running.sequence, was_reading ? running.job->prompt()[running.length] : running.pending);
     }
-    const std::span<float> row = logits.first(running.unread() > 0 ? 0 : decoder_.vocabulary());
-    logits = logits.subspan(row.size());
+    const size_t row_count = running.unread() > 0 ? 0 : 1 + speculator_.draft_of(running.sequence).size();
+    const std::span<float> rows = logits.first(row_count * decoder_.vocabulary());
+    logits = logits.subspan(rows.size());
     try {
         if (was_reading) {
             counts_.read_tokens += running.batch_tokens;
             running.job->on_progress(running.cached, running.length);
         }
-        if (row.empty()) {
-            const int spacing = std::max(least_spacing, running.prompt_length() / spread_checkpoints);
-            if (std::erase(running.stops, running.length) > 0 ||
-                cache_.tokens_since_checkpoint(running.sequence) >= spacing) {
-                const Timed timed(counts_.cache_seconds);
-                cache_.take_checkpoint(running.sequence);
-            }
+        if (rows.empty()) {
+            after_piece(running);
             return;
         }
-        const std::optional<Token> token = [&] {
-            const Timed timed(counts_.sampling_seconds);
-            return running.job->next(row);
-        }();
+        const bool goes_on = sample(running, rows);
         if (was_reading) {
             const Timed timed(counts_.cache_seconds);
             cache_.keep_on_disk(running.sequence);
         }
-        ++counts_.generated_tokens;
-        running.pending = token.value_or(0);
-        if (!token || running.length == decoder_.limits().context) {
-            end(running, token ? Job::Ending::context_full : Job::Ending::complete);
+        if (!goes_on || running.length == decoder_.limits().context) {
+            end(running, goes_on ? Job::Ending::context_full : Job::Ending::complete);
         }
     } catch (const std::exception& error) {
         end(running, Job::Ending::failed, error.what());
     }
+}
+
+void Scheduler::after_piece(Running& running) {
+    const int spacing = std::max(least_spacing, running.prompt_length() / spread_checkpoints);
+    if (std::erase(running.stops, running.length) > 0 || cache_.tokens_since_checkpoint(running.sequence) >= spacing) {
+        const Timed timed(counts_.cache_seconds);
+        cache_.take_checkpoint(running.sequence);
+    }
+}
+
+/// The job gets one row after another for as long as it chooses the drafted tokens, so it sees just what it would
+/// without a draft. Returns false once its answer is complete.
+bool Scheduler::sample(Running& running, std::span<float> rows) {
+    const int drafted = static_cast<int>(rows.size()) / decoder_.vocabulary() - 1;
+    running.job->on_draft(drafted, 0);
+    std::optional<Token> token;
+    int accepted = 0;
+    for (const Timed timed(counts_.sampling_seconds);; ++accepted) {
+        token = running.job->next(
+            rows.subspan(static_cast<size_t>(accepted) * decoder_.vocabulary(), decoder_.vocabulary()));
+        if (!token || !speculator_.passes(running.sequence, *token)) {
+            break;
+        }
+        cache_.append(running.sequence, *token);
+        running.job->on_draft(0, 1);
+    }
+    if (accepted > 0) {
+        const Timed timed(counts_.decode_seconds);
+        decoder_.commit(running.sequence, accepted);
+        model_seconds_ += timed.seconds();
+    }
+    running.length += accepted;
+    running.pending = token.value_or(0);
+    counts_.generated_tokens += 1 + accepted;
+    counts_.drafted_tokens += drafted;
+    counts_.accepted_tokens += accepted;
+    return token.has_value();
 }
 
 void Scheduler::end(Running& running, Job::Ending ending, std::string_view error) {

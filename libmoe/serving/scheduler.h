@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "libmoe/model/drafts/speculator.h"
 #include "libmoe/serving/prefix_cache.h"
 #include "libmoe/text/tokenizer.h"
 
@@ -23,6 +24,8 @@ public:
 
     /// When it gets a sequence, and after each batch of its prompt. `read` includes `cached`.
     virtual void on_progress(int cached, int read) = 0;
+    /// So many more drafted tokens have been checked, or have passed.
+    virtual void on_draft(int /*drafted*/, int /*accepted*/) {}
     /// Gives the token to read next, or nothing once the answer is complete. It may change the logits.
     virtual std::optional<Token> next(std::span<float> logits) = 0;
     /// `error` says why it failed.
@@ -45,12 +48,15 @@ public:
         /// A piece is as large as can be read in this time, going by the pieces before it.
         double pause_seconds = 2;
         std::optional<PrefixStore::Options> store = {};
+        std::optional<Speculator::Setup> speculation = {};  ///< in place of what the decoder's plan has
     };
 
     struct Counts {
         int64_t cached_tokens = 0;
         int64_t read_tokens = 0;  ///< of prompts
         int64_t generated_tokens = 0;
+        int64_t drafted_tokens = 0;   ///< that the model has checked
+        int64_t accepted_tokens = 0;  ///< of those
         int64_t steps = 0;
         double cache_seconds = 0;   ///< saving and restoring state
         double prompt_seconds = 0;  ///< in batches with a part of any prompt
@@ -86,8 +92,8 @@ private:
         int length;
         std::vector<int> stops;  ///< ascending lengths, still ahead, that get a checkpoint
         Token pending = 0;
-        int batch_tokens = 0;
-        int passes = 0;  ///< pieces in a row that went to other prompts
+        int batch_tokens = 0;  ///< without those of its draft
+        int passes = 0;        ///< pieces in a row that went to other prompts
 
         int prompt_length() const { return static_cast<int>(job->prompt().size()); }
         int unread() const { return std::max(prompt_length() - length, 0); }
@@ -102,20 +108,26 @@ private:
     std::vector<int> turn_starts(std::span<const Token> prompt) const;
     /// Returns how many tokens of prompts it holds.
     int fill_batch();
+    /// Of a batch with no part of a prompt.
+    void add_drafts();
     void learn_piece_size(int tokens, double seconds);
     void advance(Running& running, std::span<float>& logits);
+    void after_piece(Running& running);
+    bool sample(Running& running, std::span<float> rows);
     void end(Running& running, Job::Ending ending, std::string_view error = {});
 
     Decoder& decoder_;
     Tokenizer tokenizer_;
     PrefixCache cache_;
+    Speculator speculator_;
     std::deque<std::shared_ptr<Job>> waiting_;
     std::vector<Running> running_;
     std::vector<BatchToken> batch_;
     std::vector<float> logits_;
     double pause_seconds_;
     int piece_tokens_ = short_prompt_tokens;
-    int steps_owed_ = 0;  ///< to those that generate, before a long prompt goes on
+    int steps_owed_ = 0;        ///< to those that generate, before a long prompt goes on
+    double model_seconds_ = 0;  ///< of this step: its batch and its commits
     Counts counts_;
 };
 

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "libmoe/serving/assistant.h"
 #include "moe-run/commands/speed.h"
+#include "moe-run/files/input.h"
 #include "moe-run/setup.h"
 #include "moe-run/terminal/terminal.h"
 
@@ -13,10 +15,11 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::vector<SpeedTest> list_tests(const BenchCommand& options) {
+/// With a text, there are only the tests that continue it.
+std::vector<SpeedTest> list_tests(const BenchCommand& options, const std::optional<Prompt>& text) {
     std::vector<SpeedTest> tests;
-    for (const int depth : options.depths) {
-        for (const int size : options.prompt_sizes) {
+    for (const int depth : text ? std::vector{static_cast<int>(text->tokens.size())} : options.depths) {
+        for (const int size : text ? std::vector<int>() : options.prompt_sizes) {
             tests.push_back({size, 0, depth});
         }
         for (const int size : options.generation_sizes) {
@@ -25,7 +28,7 @@ std::vector<SpeedTest> list_tests(const BenchCommand& options) {
     }
     std::erase_if(tests, [](const SpeedTest& test) { return test.tokens() == 0; });
     if (tests.empty()) {
-        throw bad_input("-p and -n are both 0, which leaves nothing to measure");
+        throw bad_input("{} 0, which leaves nothing to measure", text ? "-n is" : "-p and -n are both");
     }
     return tests;
 }
@@ -85,30 +88,33 @@ std::string csv_text(std::string_view name) {
 }
 
 void print_markdown(const Json& result, bool first) {
+    const bool has_drafts = result.contains("spec_type");
     if (first) {
         print(
-            "| placement    | threads | ngl | ncmoe |    ub | cache MiB |        KV |            test |           "
-            "tokens/s | "
-            "predicted "
-            "| dense ms | experts ms | GPU ms |\n"
-            "| ------------ | ------: | --: | ----: | ----: | --------: | --------: | --------------: | "
-            "-----------------: | "
-            "--------: "
-            "| -------: | ---------: | -----: |\n");
+            fmt::format("| placement    | threads | ngl | ncmoe |    ub | cache MiB |        KV |            test "
+                        "|           tokens/s | predicted | dense ms | experts ms | GPU ms |{}\n"
+                        "| ------------ | ------: | --: | ----: | ----: | --------: | --------: | --------------: "
+                        "| -----------------: | --------: | -------: | ---------: | -----: |{}\n",
+                        has_drafts ? " drafts       |       accepted |" : "",
+                        has_drafts ? " ------------ | -------------: |" : ""));
     }
     const auto number = [&](const char* key) { return result[key].get<int>(); };
     const std::string test =
         fmt::format("{}{}{}", number("n_prompt") > 0 ? "pp" : "tg", number("n_prompt") + number("n_gen"),
                     number("n_depth") > 0 ? fmt::format(" @ d{}", number("n_depth")) : "");
+    const std::string drafts =
+        !has_drafts ? ""
+                    : fmt::format(" {:12} | {:5} of {:5} |", markdown_cell(result["spec_type"].get<std::string>()),
+                                  number("n_accepted"), number("n_drafted"));
     const auto real = [&](const char* key) { return result[key].get<double>(); };
     print(fmt::format(
         "| {:12} | {:7} | {:3} | {:5} | {:5} | {:9} | {:>9} | {:>15} | {:9.2f} ± {:6.2f} | {:9.1f} | {:8.2f} | "
         "{:10.2f} | "
-        "{:6.2f} |\n",
+        "{:6.2f} |{}\n",
         markdown_cell(result["placement"].get<std::string>()), number("n_threads"), number("n_gpu_layers"),
         number("n_cpu_moe"), number("n_ubatch"), number("cache_mib"),
         result["type_k"].get<std::string>() + "/" + result["type_v"].get<std::string>(), test, real("avg_ts"),
-        real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"), real("gpu_ms")));
+        real("stddev_ts"), real("predicted_ts"), real("cpu_dense_ms"), real("cpu_experts_ms"), real("gpu_ms"), drafts));
 }
 
 void print_csv(const Json& full, bool first) {
@@ -156,18 +162,24 @@ std::vector<std::optional<Plan>> plan_all(std::vector<PlanInputs>& all_inputs, i
 }  // namespace
 
 void run(const BenchCommand& options) {
-    const std::vector<SpeedTest> tests = list_tests(options);
     if (options.format != "md" && options.format != "json" && options.format != "csv") {
         throw bad_input("-o is \"{}\"; expected md, json or csv", options.format);
     }
     const GgufFile file = hub::open_model(options.model, hub_options());
     const Description description = describe(file);
+    std::optional<Assistant> assistant;
+    std::optional<Prompt> text;
+    if (options.text_file) {
+        text = assistant.emplace(file.metadata(), AssistantOptions()).plain_prompt(read_text(*options.text_file));
+    }
+    const std::vector<SpeedTest> tests = list_tests(options, text);
     int longest = 0;
     for (const SpeedTest& test : tests) {
         longest = std::max(longest, test.depth + test.tokens());
     }
     std::vector<PlanInputs> all_inputs;
-    for (const PlacementOptions& placement : options.placements) {
+    for (PlacementOptions placement : options.placements) {
+        placement.drafts = text ? placement.drafts : std::nullopt;
         PlanOptions& plan_options = all_inputs.emplace_back(gather_inputs(file, description, placement)).options;
         plan_options.context = plan_options.context.value_or(longest);
     }
@@ -191,7 +203,15 @@ void run(const BenchCommand& options) {
         for (const SpeedTest& test : tests) {
             Json result = {{"model_filename", file.parts().front().path().string()},
                            {"placement", options.placements[index].file.value_or("auto")}};
-            result.update(result_of(model->plan(), machine, test, meter.measure(test, options.repetitions)));
+            const Speed speed = text ? measure_continuing(model->decoder(), assistant->tokenizer(), text->tokens,
+                                                          test.generated, options.repetitions)
+                                     : meter.measure(test, options.repetitions);
+            result.update(result_of(model->plan(), machine, test, speed));
+            if (text) {
+                result.update({{"spec_type", options.placements[index].drafts->types},
+                               {"n_drafted", speed.drafted_tokens},
+                               {"n_accepted", speed.accepted_tokens}});
+            }
             if (options.format != "json") {
                 (options.format == "md" ? print_markdown : print_csv)(result, results.empty());
             }

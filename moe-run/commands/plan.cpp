@@ -11,11 +11,14 @@ void run(const PlanCommand& options) {
     if (options.output_file) {
         refuse_to_overwrite(options.model.path, *options.output_file);
         refuse_to_overwrite(options.placement.routes_file.value_or(""), *options.output_file);
+        refuse_to_overwrite(options.placement.drafts->model.path, *options.output_file);
         check_output(*options.output_file, placement_kind);
     }
     const GgufFile file = hub::open_header(options.model, hub_options());
     const Description description = describe(file);
-    PlanInputs inputs = gather_inputs(file, description, options.placement, options.machine);
+    PlacementOptions placement = options.placement;
+    placement.drafts->needs_weights = false;
+    PlanInputs inputs = gather_inputs(file, description, placement, options.machine);
     examine_all_gpus(inputs.machine);
     inputs.examine_gpus();
     Plan plan = make_plan(inputs.model, inputs.machine, inputs.options);

@@ -119,12 +119,14 @@ std::string holdings(const Plan& plan, int place, const Contents& contents) {
     return row("dense", contents.dense,
                list({{place == on_cpu, "the embedding"},
                      {!dense.empty(), part + "layers " + format_intervals(dense)},
-                     {plan.has_output_on(place), part + "the output head"}})) +
+                     {plan.has_output_on(place), part + "the output head"},
+                     {plan.sizes.drafter && plan.output == place, "the drafter"}})) +
            row("state", contents.state, "of those layers") +
            row("work", contents.work, fmt::format("for batches of {}", counted(plan.limits.batch_tokens, "token"))) +
            row("experts", contents.experts,
                list({{!whole.empty(), "all of layers " + format_intervals(whole)},
-                     {!partial.empty(), "some of layers " + format_intervals(partial)}})) +
+                     {!partial.empty(), "some of layers " + format_intervals(partial)},
+                     {plan.sizes.drafter && plan.of_drafter().experts_on(place) > 0, "the drafter's"}})) +
            row("cache", contents.cache, pool_uses(plan, place));
 }
 
@@ -169,6 +171,20 @@ std::string predictions(const Plan& plan, const Machine& machine) {
         predict_prompt_speed(plan, machine), rated_prompt_tokens(plan),
         duration(seconds_to_read_context(plan, machine)), predict_decode_speed(plan, machine),
         speed_at_full_context(plan, machine));
+}
+
+std::string drafts(const Plan& plan, const PlanInputs& inputs) {
+    if (plan.limits.draft_tokens == 0) {
+        return "";
+    }
+    if (!plan.sizes.drafter) {
+        return fmt::format("Drafts       by n-gram lookup; a copied passage decodes {:.1f} times as fast\n",
+                           predict_draft_gain(plan, 1));
+    }
+    return fmt::format("Drafts       by {}{}; decoding gains {:.2f} times if {:.0f} % of them pass\n",
+                       inputs.description->drafter->is_mtp_head() ? "the MTP head" : "the draft model",
+                       plan.drafting.looks_up ? " and n-gram lookup" : "", predict_draft_gain(plan, usual_acceptance),
+                       100 * usual_acceptance);
 }
 
 /// A line for each device with rates from one source.
@@ -276,7 +292,8 @@ std::string report(const Plan& plan, const PlanInputs& inputs, const PlanBasis& 
     }
     return text + fmt::format("RAM\n{}\n{}\n{}{}Bottleneck   {}\nBest change  {}\n\n{}",
                               holdings(plan, on_cpu, plan.ram.contents), reasons(plan, inputs),
-                              predictions(plan, machine), hit_rates(plan, machine), bottleneck(plan, machine),
+                              predictions(plan, machine) + drafts(plan, inputs), hit_rates(plan, machine),
+                              bottleneck(plan, machine),
                               with_flags(best_change(plan, inputs.model, machine, inputs.options)), grounds(basis));
 }
 
@@ -312,6 +329,11 @@ std::string report_as_json(const Plan& plan, const PlanInputs& inputs, const Pla
     for (const int place : plan.shards) {
         result["tensor_parallel"].push_back(machine.gpus[place].device);
     }
+    const bool has_drafter = plan.sizes.drafter != nullptr;
+    result["drafts"] = {
+        {"max_tokens", plan.limits.draft_tokens},
+        {"lookup", plan.limits.draft_tokens > 0 && plan.drafting.looks_up},
+        {"drafter", !has_drafter ? Json() : Json(inputs.description->drafter->is_mtp_head() ? "mtp" : "model")}};
     result["predicted"] = {{"prompt_tokens_per_second", predict_prompt_speed(plan, machine)},
                            {"prompt_tokens", rated_prompt_tokens(plan)},
                            {"seconds_to_read_full_context", seconds_to_read_context(plan, machine)},

@@ -4,9 +4,47 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/error.h"
 #include "moe-run/terminal/terminal.h"
 
 namespace moe::program {
+namespace {
+
+class SilentAnswer final : public Generation {
+public:
+    using Generation::Generation;
+
+    std::string error;
+
+    bool is_cancelled() const override { return false; }
+
+private:
+    void on_output(const AnswerParts& /*parts*/, const std::optional<TokenLogprobs>& /*logprobs*/) override {}
+    void on_end(Reason /*reason*/, std::string_view message) override { error = message; }
+};
+
+/// Counts what a decoder does from its making on.
+class Tally {
+public:
+    explicit Tally(const Decoder& decoder)
+        : decoder_(decoder), times_(decoder.times()), counts_(decoder.expert_counts()) {}
+
+    /// As one of the repetitions.
+    void add_to(Speed& speed, int tokens, int repetitions) const {
+        for (const auto phase : {&PhaseTimes::cpu_dense, &PhaseTimes::cpu_experts, &PhaseTimes::gpu}) {
+            speed.token_times.*phase += (decoder_.times().*phase - times_.*phase) / repetitions / tokens;
+        }
+        speed.hit_rate += decoder_.expert_counts().hit_rate_since(counts_).value_or(0) / repetitions;
+        speed.guess_rate += decoder_.expert_counts().guess_rate_since(counts_).value_or(0) / repetitions;
+    }
+
+private:
+    const Decoder& decoder_;
+    PhaseTimes times_;
+    ExpertCounts counts_;
+};
+
+}  // namespace
 
 double Speed::mean() const {
     return std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
@@ -47,22 +85,43 @@ void SpeedMeter::prepare(const SpeedTest& test) {
 Speed SpeedMeter::measure(const SpeedTest& test, int repetitions) {
     prepare(test);
     Speed speed;
-    const PhaseTimes before = decoder_.times();
-    const ExpertCounts counts_before = decoder_.expert_counts();
     while (std::ssize(speed.samples) < repetitions) {
         decoder_.restore(0, start_);
+        const Tally tally(decoder_);
         const Stopwatch stopwatch;
         feed(test.prompt);
         for (int step = 0; step < test.generated; ++step) {
             feed(1);
         }
         speed.samples.push_back(test.tokens() / stopwatch.seconds());
+        tally.add_to(speed, test.tokens(), repetitions);
     }
-    for (const auto phase : {&PhaseTimes::cpu_dense, &PhaseTimes::cpu_experts, &PhaseTimes::gpu}) {
-        speed.token_times.*phase = (decoder_.times().*phase - before.*phase) / repetitions / test.tokens();
+    return speed;
+}
+
+Speed measure_continuing(Decoder& decoder, const Tokenizer& tokenizer, const std::vector<Token>& text, int generated,
+                         int repetitions) {
+    GenerationOptions options = {.max_tokens = generated + 1, .ignore_end = true};
+    options.sampling.temperature = 0;
+    Scheduler scheduler(decoder, tokenizer, gibibyte);
+    Speed speed;
+    while (std::ssize(speed.samples) < repetitions) {
+        const auto answer = std::make_shared<SilentAnswer>(tokenizer, Prompt{text}, options);
+        std::optional<Tally> tally;
+        for (scheduler.add(answer); !scheduler.is_idle(); scheduler.step()) {
+            if (!tally && answer->usage().generated_tokens > 0) {
+                tally.emplace(decoder);
+            }
+            stop_if_interrupted();
+        }
+        if (!tally || !answer->error.empty()) {
+            throw failure("the text could not be continued: {}", answer->error);
+        }
+        speed.samples.push_back(answer->usage().decode_speed());
+        speed.drafted_tokens += answer->usage().drafted_tokens;
+        speed.accepted_tokens += answer->usage().accepted_tokens;
+        tally->add_to(speed, generated, repetitions);
     }
-    speed.hit_rate = decoder_.expert_counts().hit_rate_since(counts_before).value_or(0);
-    speed.guess_rate = decoder_.expert_counts().guess_rate_since(counts_before).value_or(0);
     return speed;
 }
 

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "libmoe/serving/generation.h"
 #include "moe-run/setup.h"
 
 namespace moe::program {
@@ -21,6 +22,8 @@ struct Speed {
     PhaseTimes token_times;       ///< the mean
     double hit_rate = 0;          ///< of the expert caches, while decoding
     double guess_rate = 0;        ///< the share of the chosen experts that the lookahead had named
+    int64_t drafted_tokens = 0;
+    int64_t accepted_tokens = 0;
 
     double mean() const;
     double deviation() const;
@@ -45,6 +48,11 @@ private:
     std::optional<int> start_depth_;
     int largest_batch_ = 0;
 };
+
+/// Of greedy decoding after a text, with whatever drafts the plan has. The answer has `generated` tokens after its
+/// first.
+Speed measure_continuing(Decoder& decoder, const Tokenizer& tokenizer, const std::vector<Token>& text, int generated,
+                         int repetitions);
 
 /// The least that any engine must read and multiply, for each token of the test.
 Work least_work(const ModelSizes& sizes, const SpeedTest& test);

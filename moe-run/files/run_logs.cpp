@@ -69,6 +69,7 @@ RunLogs::RunLogs(const RunFlags& flags, const GgufFile& model, const PlacementOp
                  std::vector<std::string> other_files)
     : flags_(flags) {
     other_files.insert(other_files.end(), {placement.file.value_or(""), placement.routes_file.value_or("")});
+    other_files.push_back(placement.drafts ? placement.drafts->model.path : "");
     const auto checked = [&](const std::string& path) {
         for (const File& part : model.parts()) {
             refuse_to_overwrite(part.path(), path);

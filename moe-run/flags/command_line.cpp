@@ -164,6 +164,8 @@ void add_flags(Flags& flags, BenchCommand& options) {
     flags.integers("-p,--n-prompt", options.prompt_sizes, max_context, "prompt lengths; 0 for none [512]");
     flags.integers("-n,--n-gen", options.generation_sizes, max_context, "tokens to generate; 0 for none [128]");
     flags.integers("-d,--n-depth", options.depths, max_context, "tokens already in the context [0]");
+    flags.text("-f,--file", "FILE", options.text_file,
+               "generate by continuing this text, with drafts, in place of random tokens with none");
     flags.integer("-r,--repetitions", options.repetitions, 1, max_context, "[5]");
     flags.text("-o,--output", "FORMAT", options.format, "md, json or csv [md]");
     flags.on("--remeasure", options.remeasure, "measure this machine's rates again, for the predictions");
@@ -212,6 +214,9 @@ public:
         if (sweeps || places) {
             placement_.emplace(flags, sweeps);
         }
+        if constexpr (drafts) {
+            placement_->add_drafts();
+        }
     }
 
     /// Once the flags are parsed.
@@ -227,6 +232,8 @@ public:
 private:
     static constexpr bool sweeps = requires(Options options) { options.placements; };
     static constexpr bool places = requires(Options options) { options.placement; };
+    static constexpr bool drafts = sweeps || requires(Options options) { options.answers; }
+    || std::is_same_v<Options, PlanCommand>;
 
     Options options_;
     std::optional<PlacementFlags> placement_;

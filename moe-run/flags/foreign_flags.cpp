@@ -55,13 +55,12 @@ constexpr std::string_view not_needed[] = {
        -sps,--slot-prompt-similarity=X  --slot-save-path=PATH  --reasoning-tokens=TEXT
        --prompt-cache=FILE  --prompt-cache-all  --prompt-cache-ro)",
 
-    // Speculative decoding, which gives the same answers sooner.
-    R"(--spec-type=TYPE  --spec-default  --spec-autotune  --spec-stage=TEXT  --spec-replace=A+B
+    // The tuning of speculative decoding, which goes by what it measures.
+    R"(--spec-default  --spec-autotune  --spec-stage=TEXT  --spec-replace=A+B
        --spec-ckpt-mode,--recurrent-ckpt-mode=MODE  -draft,--draft-params=TEXT
        -mtp,--mtp,--multi-token-prediction  -no-mtp,--no-multi-token-prediction  --dflash  --eagle3
        -mtprot,--mtp-requantize-output-tensor=TYPE
-       -md,--model-draft,--spec-draft-model=FILE  -hfd,-hfrd,--hf-repo-draft,--spec-draft-hf=REPO
-       --draft,--draft-n,--draft-max,--spec-draft-n-max=N  --draft-min,--draft-n-min,--spec-draft-n-min=N
+       --draft-min,--draft-n-min,--spec-draft-n-min=N
        --draft-p-min,--spec-draft-p-min=X  -ps,--p-split,--draft-p-split,--spec-draft-p-split=X
        --spec-draft-sampling=MODE  --spec-draft-backend-sampling  --no-spec-draft-backend-sampling
        -cd,--ctx-size-draft=N  --spec-draft-n-ubatch=N

@@ -208,6 +208,37 @@ void PlacementFlags::add_gpus() {
                "layer: whole layers on each GPU; tensor: a part of every layer; none: one GPU [auto]");
 }
 
+void PlacementFlags::add_drafts() {
+    DraftFlags& drafts = base_.drafts.emplace();
+    flags_.heading("Speculative decoding (docs/speculation.md)");
+    const auto types = [this](const std::string& list) -> Change {
+        DraftWishes wishes;
+        if (list != "auto") {
+            wishes.set_types("--spec-type", list, [&](std::string_view text) { flags_.remark(std::string(text)); });
+        }
+        return [=](PlacementOptions& each) {
+            each.drafts->wishes = {each.drafts->wishes.max_tokens, wishes.looks_up, wishes.head, wishes.takes_file};
+            each.drafts->types = list;
+        };
+    };
+    add_list("--spec-type", "TYPE,...", types,
+             "none, ngram-simple, draft-mtp or draft-simple [auto: lookup, and the file's MTP head where it pays]");
+    flags_.text("-md,--model-draft,--spec-draft-model", "MODEL", drafts.model.path,
+                "a smaller model with the same vocabulary, or the file of an MTP head");
+    flags_.text("-hfd,-hfrd,--hf-repo-draft,--spec-draft-hf", "REPO[:QUANT]", drafts.model.hub_name,
+                "such a model on Hugging Face");
+    flags_.exclude("--hf-repo-draft", "-md");
+    const auto set_most = [this, &most = drafts.wishes.max_tokens](const std::string& text) {
+        const int64_t asked = parse_integer("--spec-draft-n-max", text, 0, INT_MAX);
+        if (asked > most) {
+            flags_.remark(fmt::format("a draft has at most {} tokens", most));
+        }
+        most = static_cast<int>(std::min<int64_t>(asked, most));
+    };
+    flags_.add("--spec-draft-n-max,--draft,--draft-n,--draft-max", "N", set_most,
+               "the most tokens in a draft; it has only as many as pay [7]");
+}
+
 std::vector<PlacementOptions> PlacementFlags::combinations() const {
     std::vector<PlacementOptions> all = {base_};
     all[0].layers.overrides = split_overrides(overrides_);

@@ -13,6 +13,9 @@ public:
     PlacementFlags(const PlacementFlags&) = delete;
     PlacementFlags& operator=(const PlacementFlags&) = delete;
 
+    /// For a command that writes answers, or tells how they would be written.
+    void add_drafts();
+
     /// Once the flags are parsed.
     std::vector<PlacementOptions> combinations() const;
 

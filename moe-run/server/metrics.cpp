@@ -28,7 +28,8 @@ private:
 
 void add_counters(HostedModel::Figures& total, const HostedModel::Figures& more) {
     using Counts = Scheduler::Counts;
-    for (const auto count : {&Counts::cached_tokens, &Counts::read_tokens, &Counts::generated_tokens, &Counts::steps}) {
+    for (const auto count : {&Counts::cached_tokens, &Counts::read_tokens, &Counts::generated_tokens,
+                             &Counts::drafted_tokens, &Counts::accepted_tokens, &Counts::steps}) {
         total.counts.*count += more.counts.*count;
     }
     for (const auto time :
@@ -103,6 +104,8 @@ std::string Metrics::text(const ModelPool& pool) {
     page.single("prompt_tokens_read_total", now.counts.read_tokens, "Tokens of prompts that the model has read.");
     page.single("prompt_tokens_cached_total", now.counts.cached_tokens, "Tokens of prompts that the prefix cache had.");
     page.single("generated_tokens_total", now.counts.generated_tokens, "Tokens of answers.");
+    page.single("draft_tokens_total", now.counts.drafted_tokens, "Drafted tokens that the model has checked.");
+    page.single("draft_tokens_accepted_total", now.counts.accepted_tokens, "Those that it chose too.");
     page.single("batches_total", now.counts.steps, "Batches that the model has run.");
     page.single("prompt_tokens_per_second", prompt_speed_, "The speed of the last request's prompt.");
     page.single("decode_tokens_per_second", decode_speed_, "The speed of the last request's answer.");

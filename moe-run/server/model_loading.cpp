@@ -22,6 +22,8 @@ public:
                                                        assistant_options(flags_.answers, file_.metadata(), !embeds_))) {
         if (!embeds_) {
             prompt_after(assistant_->new_chat(), "Hi", *assistant_);  // A template that cannot work fails now.
+        } else {
+            flags_.placement.drafts.reset();
         }
     }
 
@@ -29,7 +31,7 @@ public:
 
     HostedModel::Setup load(PlanInputs inputs, const std::function<void()>& give_way) override {
         const Plan plan = inputs.solve(measurements());
-        const Scheduler::Options scheduler_options = scheduling();
+        const Scheduler::Options scheduler_options = scheduling(plan, inputs);
         RunOptions options = run_options();
         options.progress = [&](std::string_view, uint64_t, uint64_t) { give_way(); };
         announce(plan, inputs, flags_.placement);
@@ -49,12 +51,19 @@ public:
     }
 
 private:
-    Scheduler::Options scheduling() const {
+    /// A stored prefix has the drafter's state too.
+    uint64_t identity(const Plan& plan, const PlanInputs& inputs) const {
+        const uint64_t drafters = !plan.sizes.drafter ? 0 : inputs.draft_file ? identity_of(*inputs.draft_file) | 1 : 1;
+        return identity_of(file_) + drafters;
+    }
+
+    Scheduler::Options scheduling(const Plan& plan, const PlanInputs& inputs) const {
         Scheduler::Options options;
         options.pause_seconds = flags_.pause_seconds.value_or(options.pause_seconds);
         if (flags_.prefix_folder) {
             options.store = {PrefixStore::prepare_folder(*flags_.prefix_folder), flags_.prefix_bytes,
-                             identity_of(file_), [](std::string_view text) { note(fmt::format("warning: {}", text)); }};
+                             identity(plan, inputs),
+                             [](std::string_view text) { note(fmt::format("warning: {}", text)); }};
         }
         return options;
     }

@@ -106,7 +106,11 @@ std::string describe_progress(const Generation::Usage& usage) {
 std::string describe_speeds(const Generation::Usage& usage) {
     return speed("Prompt", usage.read_tokens, usage.prompt_seconds) +
            (usage.cached_tokens > 0 ? fmt::format(", after {} cached", usage.cached_tokens) : "") +
-           (usage.generated_tokens > 1 ? ". " + speed("Decode", usage.generated_tokens - 1, usage.decode_seconds) : "");
+           (usage.generated_tokens > 1 ? ". " + speed("Decode", usage.generated_tokens - 1, usage.decode_seconds)
+                                       : "") +
+           (usage.drafted_tokens > 0
+                ? fmt::format(", {} of {} drafted tokens accepted", usage.accepted_tokens, usage.drafted_tokens)
+                : "");
 }
 
 Prompt prompt_after(ChatRequest chat, const std::string& question, const Assistant& assistant) {

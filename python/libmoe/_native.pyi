@@ -22,6 +22,9 @@ class Wishes:
         threads: int,
         cpu_only: bool,
         reproducible: bool,
+        spec_type: str | None,
+        draft_model: str | None,
+        draft_tokens: int,
         /,
     ) -> None: ...
 
@@ -80,4 +83,4 @@ class Answer:
     def __init__(
         self, model: Model, json: str, sampling: tuple[Any, ...], sequence: int | None, is_turn: bool, /
     ) -> None: ...
-    def next(self) -> tuple[int, str, str, int, int, int]: ...
+    def next(self) -> tuple[int, str, str, int, int, int, int, int]: ...

@@ -41,6 +41,8 @@ class Reply:
     prompt_tokens: int
     cached_tokens: int  # of the prompt, which were not read again
     generated_tokens: int
+    drafted_tokens: int = 0  # that the model has checked
+    accepted_tokens: int = 0  # of those
 
     @property
     def message(self) -> dict[str, Any]:
@@ -77,9 +79,9 @@ class Answer(Iterator[Text | Call]):
         """Waits for the end. It has the parts that were read before too."""
         for _ in self:
             pass
-        _kind, finish_reason, _arguments, prompt, cached, generated = self._native.next()
+        _kind, finish_reason, _arguments, *counts = self._native.next()
         texts = [part for part in self._parts if isinstance(part, Text)]
         content = "".join(part.text for part in texts if not part.is_reasoning)
         reasoning = "".join(part.text for part in texts if part.is_reasoning)
         calls = [part for part in self._parts if isinstance(part, Call)]
-        return Reply(content, reasoning, calls, finish_reason, prompt, cached, generated)
+        return Reply(content, reasoning, calls, finish_reason, *counts)

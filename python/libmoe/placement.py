@@ -25,6 +25,12 @@ class Wishes:
     value_type: str | None = None
     cpu_only: bool = False
     reproducible: bool = False
+    spec_type: str | None = None
+    """How answers are drafted: none, or a list of ngram-simple, draft-mtp and draft-simple."""
+    draft_model: PathLike | None = None
+    """A smaller model with the same vocabulary, or an MTP head."""
+    draft_tokens: int = 0
+    """The most in one draft, up to 7."""
 
     def _for_native(self) -> _native.Wishes:
         return _native.Wishes(
@@ -38,6 +44,9 @@ class Wishes:
             whole(self.threads, "threads"),
             bool(self.cpu_only),
             bool(self.reproducible),
+            self.spec_type,
+            optional_path(self.draft_model),
+            whole(self.draft_tokens, "draft_tokens"),
         )
 
 

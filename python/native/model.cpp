@@ -94,7 +94,7 @@ void bind_answer(nb::module_& module) {
             moe_part part{};
             without_gil([&] { part = self.next(); });
             return nb::make_tuple(part.kind, nb::str(part.text, part.length), part.arguments, part.prompt_tokens,
-                                  part.cached_tokens, part.generated_tokens);
+                                  part.cached_tokens, part.generated_tokens, part.drafted_tokens, part.accepted_tokens);
         });
 }
 

@@ -40,10 +40,25 @@ struct Wishes {
     uint64_t vram_bytes;
     int32_t context, sequences, batch_tokens, threads;
     bool cpu_only, reproducible;
+    Text spec_type, draft_model;
+    int32_t draft_tokens;
 
     moe_wishes for_c() const {
-        return {sizeof(moe_wishes), c_text(placement), c_text(key_type), c_text(value_type), vram_bytes,  context,
-                sequences,          batch_tokens,      threads,          cpu_only,           reproducible};
+        return {sizeof(moe_wishes),
+                c_text(placement),
+                c_text(key_type),
+                c_text(value_type),
+                vram_bytes,
+                context,
+                sequences,
+                batch_tokens,
+                threads,
+                cpu_only,
+                reproducible,
+                c_text(spec_type),
+                c_text(draft_model),
+                draft_tokens,
+                0};
     }
 };
 

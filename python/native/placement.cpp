@@ -50,7 +50,8 @@ nb::dict fields_of(const PlanView& plan) {
 
 void bind_placement(nb::module_& module) {
     nb::class_<Wishes>(module, "Wishes")
-        .def(nb::init<Text, Text, Text, uint64_t, int32_t, int32_t, int32_t, int32_t, bool, bool>());
+        .def(nb::init<Text, Text, Text, uint64_t, int32_t, int32_t, int32_t, int32_t, bool, bool, Text, Text,
+                      int32_t>());
     nb::class_<moe_shape>(module, "Shape")
         .def("__init__", [](moe_shape* self, int32_t layers, int32_t hidden, int32_t experts, int32_t experts_used,
                             int32_t width, int32_t expert_type, int32_t dense_type, int32_t vocabulary,

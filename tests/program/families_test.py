@@ -7,14 +7,15 @@ its source folder, which has been built into build/ with shared libraries.
 import functools
 import json
 import os
+import shutil
 import sys
 import tempfile
 from array import array
 from pathlib import Path
 
 from checkpoints_test import PYTHON, Checkpoints
-from harness import F32_TOLERANCE, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
-from tiny_model import LARGE_FAMILIES, LargeFamily, Tensor
+from harness import BUILD, F32_TOLERANCE, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
+from tiny_model import LARGE_FAMILIES, WITH_MTP_HEADS, LargeFamily, Tensor, model_of
 
 KIB, MIB = 1 << 10, 1 << 20
 EMULATED = {"program": MOE_RUN_EMULATED, "MOE_EMULATED_GPUS": "256MiB,256MiB", "CUDA_VISIBLE_DEVICES": "0"}
@@ -32,6 +33,7 @@ STATE_BYTES = {
     "DeepSeek-V4-Flash": (6.75 * KIB, 25 * MIB),
     "GLM-5.3-Flash": (12 * KIB, 146 * MIB),
 }
+DRAFT_LOGITS = BUILD / "tests/serving/draft_logits"
 KEPT_FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -162,11 +164,47 @@ class LlamaCpp(Checkpoints):
         super().setUp()
         if "MOE_LLAMA_CPP" not in os.environ:
             self.skipTest("MOE_LLAMA_CPP is not set")
-        self.source, self.program = Path(os.environ["MOE_LLAMA_CPP"]), self.folder / "llama_logits"
+        self.source = Path(os.environ["MOE_LLAMA_CPP"])
+        self.program, self.drafting_program = self.folder / "llama_logits", self.folder / "llama_drafts"
         libraries = self.source / "build/bin"
         headers = f"-I{self.source}/include", f"-I{self.source}/ggml/include"
         linking = f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml"
-        self.succeed("-std=c++20", *headers, ROOT / "tests/llama/llama_logits.cpp", *linking, "-o", self.program, program="g++")
+        for program in self.program, self.drafting_program:
+            self.succeed("-std=c++20", *headers, ROOT / f"tests/llama/{program.name}.cpp", *linking, "-o", program, program="g++")
+
+    def their_conversion(self, checkpoint, *flags):
+        model = self.folder / f"{checkpoint.name}{''.join(flags)}.gguf"
+        self.succeed("-B", ROOT / "tests/hub/llama_converter.py", self.source, checkpoint, model, *flags, program=PYTHON)
+        return model
+
+    def draft_logits(self, program, model, *head):
+        self.succeed(model, self.tokens_file, self.folder / "drafts.f32", *head, program=program)
+        return read_rows(self.folder / "drafts.f32", self.token_count + 1)
+
+    def compare_drafts(self, actual, expected, label):
+        self.assert_close(actual, expected, F32_TOLERANCE, label)
+        self.assert_close(actual[-1:], expected[-1:], F32_TOLERANCE, f"{label}, second draft")
+
+    def test_mtp_heads(self):
+        for kind in WITH_MTP_HEADS:
+            with self.subTest(kind):
+                self.choose_tokens(20 if kind == "deepseek32" else 60)  # It leaves that head's indexer out.
+                model = model_of(kind).add_mtp_head().write(self.folder / f"{kind}.gguf")
+                self.compare_drafts(self.draft_logits(DRAFT_LOGITS, model), self.draft_logits(self.drafting_program, model), kind)
+
+    def test_converted_mtp_heads_in_the_file_and_beside_it(self):
+        checkpoints = [checkpoint for checkpoint, _ in write_checkpoints(self.tokens_file.read_text())]
+        self.transformers("random", self.folder, self.tokens_file)
+        self.choose_tokens(40)
+        chosen = [shutil.copytree(each, self.folder / each.name) for each in checkpoints if each.name in ("deepseek3", "deepseek32", "glm5-next")]
+        for checkpoint in *chosen, *(self.folder / name for name in ("qwen35", "qwen35-moe", "qwen3-next")):
+            with self.subTest(checkpoint.name):
+                without = self.convert(checkpoint, "f32").rename(self.folder / "without.gguf")
+                self.succeed("-B", ROOT / "tests/hub/add_mtp_head.py", checkpoint, program=PYTHON)
+                expected = self.draft_logits(self.drafting_program, self.their_conversion(checkpoint))
+                self.compare_drafts(self.draft_logits(DRAFT_LOGITS, self.convert(checkpoint, "f32")), expected, checkpoint.name)
+                beside = self.draft_logits(DRAFT_LOGITS, without, self.their_conversion(checkpoint, "--mtp"))
+                self.compare_drafts(beside, expected, f"{checkpoint.name}, beside it")
 
     def their_logits(self, model):
         self.succeed(model, self.tokens_file, self.folder / "theirs.f32", self.token_count, program=self.program)
@@ -175,9 +213,7 @@ class LlamaCpp(Checkpoints):
     def test_files_from_its_own_converter(self):
         for checkpoint, _ in write_checkpoints(self.tokens_file.read_text()):
             with self.subTest(checkpoint.name):
-                model = self.folder / f"{checkpoint.name}.gguf"
-                flags = ["--no-mtp"] if checkpoint.name == "qwen4exp" else []
-                self.succeed("-B", ROOT / "tests/hub/llama_converter.py", self.source, checkpoint, model, *flags, program=PYTHON)
+                model = self.their_conversion(checkpoint, *(["--no-mtp"] if checkpoint.name == "qwen4exp" else []))
                 expected = self.their_logits(model)
                 for size in 150, 1:
                     self.assert_close(self.logits(model, "-ub", size), expected, F32_TOLERANCE, f"{checkpoint.name}, by {size}")

@@ -230,6 +230,31 @@ class TinyModel:
             self.add(block + "attn_output.bias", HIDDEN, spread=0.5)
             self.add(block + "attn_sinks.weight", HEADS, mean=2, spread=1)
 
+    def add_mtp_head(self):
+        """Its layer has the form of the last, which attends in every family that has a head."""
+        last, own = f"blk.{self.layers - 1}.", f"blk.{self.layers}."
+        left_out = {"deepseek4": ("compressor", "indexer"), "glm5-next": ("hc_",)}.get(self.kind, ())
+        for name, tensor in list(self.tensors.items()):
+            if name.startswith(last) and not any(word in name for word in left_out):
+                values = array("f", self.random.sample(list(tensor.values), len(tensor.values)))
+                self.tensors[name.replace(last, own)] = Tensor(tensor.shape, values)
+        for key, value in self.keys.items():
+            if isinstance(value, list) and len(value) == self.layers and "rope" not in key and "ple." not in key:
+                self.keys[key] = [*value, 0 if (self.kind, key) == ("deepseek4", "deepseek4.attention.compress_ratios") else value[-1]]
+        self.add(own + "nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
+        self.add_norm(own + "nextn.enorm", HIDDEN)
+        self.add_norm(own + "nextn.hnorm", 4 * HIDDEN if self.kind == "qwen4exp" else HIDDEN)
+        if self.kind == "qwen4exp":
+            for part in "norm", "down", "up":
+                shape = self.tensors[f"output_hc_{part}.weight"].shape
+                self.add(f"{own}nextn.hc_head_{part}.weight", *shape, mean=part == "norm")
+        else:
+            self.add_norm(own + "nextn.shared_head_norm", HIDDEN)
+        if self.kind == "glm4moe":
+            self.add(own + "nextn.embed_tokens.weight", HIDDEN, VOCABULARY, spread=1)
+            self.add(own + "nextn.shared_head_head.weight", HIDDEN, VOCABULARY)
+        return self.set({"block_count": self.layers + 1, "nextn_predict_layers": 1})
+
     def add_delta(self, block):
         channels = (2 * KEY_HEADS + VALUE_HEADS) * DELTA_WIDTH
         self.add(block + "attn_qkv.weight", HIDDEN, channels)
@@ -297,5 +322,13 @@ def model_of(kind):
     return LargeFamily(kind) if kind in LARGE_FAMILIES else TinyModel(kind)
 
 
+WITH_MTP_HEADS = (*HYBRIDS, "glm4moe", *(kind for kind in LARGE_FAMILIES if "gemma" not in kind))
+
 if __name__ == "__main__":
-    model_of(sys.argv[1]).write(sys.argv[2])
+    if sys.argv[1] == "all":  # into a folder, and with the heads
+        Path(sys.argv[2]).mkdir(exist_ok=True)
+        for each in *ARCHITECTURES, *LARGE_FAMILIES:
+            made = model_of(each).add_mtp_head() if each in WITH_MTP_HEADS else model_of(each)
+            made.write(Path(sys.argv[2], f"{each}.gguf"))
+    else:
+        model_of(sys.argv[1]).write(sys.argv[2])

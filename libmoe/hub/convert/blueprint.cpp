@@ -69,12 +69,13 @@ ScaleBlock read_scale_block(const Field& quantisation) {
 
 }  // namespace
 
-Blueprint Blueprint::read(const std::filesystem::path& folder) {
+Blueprint Blueprint::read(const std::filesystem::path& folder, bool with_mtp_head) {
     const Field whole = read_json(folder / "config.json");
     const Family& family = find_family(whole);
     Sketch sketch(whole["text_config"].or_else(whole), family.architecture);
     sketch.class_name = family.class_names.front();
     sketch.scale_block = read_scale_block(whole["quantization_config"].or_else(sketch["quantization_config"]));
+    sketch.wants_mtp_head = with_mtp_head;
     family.sketch(sketch);
     if (!whole["tie_word_embeddings"].or_else(sketch["tie_word_embeddings"]).boolean(family.architecture == "gemma4")) {
         sketch.untie();

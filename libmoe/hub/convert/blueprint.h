@@ -47,7 +47,8 @@ struct PlannedKey {
 /// Its sizes are small enough that no tensor's size overflows.
 struct Blueprint {
     /// Throws for an architecture or a setting that the GGUF file could not reproduce.
-    static Blueprint read(const std::filesystem::path& folder);
+    /// `with_mtp_head`, it has that too, if the family's can be converted.
+    static Blueprint read(const std::filesystem::path& folder, bool with_mtp_head = false);
 
     /// Absent when the embeddings are tied.
     PlannedTensor output_tensor() const;

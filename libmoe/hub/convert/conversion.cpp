@@ -26,6 +26,15 @@ WeightType usual_type(const Blueprint& blueprint) {
     return expert_weights > 0 && expert_weights < small_model_weights ? WeightType::f16 : WeightType::q8_0;
 }
 
+/// Checkpoints declare a head that they lack, and have one that they do not declare. So the tensors decide.
+Blueprint with_mtp_head_if_there(const std::filesystem::path& folder, const Blueprint& without) try {
+    Blueprint with = Blueprint::read(folder, true);
+    const Gatherer whole(folder, with);
+    return with;
+} catch (const Error&) {
+    return without;
+}
+
 /// The value of `general.file_type`.
 uint32_t file_type_of(WeightType type) {
     switch (type) {
@@ -97,8 +106,9 @@ void Conversion::check_weights() const {
 }
 
 void Conversion::write(const std::filesystem::path& output, const Progress& progress) const {
-    Gatherer gatherer(folder_, blueprint_);
     Conversion settled = *this;
+    settled.blueprint_ = with_mtp_head_if_there(folder_, blueprint_);
+    Gatherer gatherer(folder_, settled.blueprint_);
     // Fine-tuning can part the two and leave the configuration as it was. transformers then goes by the weights.
     if (blueprint_.tied_embeddings && gatherer.has_own_output()) {
         settled.blueprint_.untie();

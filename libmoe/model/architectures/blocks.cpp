@@ -67,6 +67,19 @@ DenseDescription read_gated_network(Reader& reader, int layer, int hidden, const
             {}};
 }
 
+Description mtp_frame(const Reader& reader) {
+    Description head = *reader.drafted();
+    reader.count("embedding_length", {}, head.hidden, head.hidden);
+    if (const std::string tokens = "tokenizer.ggml.tokens";
+        reader.metadata().contains(tokens) && std::ssize(reader.metadata().strings(tokens)) != head.vocabulary) {
+        throw bad_input("the MTP head has a vocabulary of {} tokens, and the model one of {}",
+                        reader.metadata().strings(tokens).size(), head.vocabulary);
+    }
+    head.carried = 0;
+    head.layers.assign(reader.first_layer() + 1, {});
+    return head;
+}
+
 Activation limited(Activation::Kind kind, double limit) {
     return limit > 0 ? Activation(kind, static_cast<float>(limit)) : Activation();
 }
@@ -105,6 +118,9 @@ RoutedDescription read_routed(Reader& reader, int layer, int hidden) {
 }
 
 Description read_frame(Reader& reader, Ending ending) {
+    if (reader.reads_mtp_head()) {
+        return mtp_frame(reader);
+    }
     Description model;
     model.architecture = reader.architecture();
     model.hidden = reader.count("embedding_length");
@@ -120,6 +136,27 @@ Description read_frame(Reader& reader, Ending ending) {
     model.output = reader.has_tensor("output.weight") ? reader.matrix("output.weight", model.hidden, model.vocabulary)
                                                       : model.embedding;
     return model;
+}
+
+void read_mtp_parts(Reader& reader, Description& head) {
+    const auto own = [&](std::string_view name) {
+        return in_layer(reader.first_layer(), fmt::format("nextn.{}", name));
+    };
+    const int hidden = head.hidden;
+    const bool norms_each_stream = std::holds_alternative<GatedStreams>(head.output_connection.form);
+    head.layers.front().feedback = {hidden,
+                                    head.streams,
+                                    head.carry(head.hidden_state_width()),
+                                    reader.vector(own("enorm"), hidden),
+                                    reader.values(own("hnorm"), norms_each_stream ? head.streams * hidden : hidden),
+                                    reader.matrix(own("eh_proj"), 2 * hidden, hidden)};
+    if (VectorSource norm = reader.optional_vector(own("shared_head_norm"), hidden)) {
+        head.output_connection.norm = norm;
+    }
+    for (const auto& [name, matrix] :
+         {std::pair("embed_tokens", &head.embedding), {"shared_head_head", &head.output}}) {
+        *matrix = reader.has_tensor(own(name)) ? reader.matrix(own(name), hidden, head.vocabulary) : *matrix;
+    }
 }
 
 int read_stream_count(const Reader& reader) {

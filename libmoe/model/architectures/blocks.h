@@ -18,6 +18,8 @@ enum class Ending { norm, own };
 
 /// The sizes, the embedding and the output head, with the right number of empty layers.
 Description read_frame(Reader& reader, Ending ending = Ending::norm);
+/// What an MTP head has besides its one layer.
+void read_mtp_parts(Reader& reader, Description& head);
 int read_stream_count(const Reader& reader);
 
 /// What the norms of queries and keys span.

@@ -23,7 +23,7 @@ bool searches_in_glm5(const Reader& reader, int layer, const Description& model)
 
 Description describe_deepseek2(Reader& reader) {
     Description model = read_frame(reader);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         read_norms(reader, index, model.hidden, "ffn_norm", layer);
         layer.mixer = read_latent(reader, index, model.hidden);
@@ -44,10 +44,14 @@ Description describe_deepseek2(Reader& reader) {
 Description describe_deepseek32(Reader& reader) {
     Description model = describe_deepseek2(reader);
     const bool is_glm = model.architecture == "glm-dsa";
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         RopeDescription rope = std::get<LatentDescription>(model.layers[index].mixer).rope;
         rope.adjacent = is_glm;
-        read_latent_indexer(reader, index, rope, 1, !is_glm || searches_in_glm5(reader, index, model), model);
+        if (!reader.reads_mtp_head()) {
+            read_latent_indexer(reader, index, rope, 1, !is_glm || searches_in_glm5(reader, index, model), model);
+        } else if (reader.has_tensor(in_layer(index, "indexer.attn_k"))) {
+            read_latent_indexer(reader, index, rope, 1, true, model);
+        }
     }
     return model;
 }

@@ -72,8 +72,11 @@ CompressedDescription read_compressed(Reader& reader, int layer, int hidden) {
 Description describe_deepseek4(Reader& reader) {
     Description model = read_frame(reader);
     model.streams = read_stream_count(reader);
-    model.output_connection.form = read_balanced_streams(reader, "output_hc", model.hidden, false);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    model.feeds_streams = true;
+    if (!reader.reads_mtp_head()) {
+        model.output_connection.form = read_balanced_streams(reader, "output_hc", model.hidden, false);
+    }
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         read_balanced_connections(reader, index, model.hidden, layer);
         layer.mixer = read_compressed(reader, index, model.hidden);

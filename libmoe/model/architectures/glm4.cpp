@@ -6,7 +6,7 @@ namespace moe {
 Description describe_glm4(Reader& reader) {
     Description model = read_frame(reader);
     const HeadNorms norms = reader.has_tensor(in_layer(0, "attn_q_norm")) ? HeadNorms::each_head : HeadNorms::none;
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         layer.mixer = read_attention(reader, index, model.hidden, {.norms = norms});
         read_norms(reader, index, model.hidden, "post_attention_norm", layer);

@@ -44,18 +44,20 @@ DeltaDescription read_kimi_delta(Reader& reader, int layer, int hidden) {
 
 Description describe_glm5_next(Reader& reader) {
     Description model = read_frame(reader);
-    model.streams = read_stream_count(reader);
-    model.output_connection.form = BalancedStreams();
+    const bool is_head = reader.reads_mtp_head();  // which has a plain residual
+    model.streams = is_head ? 1 : read_stream_count(reader);
+    model.output_connection.form = is_head ? ConnectionDescription().form : BalancedStreams();
     reader.count("attention.indexer.kpool_select_tail", 1, 1, 1);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
-        read_balanced_connections(reader, index, model.hidden, layer);
-        if (reader.layer_number("attention.head_count_kv", index) == 0) {
+        is_head ? read_norms(reader, index, model.hidden, "ffn_norm", layer)
+                : read_balanced_connections(reader, index, model.hidden, layer);
+        if (!is_head && reader.layer_number("attention.head_count_kv", index) == 0) {
             layer.mixer = read_kimi_delta(reader, index, model.hidden);
         } else {
             layer.mixer = read_latent(reader, index, model.hidden);
             read_latent_indexer(reader, index, {}, reader.count("attention.indexer.kpool", {}, 2, max_pooled_tokens),
-                                reader.layer_number("attention.indexer.types", index, 1) != 0, model);
+                                is_head || reader.layer_number("attention.indexer.types", index, 1) != 0, model);
         }
         read_feed_forward(reader, index, model.hidden, layer);
         read_activation_limits(reader, index, Activation::limited_gate, layer);

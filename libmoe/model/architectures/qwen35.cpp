@@ -73,7 +73,7 @@ DeltaDescription read_delta(Reader& reader, int layer, int hidden) {
 }  // namespace
 
 void read_qwen35_blocks(Reader& reader, int index, int hidden, LayerDescription& layer) {
-    if (is_recurrent(reader, index)) {
+    if (!reader.reads_mtp_head() && is_recurrent(reader, index)) {
         layer.mixer = read_delta(reader, index, hidden);
     } else {
         layer.mixer = read_attention(reader, index, hidden, {.norms = HeadNorms::each_head, .gated = true});
@@ -86,7 +86,7 @@ void read_qwen35_blocks(Reader& reader, int index, int hidden, LayerDescription&
 
 Description describe_qwen35(Reader& reader) {
     Description model = read_frame(reader);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         read_norms(reader, index, model.hidden, "post_attention_norm", model.layers[index]);
         read_qwen35_blocks(reader, index, model.hidden, model.layers[index]);
     }

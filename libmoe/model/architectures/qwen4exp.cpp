@@ -76,9 +76,12 @@ NgramDescription read_ngrams(Reader& reader, int layer, Description& model) {
 Description describe_qwen4exp(Reader& reader) {
     Description model = read_frame(reader, Ending::own);
     model.streams = read_stream_count(reader);
-    model.output_connection = read_gated_streams(reader, "output_hc", model.hidden, false);
+    model.feeds_streams = true;
+    const std::string ending =
+        reader.reads_mtp_head() ? in_layer(reader.first_layer(), "nextn.hc_head", "") : "output_hc";
+    model.output_connection = read_gated_streams(reader, ending, model.hidden, false);
     const int64_t ngram_layer = reader.has_key("ple.layers") ? reader.integers("ple.layers", 1).front() : -1;
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         if (index == ngram_layer) {
             layer.ngrams = read_ngrams(reader, index, model);

@@ -87,7 +87,8 @@ bool is_neutral(const Metadata::Value& value, const Setting& setting) {
 
 }  // namespace
 
-Reader::Reader(const GgufFile& file) : file_(file), architecture_(file.metadata().string("general.architecture")) {
+Reader::Reader(const GgufFile& file, const Description* drafted)
+    : file_(file), drafted_(drafted), architecture_(file.metadata().string("general.architecture")) {
     for (const TensorInfo& tensor : file.tensors()) {
         if (tensor.name.find(".nextn.") != std::string::npos) {
             prediction_blocks_.insert(block_of(tensor.name));
@@ -259,8 +260,7 @@ VectorSource Reader::optional_vector(const std::string& name, int size) {
 
 VectorSource Reader::values(const std::string& name, int64_t count) {
     const TensorInfo& tensor = find(name);
-    if (!tensor.type || count > largest_count ||
-        std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies()) != count) {
+    if (!tensor.type || count > largest_count || value_count(tensor) != count) {
         throw bad_input("tensor {} has type {} and shape [{}]; expected {} numbers", name, tensor.type_name(),
                         fmt::join(tensor.shape, ", "), count);
     }

@@ -12,7 +12,13 @@ class Reader {
 public:
     static constexpr int largest_count = 1 << 24;
 
-    explicit Reader(const GgufFile& file);
+    /// With `drafted`, it reads the MTP head of that model, which is the block after its layers.
+    explicit Reader(const GgufFile& file, const Description* drafted = nullptr);
+
+    const Description* drafted() const { return drafted_; }
+    bool reads_mtp_head() const { return drafted_ != nullptr; }
+    /// An architecture's function leaves the layers before this one empty.
+    int first_layer() const { return reads_mtp_head() ? static_cast<int>(drafted_->layers.size()) : 0; }
 
     const std::string& architecture() const { return architecture_; }
     const Metadata& metadata() const { return file_.metadata(); }
@@ -66,6 +72,7 @@ private:
     int checked(std::string_view name, int64_t value, int least, int most) const;
 
     const GgufFile& file_;
+    const Description* drafted_;
     std::string architecture_;
     std::unordered_set<const TensorInfo*> used_;
     std::set<int> prediction_blocks_;

@@ -27,7 +27,8 @@ AttentionDescription read_step_attention(Reader& reader, int layer, int hidden) 
 
 Description describe_step35(Reader& reader) {
     Description model = read_frame(reader);
-    for (int index = 0; index < std::ssize(model.layers); ++index) {
+    model.feeds_streams = true;
+    for (int index = reader.first_layer(); index < std::ssize(model.layers); ++index) {
         LayerDescription& layer = model.layers[index];
         read_norms(reader, index, model.hidden, "ffn_norm", layer);
         layer.mixer = read_step_attention(reader, index, model.hidden);

@@ -71,6 +71,10 @@ public:
         output_ = memory.matrix(source.output);
         norm_ = {memory.vector(source.norm), source.head_width, epsilon};
 
+        kept_mixed_ = {channels_, limits, memory};
+        kept_alphas_ = {source.alpha_up ? alpha_up_.rows : alpha_.rows, limits, memory};
+        kept_betas_ = {beta_.rows, limits, memory};
+
         convolution_.weights = load_convolution(source, memory);
         convolution_.taps = source.taps;
         convolution_.history = memory.zeroed<float>(limits.sequences * history_floats_);
@@ -100,12 +104,14 @@ public:
 
     void run(Step step) const override {
         Backend& backend = step.backend;
-        const Rows mixed = step.scratch.take(channels_);
+        // The heads take the place of the convolution's input, unless that is kept.
+        const Rows heads = Scratch(step.scratch).take(channels_).columns(0, output_.columns);
+        const Rows mixed = kept_mixed_.take(step);
         const Rows convolved = step.scratch.take(channels_);
         Rows gates = step.scratch.take(gate_.rows);
-        Rows alphas = step.scratch.take(alpha_.rows);
-        const Rows betas = step.scratch.take(beta_.rows);
-        const Rows heads = mixed.columns(0, output_.columns);  // which the convolution has finished with
+        const Rows alphas = kept_alphas_.take(step);
+        const Rows narrow_alphas = rule_.decays_by_channel() ? step.scratch.take(alpha_.rows) : alphas;
+        const Rows betas = kept_betas_.take(step);
 
         std::array<Projection, 6> projections;
         size_t count = 0;
@@ -114,24 +120,30 @@ public:
             column += part.rows;
         }
         projections[count++] = {gate_, gates};
-        projections[count++] = {alpha_, alphas};
+        projections[count++] = {alpha_, narrow_alphas};
         projections[count++] = {beta_, betas};
         backend.project(step.input, {projections.data(), count});
         if (rule_.decays_by_channel()) {
-            for (const auto& [rows, matrix] : {std::pair(&gates, gate_up_), std::pair(&alphas, alpha_up_)}) {
-                const ConstRows narrow = std::exchange(*rows, step.scratch.take(matrix.rows));
-                backend.matmul(narrow, {{{matrix, *rows}}});
-            }
+            const ConstRows narrow_gates = std::exchange(gates, step.scratch.take(gate_up_.rows));
+            backend.matmul(narrow_gates, {{{gate_up_, gates}}});
+            backend.matmul(narrow_alphas, {{{alpha_up_, alphas}}});
         }
 
-        DeltaBlock block = {convolution_, rule_, norm_, gates, {output_, step.output}, activation_};
-        block.convolution.input = mixed;
-        block.convolution.output = convolved;
-        block.rule.mixed = convolved;
-        block.rule.alpha = alphas;
-        block.rule.beta = betas;
-        block.rule.output = heads;
-        backend.run_delta_block(block, step.batch);
+        backend.run_delta_block({convolution_.of(mixed, convolved),
+                                 rule_of(convolved, alphas, betas, heads),
+                                 norm_,
+                                 gates,
+                                 {output_, step.output},
+                                 activation_},
+                                step.batch);
+    }
+
+    void commit(Commit commit) const override {
+        const Rows convolved = commit.scratch.take(channels_);
+        const Rows unread = commit.scratch.take(output_.columns);
+        commit.backend.convolve(convolution_.of(kept_mixed_.of(commit), convolved), commit.batch);
+        commit.backend.delta_rule(rule_of(convolved, kept_alphas_.of(commit), kept_betas_.of(commit), unread),
+                                  commit.batch);
     }
 
     void add_state(int sequence, int /*length*/, StateParts& parts) const override {
@@ -145,6 +157,15 @@ public:
     }
 
 private:
+    DeltaRule rule_of(ConstRows mixed, ConstRows alphas, ConstRows betas, Rows heads) const {
+        DeltaRule rule = rule_;
+        rule.mixed = mixed;
+        rule.alpha = alphas;
+        rule.beta = betas;
+        rule.output = heads;
+        return rule;
+    }
+
     Activation activation_;
     int channels_;
     size_t history_floats_;  ///< of one sequence
@@ -152,6 +173,7 @@ private:
     std::array<std::vector<StateRun>, 2> state_runs_;
     std::vector<Matrix> mixed_;
     Matrix gate_, alpha_, beta_, gate_up_, alpha_up_, output_;
+    KeptRows kept_mixed_, kept_alphas_, kept_betas_;
     Norm norm_;
     Convolution convolution_;
     DeltaRule rule_;

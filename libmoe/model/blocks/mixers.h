@@ -15,9 +15,41 @@ struct StatePart {
 
 using StateParts = std::vector<StatePart>;
 
+/// The rows of the last batch that were tentative, and are to count after all.
+struct Commit {
+    Backend& backend;
+    BatchView batch;  ///< of just those rows, none of which is tentative any more
+    int first_row;
+    Scratch scratch;
+
+    Rows own(Rows rows) const { return rows.rows(first_row, batch.runs.front().count); }
+};
+
+/// What a recurrence reads of a batch that may have tentative tokens, kept so that it can read some of them again.
+class KeptRows {
+public:
+    KeptRows() = default;
+    KeptRows(int width, const Limits& limits, DeviceMemory& memory)
+        : rows_(memory.rows(limits.draft_tokens > 0 ? max_decode_tokens : 0, width, Scratch::stride_for(width))) {}
+
+    /// For any other batch they are scratch memory. One token alone is never a draft.
+    Rows take(Step& step) const {
+        const Rows scratch = step.scratch.take(rows_.width);
+        const bool is_kept =
+            scratch.count > 1 && scratch.count <= rows_.count && step.part.group == BatchPart::Group::only;
+        return is_kept ? rows_.rows(0, scratch.count) : scratch;
+    }
+    Rows of(const Commit& commit) const { return commit.own(rows_); }
+
+private:
+    Rows rows_;
+};
+
 class Mixer : public Block {
 public:
     virtual void run(Step step) const = 0;
+    /// A recurrence has left tentative tokens out of its state, and now takes them in. A cache has them already.
+    virtual void commit(Commit /*commit*/) const {}
     /// Adds the device memory that holds all that is known of a sequence of this length.
     /// For a recurrent state, zeros are an empty sequence.
     virtual void add_state(int sequence, int length, StateParts& parts) const = 0;
@@ -47,7 +79,8 @@ std::unique_ptr<Mixer> make_row_mixer(const AttentionDescription& description, c
 std::unique_ptr<Mixer> make_mixer(const DeltaDescription& description, const BlockSetting& setting);
 std::unique_ptr<Mixer> make_mixer(const LatentDescription& description, const BlockSetting& setting);
 std::unique_ptr<Mixer> make_mixer(const CompressedDescription& description, const BlockSetting& setting);
-/// It adds to the residual's streams itself, and has no input or output.
+// These two work on the residual's streams themselves, and have no input or output.
+std::unique_ptr<Mixer> make_mixer(const FeedbackDescription& description, const BlockSetting& setting);
 std::unique_ptr<Mixer> make_mixer(const NgramDescription& description, const BlockSetting& setting);
 
 }  // namespace moe

@@ -22,7 +22,8 @@ public:
           key_norm_(stream_norm(source.key_norm, setting)),
           query_norm_(stream_norm(source.query_norm, setting)),
           convolution_norm_(stream_norm(source.convolution_norm, setting)),
-          history_floats_(static_cast<size_t>(source.spread_taps() - 1) * key_.rows) {
+          history_floats_(static_cast<size_t>(source.spread_taps() - 1) * key_.rows),
+          kept_(key_.rows, setting.limits, setting.memory) {
         convolution_.weights = load_spread_taps(source, key_.rows, setting.memory);
         convolution_.taps = source.spread_taps();
         convolution_.history = setting.memory.zeroed<float>(setting.limits.sequences * history_floats_);
@@ -32,7 +33,7 @@ public:
 
     void run(Step step) const override {
         Backend& backend = step.backend;
-        const Rows keys = step.scratch.take(key_.rows);
+        const Rows keys = kept_.take(step);  // and then the convolution's input
         const Rows queries = step.scratch.take(key_.rows);
         const Rows opened = step.scratch.take(key_.rows);
         const Rows value = step.scratch.take(value_.rows);
@@ -42,12 +43,13 @@ public:
         backend.match_streams({keys, queries, value, opened});
         backend.add(step.residual, opened, 1);
 
-        Convolution convolution = convolution_;
-        convolution.input = keys;
-        convolution.output = queries;
         backend.normalise(opened, convolution_norm_, keys);
-        backend.convolve(convolution, step.batch);
-        backend.add(step.residual, convolution.output, 1);
+        backend.convolve(convolution_.of(keys, queries), step.batch);
+        backend.add(step.residual, queries, 1);
+    }
+
+    void commit(Commit commit) const override {
+        commit.backend.convolve(convolution_.of(kept_.of(commit), commit.scratch.take(key_.rows)), commit.batch);
     }
 
     void add_state(int sequence, int /*length*/, StateParts& parts) const override {
@@ -64,6 +66,7 @@ private:
     Matrix key_, value_;
     Norm key_norm_, query_norm_, convolution_norm_;
     size_t history_floats_;  ///< of one sequence
+    KeptRows kept_;
     Convolution convolution_;
 };
 

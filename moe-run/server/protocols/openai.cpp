@@ -179,6 +179,10 @@ private:
                                {"predicted_n", first.generated_tokens},
                                {"predicted_ms", 1000 * first.decode_seconds},
                                {"predicted_per_second", first.decode_speed()}};
+        if (first.drafted_tokens > 0) {
+            envelope["timings"].update(
+                {{"draft_n", first.drafted_tokens}, {"draft_n_accepted", first.accepted_tokens}});
+        }
         return envelope;
     }
 

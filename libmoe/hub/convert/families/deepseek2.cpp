@@ -78,7 +78,8 @@ int64_t count_dense_layers(const Sketch& sketch) {
     return first_routed - is_dense.begin();
 }
 
-/// All but the mixers, which `mixer` adds.
+/// All but the mixers, which `mixer` adds. The layer after the last is the MTP head's, whose copies of the embedding
+/// and the output matrix are left out.
 void sketch_like_deepseek(Sketch& sketch, const std::function<void(int64_t layer)>& mixer) {
     constexpr uint32_t sigmoid = 2;
     sketch.require_one_of("scoring_func", {"sigmoid"});
@@ -89,7 +90,7 @@ void sketch_like_deepseek(Sketch& sketch, const std::function<void(int64_t layer
     const int64_t groups = sketch.size_key("expert_group_count", sketch.size("n_group", experts.count));
     sketch.size_key("expert_group_used_count", sketch.size("topk_group", groups));
     sketch.weights("output_norm", {sketch.hidden}, "norm");
-    sketch.for_each_layer([&](int64_t layer) {
+    const auto draw = [&](int64_t layer) {
         mixer(layer);
         sketch_norms(sketch);
         if (layer < dense_layers) {
@@ -99,6 +100,14 @@ void sketch_like_deepseek(Sketch& sketch, const std::function<void(int64_t layer
         sketch.tensor("exp_probs_b.bias", {experts.count}, {{"mlp.gate.e_score_correction_bias"}});
         sketch_experts(sketch, experts, "mlp.experts.");
         sketch_network(sketch, "_shexp", shared_width, "mlp.shared_experts.");
+    };
+    sketch.for_each_layer(draw);
+    sketch.for_mtp_head(fmt::format("layers.{}.", sketch.layers), [&] {
+        draw(sketch.layers);
+        sketch.weights("nextn.eh_proj", {sketch.hidden, 2 * sketch.hidden}, "eh_proj");
+        sketch.weights("nextn.enorm", {sketch.hidden}, "enorm");
+        sketch.weights("nextn.hnorm", {sketch.hidden}, "hnorm");
+        sketch.weights("nextn.shared_head_norm", {sketch.hidden}, "shared_head.norm");
     });
 }
 
@@ -147,7 +156,7 @@ void sketch_deepseek2(Sketch& sketch) {
     sketch_like_deepseek(sketch, [&](int64_t layer) {
         sketch_latent(sketch);
         if (sketch.architecture != "deepseek2") {
-            sketch_latent_indexer(sketch, searches[layer], 1);
+            sketch_latent_indexer(sketch, layer == sketch.layers || searches[layer], 1);
         }
     });
 }
@@ -162,18 +171,22 @@ void sketch_glm5_next(Sketch& sketch) {
     sketch.key("attention.indexer.kpool_select_tail", true);
     sketch.key("attention.indexer.types", searches);
     sketch.key("attention.layer_norm_epsilon", 1e-6F);
-    sketch.key("swiglu_clamp_exp", std::vector(sketch.layers, sketch["swiglu_limit"].positive_real()));
+    sketch.key("swiglu_clamp_exp",
+               std::vector(sketch.layers + (sketch.wants_mtp_head ? 1 : 0), sketch["swiglu_limit"].positive_real()));
     std::vector<int32_t> key_heads;
     sketch_like_deepseek(sketch, [&](int64_t layer) {
-        key_heads.push_back(recurs[layer] ? 0 : 1);
-        if (recurs[layer]) {
+        const bool is_head = layer == sketch.layers;
+        key_heads.push_back(!is_head && recurs[layer] ? 0 : 1);
+        if (key_heads.back() == 0) {
             sketch_kimi_delta(sketch);
         } else {
             sketch_latent(sketch);
-            sketch_latent_indexer(sketch, searches[layer], pool);
+            sketch_latent_indexer(sketch, is_head || searches[layer], pool);
         }
-        sketch_balanced_streams(sketch, "hc_attn");
-        sketch_balanced_streams(sketch, "hc_ffn");
+        if (!is_head) {
+            sketch_balanced_streams(sketch, "hc_attn");
+            sketch_balanced_streams(sketch, "hc_ffn");
+        }
     });
     sketch.key("attention.head_count_kv", key_heads);
 }

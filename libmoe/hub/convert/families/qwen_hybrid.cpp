@@ -106,6 +106,12 @@ void sketch_qwen_experts(Sketch& sketch) {
     sketch_network(sketch, "_shexp", width, "mlp.shared_expert.");
 }
 
+void sketch_qwen_feed_forward(Sketch& sketch) {
+    sketch.architecture == "qwen35" ? sketch_dense_network(sketch) : sketch_qwen_experts(sketch);
+}
+
+const AttentionForm gated_attention = {.rows_a_query = 2, .norms = plus_one};
+
 }  // namespace
 
 void sketch_hybrid_layers(Sketch& sketch, const std::function<void(int64_t layer, bool attends)>& more) {
@@ -120,10 +126,9 @@ void sketch_hybrid_layers(Sketch& sketch, const std::function<void(int64_t layer
     }
     sketch.for_each_layer([&](int64_t layer) {
         const bool attends = (layer + 1) % interval == 0;
-        attends ? sketch_attention(sketch, heads, {.rows_a_query = 2, .norms = plus_one})
-                : sketch_delta_net(sketch, delta);
+        attends ? sketch_attention(sketch, heads, gated_attention) : sketch_delta_net(sketch, delta);
         more(layer, attends);
-        sketch.architecture == "qwen35" ? sketch_dense_network(sketch) : sketch_qwen_experts(sketch);
+        sketch_qwen_feed_forward(sketch);
     });
 }
 
@@ -131,6 +136,15 @@ void sketch_qwen_hybrid(Sketch& sketch) {
     sketch.require_one_of("output_gate_type", {"silu", "swish"});
     sketch.weights("output_norm", {sketch.hidden}, "norm", plus_one);
     sketch_hybrid_layers(sketch, [&](int64_t, bool) { sketch_norms(sketch, "post_attention_norm", plus_one); });
+    sketch.for_mtp_head("/mtp.layers.0.", [&] {
+        sketch_attention(sketch, sketch_heads(sketch), gated_attention);
+        sketch_norms(sketch, "post_attention_norm", plus_one);
+        sketch_qwen_feed_forward(sketch);
+        sketch.weights("nextn.eh_proj", {sketch.hidden, 2 * sketch.hidden}, "/mtp.fc");
+        sketch.weights("nextn.enorm", {sketch.hidden}, "/mtp.pre_fc_norm_embedding", plus_one);
+        sketch.weights("nextn.hnorm", {sketch.hidden}, "/mtp.pre_fc_norm_hidden", plus_one);
+        sketch.weights("nextn.shared_head_norm", {sketch.hidden}, "/mtp.norm", plus_one);
+    });
 }
 
 }  // namespace moe::hub

@@ -78,9 +78,21 @@ void Sketch::for_each_layer(const std::function<void(int64_t layer)>& draw) {
     prefix_ = stored_prefix_ = "";
 }
 
+void Sketch::for_mtp_head(const std::string& stem, const std::function<void()>& draw) {
+    if (!wants_mtp_head) {
+        return;
+    }
+    size_key("block_count", layers + 1);
+    size_key("nextn_predict_layers", 1);
+    prefix_ = fmt::format("blk.{}.", layers);
+    stored_prefix_ = stem;
+    draw();
+    prefix_ = stored_prefix_ = "";
+}
+
 void Sketch::tensor(const std::string& name, Shape shape, std::vector<Origin> origins, Treatment treatment) {
     for (Origin& origin : origins) {
-        origin.name.insert(0, stored_prefix_);
+        origin.name.insert(0, origin.name.starts_with('/') ? "" : stored_prefix_);
     }
     tensors.push_back(
         {name.starts_with('/') ? name.substr(1) : prefix_ + name, std::move(shape), std::move(origins), treatment});

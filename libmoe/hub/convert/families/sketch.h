@@ -32,12 +32,17 @@ public:
     /// Calls `draw` for each layer. Names then follow "blk.N." in GGUF, and "layers.N." in the checkpoint. A GGUF
     /// name that starts with a slash belongs to no layer.
     void for_each_layer(const std::function<void(int64_t layer)>& draw);
+    /// Calls `draw` for the block of an MTP head, if that is wanted. Its names in the checkpoint follow `stem`. There,
+    /// as anywhere, a name that starts with a slash has no prefix at all.
+    void for_mtp_head(const std::string& stem, const std::function<void()>& draw);
     void tensor(const std::string& name, Shape shape, std::vector<Origin> origins,
                 Treatment treatment = Treatment::rounded);
     /// For names that both end in ".weight".
     void weights(const std::string& name, Shape shape, const std::string& origin,
                  Treatment treatment = Treatment::rounded);
     void pass_over(const std::string& start) { unneeded.push_back(stored_prefix_ + start); }
+
+    bool wants_mtp_head = false;
 
 private:
     Field config_;
