@@ -7,11 +7,6 @@
 namespace moe::cpu {
 namespace {
 
-struct TileScratch {
-    KernelScratch kernel;
-    PartialAttention partial;
-};
-
 int group_size(const Attention& attention) {
     return attention.queries.width / attention.keys.width;
 }
@@ -42,7 +37,7 @@ void finish(const Kernels& kernels, const Attention& attention, const AttentionT
 AttentionRunner::AttentionRunner(Processor& processor, const Workload& workload)
     : processor_(processor), partials_(partials_per_thread * processor.workers.threads()) {
     tiles_.reserve(static_cast<size_t>(workload.query_heads) *
-                   (workload.tokens / attention_tile_queries + workload.sequences));
+                   (workload.tokens / attention_tile_queries + workload.sequences + max_decode_tokens));
 }
 
 size_t AttentionRunner::size_bytes(int threads) {
@@ -52,12 +47,9 @@ size_t AttentionRunner::size_bytes(int threads) {
 void AttentionRunner::run(const Attention& attention, const BatchView& batch) {
     store(attention, batch);
     list_tiles(attention, batch);
-    const int stretches = stretches_for(processor_.workers.threads(), tiles_.size(), tiles_.front().positions());
-    if (stretches > 1) {
-        run_stretches(attention, stretches);
-    } else {
-        run_whole_tiles(attention);
-    }
+    run_tiles(processor_.workers, std::span<const AttentionTile>(tiles_), &partials_[0],
+              std::bind_front(processor_.kernels.attend, std::cref(attention)),
+              std::bind_front(finish, std::cref(processor_.kernels), std::cref(attention)));
 }
 
 void AttentionRunner::store(const Attention& attention, const BatchView& batch) {
@@ -92,49 +84,33 @@ void AttentionRunner::store(const Attention& attention, const BatchView& batch) 
 
 void AttentionRunner::list_tiles(const Attention& attention, const BatchView& batch) {
     const int group = group_size(attention);
+    const int threads = processor_.workers.threads();
+    const bool is_decoding = attention.queries.count <= max_decode_tokens;
+    // Decoded tokens share tiles only if they would cut their positions alike.
+    const auto cut_at = [&](int position) {
+        const int first = attention.first_read(position);
+        return std::pair(first,
+                         stretch_length(threads, attention.cache.heads * divide_up(group, attention_tile_queries),
+                                        position + 1 - first));
+    };
     tiles_.clear();
     for (const Run& run : batch.runs) {
-        for (int head = 0; head < attention.cache.heads; ++head) {
-            for (int first = 0; first < run.count * group; first += attention_tile_queries) {
-                const int queries = std::min(attention_tile_queries, run.count * group - first);
-                tiles_.push_back({run, head, first, queries, attention.first_read(run.first_position + first / group),
-                                  run.first_position + (first + queries - 1) / group + 1});
+        for (int token = 0, end = 1; token < run.count; token = end++) {
+            const auto cut = cut_at(run.first_position + token);
+            while (end < run.count && (!is_decoding || cut_at(run.first_position + end) == cut)) {
+                ++end;
+            }
+            for (int head = 0; head < attention.cache.heads; ++head) {
+                for (int first = token * group; first < end * group; first += attention_tile_queries) {
+                    const int queries = std::min(attention_tile_queries, end * group - first);
+                    tiles_.push_back({run, head, first, queries,
+                                      attention.first_read(run.first_position + first / group),
+                                      run.first_position + (first + queries - 1) / group + 1, cut.second});
+                }
             }
         }
     }
-    // The last tiles to be claimed should be the quickest.
-    std::sort(tiles_.begin(), tiles_.end(), [](const AttentionTile& left, const AttentionTile& right) {
-        return left.positions() > right.positions();
-    });
-}
-
-void AttentionRunner::run_whole_tiles(const Attention& attention) {
-    processor_.workers.run(static_cast<int>(tiles_.size()), 1, [&](Range items, const Worker& worker) {
-        auto& scratch = worker.scratch<TileScratch>();
-        for (int item = items.begin; item < items.end; ++item) {
-            processor_.kernels.attend(attention, tiles_[item], scratch.kernel, scratch.partial);
-            finish(processor_.kernels, attention, tiles_[item], {&scratch.partial, 1});
-        }
-    });
-}
-
-void AttentionRunner::run_stretches(const Attention& attention, int stretches) {
-    const int tiles = static_cast<int>(tiles_.size());
-    processor_.workers.run(tiles * stretches, 1, [&](Range items, const Worker& worker) {
-        for (int item = items.begin; item < items.end; ++item) {
-            AttentionTile tile = tiles_[item / stretches];
-            const int length = round_up(divide_up(tile.positions(), stretches), tile_rows);
-            tile.first_position += item % stretches * length;
-            tile.end_position = std::min(tile.end_position, tile.first_position + length);
-            processor_.kernels.attend(attention, tile, worker.scratch<KernelScratch>(), partials_[item]);
-        }
-    });
-    processor_.workers.run(tiles, 1, [&](Range items, const Worker&) {
-        for (int tile = items.begin; tile < items.end; ++tile) {
-            finish(processor_.kernels, attention, tiles_[tile],
-                   {&partials_[tile * stretches], static_cast<size_t>(stretches)});
-        }
-    });
+    order_tiles(tiles_, threads, is_decoding);
 }
 
 }  // namespace moe::cpu

@@ -18,8 +18,6 @@ public:
 private:
     void store(const Attention& attention, const BatchView& batch);
     void list_tiles(const Attention& attention, const BatchView& batch);
-    void run_whole_tiles(const Attention& attention);
-    void run_stretches(const Attention& attention, int stretches);
 
     Processor& processor_;
     std::vector<AttentionTile> tiles_;

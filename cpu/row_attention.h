@@ -17,7 +17,6 @@ public:
 
 private:
     void list_tiles(const RowAttention& attention, const TokenSlot* slots);
-    void run_stretches(const RowAttention& attention, int stretches);
 
     Processor& processor_;
     std::vector<RowTile> tiles_;

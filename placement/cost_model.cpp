@@ -76,7 +76,8 @@ public:
             // The last layer's experts serve only the logits.
             const int routed = index + 1 < plan_.layers.size() ? tokens_ : wanted;
             if (size.experts > 0 && routed > 0) {
-                add_experts(index, routed, batches_at(static_cast<int>(stages_.size()) - 1));
+                add_experts(index, routed, wanted > 1 ? costs::repeated_routes : 0,
+                            batches_at(static_cast<int>(stages_.size()) - 1));
             }
         }
         if (wanted > 0) {
@@ -113,11 +114,13 @@ private:
         add(place_ = place, 0, crossing);
     }
 
-    /// Routes are taken to be uniform, but for a hit rate that recorded ones gave.
-    void add_experts(size_t layer, int tokens, int batches) {
+    /// Routes are taken to be uniform, but for a hit rate that recorded ones gave, and for the share of them that is
+    /// `repeated` from the token before.
+    void add_experts(size_t layer, int tokens, double repeated, int batches) {
         const ModelSizes::Layer& size = plan_.sizes.layers[layer];
-        const Visits each = {tokens, static_cast<double>(tokens) * size.experts_used / size.experts,
-                             1 - std::pow(1 - static_cast<double>(size.experts_used) / size.experts, tokens)};
+        const double chance = static_cast<double>(size.experts_used) / size.experts;
+        const Visits each = {tokens, tokens * chance,
+                             1 - (1 - chance) * std::pow(1 - chance * (1 - repeated), tokens - 1)};
         PhaseTimes& times = stages_.back();
         if (place_ == on_cpu) {
             times.cpu_experts += cpu_.experts(size.expert, size.experts * each.visited, size.experts * each.visits);

@@ -19,7 +19,10 @@ constexpr double cpu_small_share = 0.06;  ///< norms, gates, rounding and waitin
 constexpr double lookahead_efficiency = 0.9;
 
 // Assumed.
-constexpr double right_guesses = 0.8;     ///< Trained Granite has 0.89, and models with more experts will have fewer.
+constexpr double right_guesses = 0.8;  ///< Trained Granite has 0.89, and models with more experts will have fewer.
+/// Of a token's experts, those that the token before it had too, beyond chance. It is 0.28 in Granite 1B, and 0.21 in a
+/// published count for GLM-4.7-Flash.
+constexpr double repeated_routes = 0.2;
 constexpr double barrier_seconds = 2e-6;  ///< for each node
 constexpr double barriers_a_layer = 8;
 constexpr double launch_seconds = 4e-6;

@@ -132,7 +132,8 @@ public:
     }
 
     /// The mean seconds of a step of one sequence with so many drafted tokens, all of which are committed.
-    double check_seconds(int steps, int drafted) {
+    double check_seconds(int steps, int drafted, double repeated_routes = 0) {
+        gpus_[0].repeated_routes = repeated_routes;
         const double start = host_.clock;
         for (int step = 0; step < steps; ++step) {
             std::vector<BatchToken> batch;
@@ -309,7 +310,7 @@ void print_overlap(const Description& model, Trial trial, std::string_view cache
 
 /// The times of steps are simulated, and the real choice of drafts then runs on those. The gains are over a plan with
 /// no head, whose cache is larger.
-void print_drafts(const Description& model, Trial trial, std::string_view cache) {
+void print_drafts(const Description& model, Trial trial, std::string_view cache, double repeated_routes) {
     constexpr int steps = 48;
     const auto warmed = [&](bool drafts) {
         trial.drafts = drafts;
@@ -323,11 +324,12 @@ void print_drafts(const Description& model, Trial trial, std::string_view cache)
     Drafting real;
     for (int tokens = 1; tokens <= max_decode_tokens; ++tokens) {
         real.step_costs[tokens] =
-            simulation->check_seconds(tokens == 1 ? 4 * steps : steps, tokens - 1) / plain_seconds;
+            simulation->check_seconds(tokens == 1 ? 4 * steps : steps, tokens - 1, repeated_routes) / plain_seconds;
     }
     real.pass_cost = simulation->pass_seconds(steps) / plain_seconds;
-    fmt::print("| {}, {} | {:.1f} | {:.2f} | {:.2f} | {:.2f} | {:.3f} |", routes_of(trial), cache, 1 / plain_seconds,
-               real.step_costs[1], real.step_costs[2], real.step_costs[4], real.pass_cost);
+    fmt::print("| {}, {} | {:g} | {:.1f} | {:.2f} | {:.2f} | {:.2f} | {:.3f} |", routes_of(trial), cache,
+               repeated_routes, 1 / plain_seconds, real.step_costs[1], real.step_costs[2], real.step_costs[4],
+               real.pass_cost);
     for (const double acceptance : {0.3, 0.6, 0.85}) {
         fmt::print(" {:.3f} |",
                    gain_of({simulation->plan().drafting, real, acceptance, 1, 512, 0.1}) / real.step_costs[1]);
@@ -343,12 +345,15 @@ void run(const char* path) {
         drafted.drafter = std::make_shared<Description>(describe_mtp_head(file, model));
         fmt::print(
             "Simulated drafts from the MTP head. Costs are in plain steps without the head\n\n"
-            "| Routes and cache | Tokens/s with no drafts | Cost of 1 token | Of 2 | Of 4 | Of a pass | Gain at 0.3 | "
+            "| Routes and cache | Repeated | Tokens/s with no drafts | Cost of 1 token | Of 2 | Of 4 | Of a pass | "
+            "Gain at 0.3 | "
             "At 0.6 "
-            "| At 0.85 |\n|---|---|---|---|---|---|---|---|---|\n");
-        print_drafts(drafted, {.cache_bytes = 0}, "none");
-        print_drafts(drafted, {}, "all spare VRAM");
-        print_drafts(drafted, {.skew = real_skew}, "all spare VRAM");
+            "| At 0.85 |\n|---|---|---|---|---|---|---|---|---|---|\n");
+        for (const double repeated : {0.0, costs::repeated_routes}) {
+            print_drafts(drafted, {.cache_bytes = 0}, "none", repeated);
+            print_drafts(drafted, {}, "all spare VRAM", repeated);
+            print_drafts(drafted, {.skew = real_skew}, "all spare VRAM", repeated);
+        }
         fmt::print("\n");
     }
     fmt::print(

@@ -382,7 +382,9 @@ void SimulatedGpu::route(ConstRows logits, const Routing& /*routing*/, RowsOf<Ro
 std::vector<Route> SimulatedGpu::random_routes(size_t layer, int tokens, int used) {
     std::vector<Route> routes;
     while (std::ssize(routes) < tokens * used) {
-        const int expert = popularity_[layer](random_);
+        const bool repeats =
+            std::ssize(routes) >= used && repeated_routes > 0 && std::bernoulli_distribution(repeated_routes)(random_);
+        const int expert = repeats ? routes.end()[-used].expert : popularity_[layer](random_);
         if (std::ranges::count(std::span(routes).last(routes.size() % used), expert, &Route::expert) == 0) {
             routes.push_back({expert, 1});
         }

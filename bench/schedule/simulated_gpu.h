@@ -80,6 +80,7 @@ public:
 
     /// The context that a decode step sees. A graph cannot be told by its arguments.
     int depth = 0;
+    double repeated_routes = 0;  ///< the share of a token's that are those of the token before it in the batch
 
 private:
     void launch(int launches, double bytes, double multiplies = 0);

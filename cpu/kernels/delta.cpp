@@ -1,7 +1,9 @@
-// The gated delta rule for one head: token by token for short runs, and in blocks for prompts.
+// The gated delta rule for one head: in blocks for prompts, and otherwise token by token, so that a draft gives the
+// very bits that single steps do.
 #include <cmath>
 #include <utility>
 
+#include "core/backend.h"
 #include "cpu/kernels/strips.h"
 
 namespace moe::cpu::MOE_ISA {
@@ -10,7 +12,6 @@ namespace {
 /// The block form spends most of its time on two products with the state, whose cost for each token does not depend
 /// on the block's length. The rest grows with it, so blocks are just long enough to fill a strip.
 constexpr int block_tokens = strip_columns;
-constexpr int shortest_block_run = 4;
 
 /// Rows a power of two apart would share a few cache sets.
 constexpr int padded_stride = max_delta_width + strip_columns;
@@ -250,7 +251,7 @@ static_assert(sizeof(BlockForm) <= sizeof(KernelScratch));
 
 void delta_rule(const DeltaRule& rule, const Run& run, int value_head, KernelScratch& scratch) {
     const Head head(rule, run, value_head);
-    if (run.count >= shortest_block_run && run.tentative == 0 && !rule.decays_by_channel()) {
+    if (run.count > max_decode_tokens && !rule.decays_by_channel()) {
         reinterpret_cast<BlockForm&>(scratch).run(head);
         return;
     }

@@ -117,8 +117,15 @@ struct AttentionTile {
     int queries;
     int first_position;  ///< a multiple of 16
     int end_position;
+    int stretch_length;  ///< of the positions that one thread takes
 
-    int positions() const { return end_position - first_position; }
+    int length() const { return end_position - first_position; }
+    AttentionTile stretch(int number) const {
+        const int first = first_position + number * stretch_length;
+        return {run,           cache_head, first_query,
+                queries,       first,      first + std::min(end_position - first, stretch_length),
+                stretch_length};
+    }
 };
 
 /// A softmax in the making. Those of one tile's stretches of positions can be merged.
@@ -141,8 +148,15 @@ struct RowTile {
     int queries;
     int first_seen;
     int end_seen;
+    int stretch_length;  ///< of the rows that one thread takes
 
-    int rows() const { return end_seen - first_seen; }
+    int length() const { return end_seen - first_seen; }
+    RowTile stretch(int number) const {
+        const int first = first_seen + number * stretch_length;
+        return {slots,         cache_head, first_query,
+                queries,       first,      first + std::min(end_seen - first, stretch_length),
+                stretch_length};
+    }
 };
 
 /// As `PartialAttention`.

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from checkpoints_test import PYTHON, Checkpoints
 from harness import BUILD, F32_TOLERANCE, MOE_RUN_EMULATED, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
-from tiny_model import LARGE_FAMILIES, WITH_MTP_HEADS, LargeFamily, Tensor, model_of
+from tiny_model import ARCHITECTURES, LARGE_FAMILIES, WITH_MTP_HEADS, LargeFamily, Tensor, model_of
 
 KIB, MIB = 1 << 10, 1 << 20
 EMULATED = {"program": MOE_RUN_EMULATED, "MOE_EMULATED_GPUS": "256MiB,256MiB", "CUDA_VISIBLE_DEVICES": "0"}
@@ -55,6 +55,15 @@ class Quick(Small):
             expected = self.logits(model, "-ub", 1)
             for size in 7, 37, 300:
                 self.assert_close(self.logits(model, "-ub", size), expected, F32_TOLERANCE, f"{kind}, by {size}")
+
+    def test_on_the_cpu_the_tokens_of_a_draft_get_the_bits_that_they_get_alone(self):
+        self.choose_tokens(600)  # so that threads share out the cache
+        for kind in *ARCHITECTURES, *LARGE_FAMILIES:
+            model = model_of(kind).write(self.folder / "model.gguf")
+            for flags in [(), ("-ctk", "q8_0", "-ctv", "q4_0")][: 1 + (kind in ("qwen35moe", "deepseek2"))]:
+                expected = self.logits(model, "-ub", 1, *flags)
+                for size in 3, 8:
+                    self.assertTrue(self.logits(model, "-ub", size, *flags) == expected, f"{kind}, by {size} {flags}")
 
     def test_those_that_the_packaged_llama_cpp_has(self):
         for kind in "gemma4", "gemma4-moe", "step35", "deepseek2":
@@ -188,15 +197,17 @@ class LlamaCpp(Checkpoints):
     def test_mtp_heads(self):
         for kind in WITH_MTP_HEADS:
             with self.subTest(kind):
-                self.choose_tokens(20 if kind == "deepseek32" else 60)  # It leaves that head's indexer out.
-                model = model_of(kind).add_mtp_head().write(self.folder / f"{kind}.gguf")
+                self.choose_tokens(20 if kind == "deepseek32" else 50)  # It leaves that head's indexer out.
+                sizes = {"index_width": 64, "long_group": 128}  # It takes no smaller ones.
+                model = LargeFamily(kind, **sizes) if kind in LARGE_FAMILIES else model_of(kind)
+                model = model.add_mtp_head().write(self.folder / f"{kind}.gguf")
                 self.compare_drafts(self.draft_logits(DRAFT_LOGITS, model), self.draft_logits(self.drafting_program, model), kind)
 
     def test_converted_mtp_heads_in_the_file_and_beside_it(self):
         checkpoints = [checkpoint for checkpoint, _ in write_checkpoints(self.tokens_file.read_text())]
         self.transformers("random", self.folder, self.tokens_file)
         self.choose_tokens(40)
-        chosen = [shutil.copytree(each, self.folder / each.name) for each in checkpoints if each.name in ("deepseek3", "deepseek32", "glm5-next")]
+        chosen = [shutil.copytree(each, self.folder / each.name) for each in checkpoints if each.name in ("glm4-lite", "deepseek32", "glm5-next")]
         for checkpoint in *chosen, *(self.folder / name for name in ("qwen35", "qwen35-moe", "qwen3-next")):
             with self.subTest(checkpoint.name):
                 without = self.convert(checkpoint, "f32").rename(self.folder / "without.gguf")

@@ -155,7 +155,10 @@ class Flags(Drafts):
     def test_the_plan_counts_a_head_and_takes_it_only_where_it_pays(self):
         model = self.folder / "122B.gguf"
         self.succeed("-B", ROOT / "bench/random_model.py", model, "--hollow", "--mtp", program=sys.executable)
-        plain, drafting = (self.plan(model, "--gpu", "3090", *flags) for flags in (("--spec-type", "none"), ()))
+        # So few cores are kept busy by one token, and a drafted one costs about as much again.
+        self.assertIsNone(self.plan(model, "--topology", "pack:1 [numa(memory=256GB)] core:2 pu:1")["drafts"]["drafter"])
+        self.assertIn("not predicted to gain speed", self.notes)
+        plain, drafting = (self.plan(model, "--gpu", "l40s", *flags) for flags in (("--spec-type", "none"), ()))
         self.assertEqual(drafting["drafts"]["drafter"], "mtp")
         gpu, plain_gpu = drafting["gpus"][0], plain["gpus"][0]
         self.assertEqual(gpu["state_bytes"] - plain_gpu["state_bytes"], 32768 * 2048)
@@ -172,17 +175,16 @@ class Emulated(Drafts):
     def test_a_head_and_a_draft_model_with_the_cache_and_with_two_cards(self):
         model = TinyModel().add_mtp_head().write(self.folder / "head.gguf")
         asking = "-m", model, "--raw", "-p", "abcabcabcabcabcabcab", "-n", 12, "--temp", 0, "-c", 64, "--reproducible"
-        expected = self.succeed(*asking, "--spec-type", "none").stdout
         cards = {"program": MOE_RUN_EMULATED, "MOE_EMULATED_GPUS": "256MiB,256MiB", "CUDA_VISIBLE_DEVICES": "0,1"}
         for flags in (
-            ("-dev", "CUDA0", "--cpu-moe", "--expert-cache", "1MiB", "--spec-type", "draft-mtp"),
+            ("-dev", "CUDA0", "--cpu-moe", "--expert-cache", "1MiB", "--spec-type", "draft-mtp,ngram-simple", "-l", "97+4"),
             ("-ts", "1,1", "-ub", 9, "--spec-type", "draft-mtp"),
             ("-sm", "tensor", "--spec-type", "draft-mtp"),
             ("-sm", "tensor", "-md", TinyModel("qwen35moe").write(self.folder / "copy.gguf")),
         ):
             with self.subTest(flags):
                 result = self.succeed(*asking, *flags, **cards)
-                self.assertEqual(result.stdout, expected)
+                self.assertEqual(result.stdout, self.succeed(*asking, *flags, "--spec-type", "none", **cards).stdout)
                 self.assertRegex(result.stderr, r"(?s)CUDA graphs.*drafted tokens accepted")
                 self.assertNotIn("warning", result.stderr)
 

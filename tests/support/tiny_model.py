@@ -7,6 +7,7 @@ import itertools
 import math
 import random
 import string
+import re
 import struct
 import sys
 from array import array
@@ -239,7 +240,7 @@ class TinyModel:
                 values = array("f", self.random.sample(list(tensor.values), len(tensor.values)))
                 self.tensors[name.replace(last, own)] = Tensor(tensor.shape, values)
         for key, value in self.keys.items():
-            if isinstance(value, list) and len(value) == self.layers and "rope" not in key and "ple." not in key:
+            if isinstance(value, list) and len(value) == self.layers and not re.search("rope|ple[.]|indexer.types", key):
                 self.keys[key] = [*value, 0 if (self.kind, key) == ("deepseek4", "deepseek4.attention.compress_ratios") else value[-1]]
         self.add(own + "nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
         self.add_norm(own + "nextn.enorm", HIDDEN)
