@@ -42,7 +42,9 @@ def main() -> None:
     for task, prompt in TASKS.items():
         command = [str(BUILD / "moe-run"), "-m", options.model, "-p", prompt, "-n", str(options.tokens)]
         command += ["--temp", "0", "-c", "4096"]
-        rounds = [(answer([*command, "--spec-type", "none"]), answer(command + options.flags)) for _ in range(options.rounds)]
+        rounds = [
+            (answer([*command, "--spec-type", "none"]), answer(command + options.flags)) for _ in range(options.rounds)
+        ]
         speeds = [f"{statistics.median(each[0] for each in side):.1f}" for side in zip(*rounds)]
         ratios = [drafting[0] / plain[0] for plain, drafting in rounds]
         is_same = all(plain[2] == drafting[2] for plain, drafting in rounds)

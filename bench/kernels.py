@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from machine_code import Code, Kernel, Program, loads_between_waits, read_library
-from random_model import write_model
+from random_model import usual_model, write_model
 
 ROOT = Path(__file__).resolve().parents[1]
 FORMAT_FILE = re.compile(r"(i?q\d.*|mxfp4|floats)\.h")
@@ -130,7 +130,7 @@ def code_figures(program: Program, architecture: int) -> Iterator[Figure]:
 def launch_figures(lister: Path) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "hollow.gguf")
-        write_model(model, layers=48, hollow=True)
+        write_model(model, "qwen35moe", *usual_model(48, mtp_blocks=0), hollow=True)
         listing = subprocess.run([lister, model], check=True, stdout=subprocess.PIPE, text=True).stdout
     launches, wave = ([line.split() for line in part.splitlines()] for part in listing.split("\n\n"))
     yield Figure("launches for a wave of a prompt's experts", len(wave), 4, 1)

@@ -176,7 +176,10 @@ def qwen4exp(layout: Layout, layer: int, is_global: bool) -> None:
     channels = values + 2 * key_heads * sizes.delta_width
     layout.keys |= {"ssm.conv_kernel": 4, "ssm.state_size": sizes.delta_width, "ssm.group_count": key_heads}
     layout.keys |= {"ssm.time_step_rank": sizes.delta_heads, "ssm.inner_size": values}
-    layout.keys |= {"full_attention_interval": sizes.period, "rope.dimension_sections": [*((sizes.turned // 2 + 2 - axis) // 3 for axis in range(3)), 0]}
+    layout.keys |= {
+        "full_attention_interval": sizes.period,
+        "rope.dimension_sections": [*((sizes.turned // 2 + 2 - axis) // 3 for axis in range(3)), 0],
+    }
     layout.by_layer("attention.compress_ratios", 4 * is_global)
     if is_global:
         layout.attention(sizes.heads, sizes.cache_heads, sizes.head_width, rows_a_query=2)
@@ -218,6 +221,9 @@ def gemma4(layout: Layout, _layer: int, is_global: bool) -> None:
     layout.network("", sizes.dense_width)
     if sizes.experts:
         layout.routed()
+        for part in "gate", "up":
+            del layout.tensors[f"{layout.prefix}ffn_{part}_exps.weight"]
+        layout.add("ffn_gate_up_exps", sizes.hidden, 2 * sizes.width, sizes.experts)
         layout.norms(sizes.hidden, "ffn_gate_inp.scale", "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")
         layout.norms(sizes.experts, "ffn_down_exps.scale")
 

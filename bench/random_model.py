@@ -200,7 +200,9 @@ def main() -> None:
         parser.error(f"--mtp is only for {USUAL_SHAPE}")
     random.seed(1)
     if arguments.shape == USUAL_SHAPE:
-        write_model(arguments.file, "qwen35moe", *usual_model(arguments.layers or 48, int(arguments.mtp)), arguments.hollow)
+        write_model(
+            arguments.file, "qwen35moe", *usual_model(arguments.layers or 48, int(arguments.mtp)), arguments.hollow
+        )
         return
     sizes = REAL[arguments.shape]
     if arguments.layers is not None:

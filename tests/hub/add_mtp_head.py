@@ -25,9 +25,13 @@ prefix = next(name for name in tensors if last in name and "visual" not in name)
 stem = "mtp.layers.0." if is_qwen else f"{prefix}layers.{layers}."
 for name, values in list(tensors.items()):
     if name.startswith(prefix + last) and "hc_" not in name:
-        tensors[stem + name.removeprefix(prefix + last)] = values.flatten()[torch.randperm(values.numel())].view(values.shape)
+        tensors[stem + name.removeprefix(prefix + last)] = values.flatten()[torch.randperm(values.numel())].view(
+            values.shape
+        )
 qwen_names = "mtp.fc", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden", "mtp.norm"
-projection, *norms = qwen_names if is_qwen else (stem + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm"))
+projection, *norms = (
+    qwen_names if is_qwen else (stem + name for name in ("eh_proj", "enorm", "hnorm", "shared_head.norm"))
+)
 tensors[f"{projection}.weight"] = torch.randn(hidden, 2 * hidden) / (2 * hidden) ** 0.5
 for name in norms:
     tensors[f"{name}.weight"] = 0.3 * torch.randn(hidden) + (0 if is_qwen else 1)

@@ -32,7 +32,12 @@ QWEN4 = {
     "linear_value_head_dim": 32,
     "linear_conv_kernel_dim": 4,
     "output_gate_type": "sigmoid",
-    "rope_parameters": {"rope_type": "default", "rope_theta": 5000.0, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]},
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 5000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [3, 3, 2],
+    },
     "num_experts": 6,
     "num_experts_per_tok": 2,
     "shared_expert_intermediate_size": 32,

@@ -42,7 +42,9 @@ class Small(ProgramTest):
         return LargeFamily(kind, **changes).write(self.folder / f"{kind}.gguf")
 
     def refuse(self, model, words):
-        result = run("logits", "-m", model.write(self.folder / "bad.gguf"), "--tokens", self.tokens_file, "-o", os.devnull)
+        result = run(
+            "logits", "-m", model.write(self.folder / "bad.gguf"), "--tokens", self.tokens_file, "-o", os.devnull
+        )
         self.assertEqual(result.returncode, 2, result.stderr)
         self.assertIn(words, result.stderr)
 
@@ -120,9 +122,16 @@ class Emulated(Small):
 
     def test_the_residual_passes_between_devices_with_all_that_it_carries(self):
         self.choose_tokens(56)
-        for kind, flags in ("glm-dsa", "-ngl 2"), ("deepseek4", "-ts 1,1"), ("qwen4exp", "-ts 1,3"), ("step35", "-sm tensor"):
+        for kind, flags in (
+            ("glm-dsa", "-ngl 2"),
+            ("deepseek4", "-ts 1,1"),
+            ("qwen4exp", "-ts 1,3"),
+            ("step35", "-sm tensor"),
+        ):
             model = self.write(kind)
-            actual = self.logits(model, "-c", 64, "-ub", 25, *flags.split(), **{**EMULATED, "CUDA_VISIBLE_DEVICES": "0,1"})
+            actual = self.logits(
+                model, "-c", 64, "-ub", 25, *flags.split(), **{**EMULATED, "CUDA_VISIBLE_DEVICES": "0,1"}
+            )
             self.assert_close(actual, self.logits(model), F32_TOLERANCE, f"{kind} {flags}")
 
 
@@ -132,7 +141,9 @@ class RealShapes(ProgramTest):
         for shape, (token_bytes, fixed_bytes) in STATE_BYTES.items():
             with self.subTest(shape):
                 model = self.folder / f"{shape}.gguf"
-                self.succeed("-B", ROOT / "bench/random_model.py", model, "--shape", shape, "--hollow", program=sys.executable)
+                self.succeed(
+                    "-B", ROOT / "bench/random_model.py", model, "--shape", shape, "--hollow", program=sys.executable
+                )
                 context = 8192 if shape == "Gemma-4-31B" else 32768
                 plan = json.loads(self.succeed("plan", "-m", model, "-c", context, "--json", *machine).stdout)
                 self.assertEqual({layer["dense"] for layer in plan["layers"]}, {"gpu.0"})
@@ -159,8 +170,12 @@ class Transformers(Checkpoints):
         for checkpoint, expected in checkpoints:
             name = checkpoint.name
             published = QUANTISED_TOLERANCE if name == "deepseek4" else F32_TOLERANCE  # Its experts stay MXFP4.
-            self.assert_close(self.logits(self.convert(checkpoint, "f32")), expected, published, f"{name}, as published")
-            self.assert_close(self.logits(self.convert(checkpoint, "q8_0")), expected, QUANTISED_TOLERANCE, f"{name}, Q8_0")
+            self.assert_close(
+                self.logits(self.convert(checkpoint, "f32")), expected, published, f"{name}, as published"
+            )
+            self.assert_close(
+                self.logits(self.convert(checkpoint, "q8_0")), expected, QUANTISED_TOLERANCE, f"{name}, Q8_0"
+            )
             model = self.convert(f"{checkpoint}-saved", "f32")
             for device, options in [("CPU", {}), ("emulated GPU", EMULATED)][: 1 + MOE_RUN_EMULATED.exists()]:
                 for size in 150, 1:
@@ -179,11 +194,15 @@ class LlamaCpp(Checkpoints):
         headers = f"-I{self.source}/include", f"-I{self.source}/ggml/include"
         linking = f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml"
         for program in self.program, self.drafting_program:
-            self.succeed("-std=c++20", *headers, ROOT / f"tests/llama/{program.name}.cpp", *linking, "-o", program, program="g++")
+            self.succeed(
+                "-std=c++20", *headers, ROOT / f"tests/llama/{program.name}.cpp", *linking, "-o", program, program="g++"
+            )
 
     def their_conversion(self, checkpoint, *flags):
         model = self.folder / f"{checkpoint.name}{''.join(flags)}.gguf"
-        self.succeed("-B", ROOT / "tests/hub/llama_converter.py", self.source, checkpoint, model, *flags, program=PYTHON)
+        self.succeed(
+            "-B", ROOT / "tests/hub/llama_converter.py", self.source, checkpoint, model, *flags, program=PYTHON
+        )
         return model
 
     def draft_logits(self, program, model, *head):
@@ -201,19 +220,27 @@ class LlamaCpp(Checkpoints):
                 sizes = {"index_width": 64, "long_group": 128}  # It takes no smaller ones.
                 model = LargeFamily(kind, **sizes) if kind in LARGE_FAMILIES else model_of(kind)
                 model = model.add_mtp_head().write(self.folder / f"{kind}.gguf")
-                self.compare_drafts(self.draft_logits(DRAFT_LOGITS, model), self.draft_logits(self.drafting_program, model), kind)
+                self.compare_drafts(
+                    self.draft_logits(DRAFT_LOGITS, model), self.draft_logits(self.drafting_program, model), kind
+                )
 
     def test_converted_mtp_heads_in_the_file_and_beside_it(self):
         checkpoints = [checkpoint for checkpoint, _ in write_checkpoints(self.tokens_file.read_text())]
         self.transformers("random", self.folder, self.tokens_file)
         self.choose_tokens(40)
-        chosen = [shutil.copytree(each, self.folder / each.name) for each in checkpoints if each.name in ("glm4-lite", "deepseek32", "glm5-next")]
+        chosen = [
+            shutil.copytree(each, self.folder / each.name)
+            for each in checkpoints
+            if each.name in ("glm4-lite", "deepseek32", "glm5-next")
+        ]
         for checkpoint in *chosen, *(self.folder / name for name in ("qwen35", "qwen35-moe", "qwen3-next")):
             with self.subTest(checkpoint.name):
                 without = self.convert(checkpoint, "f32").rename(self.folder / "without.gguf")
                 self.succeed("-B", ROOT / "tests/hub/add_mtp_head.py", checkpoint, program=PYTHON)
                 expected = self.draft_logits(self.drafting_program, self.their_conversion(checkpoint))
-                self.compare_drafts(self.draft_logits(DRAFT_LOGITS, self.convert(checkpoint, "f32")), expected, checkpoint.name)
+                self.compare_drafts(
+                    self.draft_logits(DRAFT_LOGITS, self.convert(checkpoint, "f32")), expected, checkpoint.name
+                )
                 beside = self.draft_logits(DRAFT_LOGITS, without, self.their_conversion(checkpoint, "--mtp"))
                 self.compare_drafts(beside, expected, f"{checkpoint.name}, beside it")
 
@@ -227,7 +254,9 @@ class LlamaCpp(Checkpoints):
                 model = self.their_conversion(checkpoint, *(["--no-mtp"] if checkpoint.name == "qwen4exp" else []))
                 expected = self.their_logits(model)
                 for size in 150, 1:
-                    self.assert_close(self.logits(model, "-ub", size), expected, F32_TOLERANCE, f"{checkpoint.name}, by {size}")
+                    self.assert_close(
+                        self.logits(model, "-ub", size), expected, F32_TOLERANCE, f"{checkpoint.name}, by {size}"
+                    )
 
     def test_it_opens_our_conversions(self):
         for checkpoint, expected in write_checkpoints(self.tokens_file.read_text()):

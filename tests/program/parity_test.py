@@ -74,7 +74,7 @@ class Quick(Parity):
         text.write_text(Path(f"{source}.inp").read_text() + "camelCase McDonald's HTTPServer I'M 1234567 a/b//\n/c.")
         key = b"tokenizer.ggml.pre\x08\0\0\0"
         results = set()
-        for name in "gpt-4o", "minimax-m2", "glm4", "qwen2", "qwen35":
+        for name in "gpt-4o", "minimax-m2", "glm4", "qwen2", "qwen35", "deepseek-v3", "kimi-k2":
             vocabulary = self.folder / f"{name}.gguf"
             vocabulary.write_bytes(source.read_bytes().replace(key + encode("gpt-2")[1], key + encode(name)[1]))
             ours = self.succeed("tokenize", "-m", vocabulary, "-f", text).stdout.split()

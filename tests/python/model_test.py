@@ -41,12 +41,17 @@ class Model(ProgramTest):
         options = {"sampling": GREEDY, "max_tokens": 40, "logit_bias": {"97": 100}}
         replies = []
         for spec_type in "none", "ngram-simple":
-            with libmoe.Model(MODEL, libmoe.Wishes(context=256, cpu_only=True, reproducible=True, spec_type=spec_type)) as model:
+            with libmoe.Model(
+                MODEL, libmoe.Wishes(context=256, cpu_only=True, reproducible=True, spec_type=spec_type)
+            ) as model:
                 replies.append(model.answer(request, **options).result())
         self.assertEqual(replies[0].content, replies[1].content)
         self.assertEqual(replies[0].drafted_tokens, 0)
         self.assertGreater(replies[1].accepted_tokens, 20)
-        for wishes, words in ({"draft_tokens": 8}, "draft_tokens is 8"), ({"draft_model": MODEL, "spec_type": "draft-mtp"}, "no MTP head"):
+        for wishes, words in (
+            ({"draft_tokens": 8}, "draft_tokens is 8"),
+            ({"draft_model": MODEL, "spec_type": "draft-mtp"}, "no MTP head"),
+        ):
             with self.assertRaisesRegex(libmoe.BadInput, words):
                 libmoe.Model(MODEL, libmoe.Wishes(cpu_only=True, **wishes))
 

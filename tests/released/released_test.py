@@ -73,7 +73,9 @@ class Released(ProgramTest):
             saved = (FIRST / f"{stem}-{cache_type.decode()}.bin").read_bytes()
             self.assertEqual(library.moe_sequence_restore(model, 0, saved, ctypes.c_size_t(len(saved))), 0)
             token, row = (ctypes.c_int32 * 3)(0, last_token, 1), (ctypes.c_float * len(expected[0]))()
-            self.assertEqual(library.moe_model_decode(model, token, ctypes.c_size_t(1), row, ctypes.c_size_t(len(row))), 0)
+            self.assertEqual(
+                library.moe_model_decode(model, token, ctypes.c_size_t(1), row, ctypes.c_size_t(len(row))), 0
+            )
             self.assert_close([row], [expected[cache_type != b"f16"]], F32_TOLERANCE, f"{stem}, {cache_type.decode()}")
 
     def test_saved_sequences(self):

@@ -82,7 +82,18 @@ class Answers(Drafts):
     def test_bench_reports_acceptance(self):
         text = self.folder / "text.txt"
         text.write_text("a b")
-        flags = "-m", heavy_model().write(self.folder / "heavy.gguf"), "-md", self.light_copy, "-f", text, "-n", 40, "-r", 1
+        flags = (
+            "-m",
+            heavy_model().write(self.folder / "heavy.gguf"),
+            "-md",
+            self.light_copy,
+            "-f",
+            text,
+            "-n",
+            40,
+            "-r",
+            1,
+        )
         flags += "--spec-type", "none,draft-simple", "--reproducible"
         plain, drafting = json.loads(self.succeed("bench", *flags, "-o", "json").stdout)
         self.assertEqual((plain["spec_type"], plain["n_drafted"]), ("none", 0))
@@ -136,7 +147,10 @@ class Flags(Drafts):
             (("-md", other_words.write(self.folder / "words.gguf")), "its vocabulary of 284 tokens differs"),
             (("-md", self.write_head("glm.gguf", TinyModel("glm4moe").add_mtp_head())), "is of a glm4moe model"),
             (("-md", self.write_head("deep.gguf", shallow)), "not that of a model with 4 layers"),
-            (("-md", self.write_head("wide.gguf", self.with_head.set({"embedding_length": 8}))), "embedding_length is 8"),
+            (
+                ("-md", self.write_head("wide.gguf", self.with_head.set({"embedding_length": 8}))),
+                "embedding_length is 8",
+            ),
             (("-md", self.light_copy, "--spec-type", "draft-mtp"), "it has no MTP head"),
             (("-md", self.folder / "absent.gguf"), "absent.gguf"),
             (("--spec-type", "magic"), "expected none, ngram-simple"),
@@ -155,8 +169,12 @@ class Flags(Drafts):
     def test_the_plan_counts_a_head_and_takes_it_only_where_it_pays(self):
         model = self.folder / "122B.gguf"
         self.succeed("-B", ROOT / "bench/random_model.py", model, "--hollow", "--mtp", program=sys.executable)
-        # So few cores are kept busy by one token, and a drafted one costs about as much again.
-        self.assertIsNone(self.plan(model, "--topology", "pack:1 [numa(memory=256GB)] core:2 pu:1")["drafts"]["drafter"])
+        # Where the experts take nearly all the time, a drafted token costs about as much as a step of its own.
+        self.assertIsNone(
+            self.plan(model, "--topology", "pack:1 [numa(memory=256GB)] core:2 pu:1", "--gpu", "3090")["drafts"][
+                "drafter"
+            ]
+        )
         self.assertIn("not predicted to gain speed", self.notes)
         plain, drafting = (self.plan(model, "--gpu", "l40s", *flags) for flags in (("--spec-type", "none"), ()))
         self.assertEqual(drafting["drafts"]["drafter"], "mtp")
@@ -166,8 +184,12 @@ class Flags(Drafts):
         self.assertLessEqual(gpu["planned_bytes"], gpu["budget_bytes"])
         self.assertGreater(drafting["ram"]["expert_bytes"] - plain["ram"]["expert_bytes"], 1.2e9)
         tight = "--topology", "pack:1 [numa(memory=%dMiB)] core:8 pu:1", "-c", 2048
-        needed = self.plan(model, tight[0], tight[1] % 200000, *tight[2:], "--spec-type", "none")["ram"]["planned_bytes"]
-        self.assertIsNone(self.plan(model, tight[0], tight[1] % (needed / 2**20 + 300), *tight[2:])["drafts"]["drafter"])
+        needed = self.plan(model, tight[0], tight[1] % 200000, *tight[2:], "--spec-type", "none")["ram"][
+            "planned_bytes"
+        ]
+        self.assertIsNone(
+            self.plan(model, tight[0], tight[1] % (needed / 2**20 + 300), *tight[2:])["drafts"]["drafter"]
+        )
         self.assertIn("for want of memory", self.notes)
 
 
@@ -177,7 +199,17 @@ class Emulated(Drafts):
         asking = "-m", model, "--raw", "-p", "abcabcabcabcabcabcab", "-n", 12, "--temp", 0, "-c", 64, "--reproducible"
         cards = {"program": MOE_RUN_EMULATED, "MOE_EMULATED_GPUS": "256MiB,256MiB", "CUDA_VISIBLE_DEVICES": "0,1"}
         for flags in (
-            ("-dev", "CUDA0", "--cpu-moe", "--expert-cache", "1MiB", "--spec-type", "draft-mtp,ngram-simple", "-l", "97+4"),
+            (
+                "-dev",
+                "CUDA0",
+                "--cpu-moe",
+                "--expert-cache",
+                "1MiB",
+                "--spec-type",
+                "draft-mtp,ngram-simple",
+                "-l",
+                "97+4",
+            ),
             ("-ts", "1,1", "-ub", 9, "--spec-type", "draft-mtp"),
             ("-sm", "tensor", "--spec-type", "draft-mtp"),
             ("-sm", "tensor", "-md", TinyModel("qwen35moe").write(self.folder / "copy.gguf")),

@@ -25,7 +25,13 @@ class Reuse(ServerTest):
 
         first = [*turn(150), *turn(81), opener]
         follow_up = [*first, *turn(70)[1:], *turn(90), opener]
-        prompts = first, follow_up, [*follow_up[:-91], *turn(33)[1:], opener], [*first, *turn(9)], [*follow_up, *turn(5)]
+        prompts = (
+            first,
+            follow_up,
+            [*follow_up[:-91], *turn(33)[1:], opener],
+            [*first, *turn(9)],
+            [*follow_up, *turn(5)],
+        )
         for kind in *LARGE_FAMILIES, "gpt-oss":
             with self.subTest(kind):
                 server = self.serve("-c", 512, "-np", 2, model=model_of(kind))

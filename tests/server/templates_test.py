@@ -83,7 +83,9 @@ class Templates(ServerTest):
         vocabulary = TEMPLATES.parent / "ggml-vocab-gemma-4.gguf"
         texts = Path(f"{vocabulary}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
         for text, line in zip(texts, Path(f"{vocabulary}.out").read_text().splitlines(), strict=True):
-            self.assertEqual(self.succeed("tokenize", "-m", vocabulary, "-p", text, "--no-escape").stdout.split(), line.split())
+            self.assertEqual(
+                self.succeed("tokenize", "-m", vocabulary, "-p", text, "--no-escape").stdout.split(), line.split()
+            )
 
     def test_calls_that_a_template_wrote_are_read_back_and_make_the_same_prompt_again(self):
         for name, (ending, reasons) in FAMILIES.items():

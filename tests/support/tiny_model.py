@@ -6,8 +6,8 @@ As a program: tiny_model.py ARCHITECTURE OUT.gguf
 import itertools
 import math
 import random
-import string
 import re
+import string
 import struct
 import sys
 from array import array
@@ -240,8 +240,15 @@ class TinyModel:
                 values = array("f", self.random.sample(list(tensor.values), len(tensor.values)))
                 self.tensors[name.replace(last, own)] = Tensor(tensor.shape, values)
         for key, value in self.keys.items():
-            if isinstance(value, list) and len(value) == self.layers and not re.search("rope|ple[.]|indexer.types", key):
-                self.keys[key] = [*value, 0 if (self.kind, key) == ("deepseek4", "deepseek4.attention.compress_ratios") else value[-1]]
+            if (
+                isinstance(value, list)
+                and len(value) == self.layers
+                and not re.search("rope|ple[.]|indexer.types", key)
+            ):
+                self.keys[key] = [
+                    *value,
+                    0 if (self.kind, key) == ("deepseek4", "deepseek4.attention.compress_ratios") else value[-1],
+                ]
         self.add(own + "nextn.eh_proj.weight", 2 * HIDDEN, HIDDEN)
         self.add_norm(own + "nextn.enorm", HIDDEN)
         self.add_norm(own + "nextn.hnorm", 4 * HIDDEN if self.kind == "qwen4exp" else HIDDEN)
@@ -277,7 +284,14 @@ SMALL |= {"width": 64, "dense_width": 96, "query_rank": 32, "latent": 64, "value
 SMALL |= {"index_width": 32, "picks": 24, "ngram_rows": 50, "long_group": 16, "delta_width": DELTA_WIDTH}
 ROUTED = {"experts": 12, "used": 3}
 SPARSE = {**ROUTED, "index_heads": 16, "turned": 16}
-GEMMA = {"head_width": 288, "cache_heads": 1, "window_cache_heads": 2, "window_head_width": 32, "window": 21, "period": 2}
+GEMMA = {
+    "head_width": 288,
+    "cache_heads": 1,
+    "window_cache_heads": 2,
+    "window_head_width": 32,
+    "window": 21,
+    "period": 2,
+}
 # Each has the form of a real model. Windows and indexers are so short that a test soon goes past them.
 LARGE_FAMILIES = {
     "qwen4exp": ("Qwen3.8-Flash-Next", {**SPARSE, "delta_heads": 6}),

@@ -46,6 +46,23 @@ constexpr Spelling spellings[] = {
          return "<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"text\">" + text +
                 "</parameter>\n<parameter name=\"note\">" + note + "</parameter>\n</invoke>\n</minimax:tool_call>";
      }},
+    {CallSyntax::deepseek,
+     [](const std::string& text, const std::string& note) {
+         return "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>" + json_arguments(text, note) +
+                "<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
+     }},
+    {CallSyntax::kimi,
+     [](const std::string& text, const std::string& note) {
+         return "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>" +
+                json_arguments(text, note) + "<|tool_call_end|><|tool_calls_section_end|>";
+     }},
+    {CallSyntax::dsml_v4,
+     [](const std::string& text, const std::string& note) {
+         return fmt::format(
+             "<{0}tool_calls>\n<{0}invoke name=\"f\">\n<{0}parameter name=\"text\" string=\"true\">{1}</{0}parameter>\n"
+             "<{0}parameter name=\"note\" string=\"true\">{2}</{0}parameter>\n</{0}invoke>\n</{0}tool_calls>",
+             "｜DSML｜", text, note);
+     }},
 };
 
 std::string jumble(std::mt19937& random, unsigned max_words) {
@@ -112,6 +129,21 @@ TEST_CASE("a call that is meant is delivered, in every syntax") {
     }
 }
 
+TEST_CASE("Gemma's calls have bare keys and marks of their own for strings, and follow its own tags for reasoning") {
+    const std::string call =
+        R"(<|tool_call>call:f{count:3,list:[true,{a:null}],text:<|"|>a "b",c:}\n<|"|>}<tool_call|>)";
+    const Answer::Call made = {"f", R"({"count":3,"list":[true,{"a":null}],"text":"a \"b\",c:}\\n"})"};
+    const auto read = [](const std::string& text) { return parse(CallSyntax::gemma, {text}, {}); };
+    const Answer whole = read("<|channel>thought\nHm.\n<channel|>" + call);
+    CHECK(whole.reasoning == "Hm.");
+    REQUIRE(whole.calls.size() == 1);
+    CHECK(Json::parse(whole.calls[0].arguments) == Json::parse(made.arguments));
+    CHECK(read("Write `" + call + "`").calls.empty());
+    for (size_t length = 0; length + std::string_view("}<tool_call|>").size() < call.size(); ++length) {
+        CHECK(read(call.substr(0, length)).calls.empty());
+    }
+}
+
 TEST_CASE("a call that is malformed, ambiguous or not offered stays text") {
     const std::string sound = tagged_call("", "g");
     const std::string broken = json_call(R"({"name": "f", "arguments": {"text": "echo "hi" there"}})");
@@ -166,6 +198,9 @@ TEST_CASE("no start of a call is delivered with other arguments than the whole")
         const Answer whole = parse(spelling.syntax, {call}, {});
         REQUIRE(whole.calls.size() == 1);
         for (size_t length = 0; length < call.size(); ++length) {
+            if ((call[length] & 0xC0) == 0x80) {
+                continue;  // Part of a character would be replaced.
+            }
             for (const bool is_cut_short : {false, true}) {
                 const Answer answer = parse(spelling.syntax, {call.substr(0, length), {}, turn, is_cut_short}, {});
                 CAPTURE(show(answer));
