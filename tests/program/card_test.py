@@ -53,6 +53,15 @@ class Floats(OnCard):
         ]
         self.compare(TinyModel().write(self.folder / "hybrid.gguf"), placements, F32_TOLERANCE)
 
+    def test_drafts_change_no_text(self):
+        model = TinyModel().add_mtp_head().write(self.folder / "head.gguf")
+        asking = "-m", model, "--raw", "-p", "abcabc", "-n", 16, "--temp", 0, "-l", "97+4", "-c", 64, "--cpu-moe", FIXED
+        expected = self.succeed(*asking, "--spec-type", "none", **ON_CARD).stdout
+        for flags in ("--spec-type", "draft-mtp,ngram-simple"), ("-md", model):
+            result = self.succeed(*asking, *flags, **ON_CARD)
+            self.assertEqual(result.stdout, expected)
+            self.assertIn("drafted tokens accepted", result.stderr)
+
     def test_two_cards_by_layers_and_with_every_layer_split(self):
         both = {"program": PROGRAM, "CUDA_VISIBLE_DEVICES": "0,1", "MOE_EMULATED_GPUS": "256MiB,256MiB"}
         model = TinyModel().write(self.folder / "hybrid.gguf")

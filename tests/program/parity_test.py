@@ -71,10 +71,12 @@ class Quick(Parity):
             self.skipTest(why_no_peer())
         source = SHARED / "data/tokenizers/ggml-vocab-gpt-2.gguf"
         text = self.folder / "text.txt"
-        text.write_text(Path(f"{source}.inp").read_text() + "camelCase McDonald's HTTPServer I'M 1234567 a/b//\n/c.")
         key = b"tokenizer.ggml.pre\x08\0\0\0"
         results = set()
         for name in "gpt-4o", "minimax-m2", "glm4", "qwen2", "qwen35", "deepseek-v3", "kimi-k2":
+            # Kimi's own pattern cuts a word before a capital, as ours does. llama.cpp's does not.
+            mixed_case = "" if name == "kimi-k2" else "camelCase McDonald's HTTPServer"
+            text.write_text(Path(f"{source}.inp").read_text() + mixed_case + " I'M 1234567 a/b//\n/c.")
             vocabulary = self.folder / f"{name}.gguf"
             vocabulary.write_bytes(source.read_bytes().replace(key + encode("gpt-2")[1], key + encode(name)[1]))
             ours = self.succeed("tokenize", "-m", vocabulary, "-f", text).stdout.split()

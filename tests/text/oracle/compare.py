@@ -44,9 +44,10 @@ def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @functools.cache
 def compiled(source: str) -> jinja2.Template:
-    environment = jinja2.sandbox.SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
+    # Kimi K2 Thinking's template changes a list in a namespace, which the sandbox of transformers forbids.
+    is_mutable = "namespace(" in source and ".append(" in source
+    sandbox = jinja2.sandbox.SandboxedEnvironment if is_mutable else jinja2.sandbox.ImmutableSandboxedEnvironment
+    environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.filters["tojson"] = tojson
     environment.globals["raise_exception"] = raise_exception
     environment.globals["strftime_now"] = lambda form: datetime.now().astimezone().strftime(form)
