@@ -398,7 +398,7 @@ __global__ void __launch_bounds__(block_warps* warp_lanes, row_blocks_per_proces
 }
 
 __global__ void __launch_bounds__(block_warps* warp_lanes, row_blocks_per_processor) tensor_rows_kernel(SplitRows job) {
-    if constexpr (has_tensor_cores) {
+    if (has_tensor_cores) {
         attend_with<TensorQueries>(job);
     }
 }

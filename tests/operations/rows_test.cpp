@@ -136,6 +136,7 @@ void check_row_attention(Backend& backend, const RowCase& shape) {
             for (int head = 0; head < shape.heads; ++head) {
                 const int cache_head = head / (shape.heads / shape.keys.heads);
                 std::vector<KeyAndValue> seen;
+                seen.reserve(rows.size() + shape.window);
                 for (const int row : rows) {
                     seen.emplace_back(keys.row(sequence, cache_head, row),
                                       (shape.has_values ? values : keys).row(sequence, cache_head, row));

@@ -6,7 +6,19 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import BUILD, F32_TOLERANCE, KEPT, MOE_RUN, QUANTISED_TOLERANCE, ROOT, ProgramTest, main, read_rows, run
+from harness import (
+    BUILD,
+    F32_TOLERANCE,
+    KEPT,
+    MOE_RUN,
+    QUANTISED_TOLERANCE,
+    ROOT,
+    ProgramTest,
+    is_sanitized,
+    main,
+    read_rows,
+    run,
+)
 from real_model_test import divergence
 
 HUB_TOOL = BUILD / "tests/hub/hub_tool"
@@ -43,7 +55,7 @@ class Absurd(ProgramTest):
         print(f"{words}: {seconds:.2f} s, {peak_bytes / 1e6:.0f} MB")
         with self.subTest(words):
             self.assertIn(words, result.stderr)
-            if b"san_init" not in MOE_RUN.read_bytes():  # A sanitizer multiplies it.
+            if not is_sanitized():  # A sanitizer multiplies it.
                 self.assertLess(peak_bytes, 100e6)
 
     def test_headers_are_refused_within_100_megabytes(self):

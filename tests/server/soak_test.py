@@ -13,7 +13,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import MOE_RUN, main
+from harness import is_sanitized, main
 from server import CHAT, COMPLETIONS, ServerTest, scripted_model, user, wait_for
 from tiny_model import TinyModel
 
@@ -22,7 +22,6 @@ ODD_VALUES = (None, True, -1, 1e30, "", "x", [], [[]], {}, {"a": None}, [{"type"
 FIELDS = (
     "messages tools tool_choice stop seed logit_bias top_logprobs stream_options chat_template_kwargs top_k n".split()
 )
-IS_SANITIZED = b"san_init" in MOE_RUN.read_bytes()
 MODELS = ("one", "two", "three")
 PROTOCOLS = {
     CHAT: {"messages": [user("Who?")], "n": 2},
@@ -111,7 +110,7 @@ class Soak(ServerTest):
         for name in MODELS:
             scripted_model([f"said by {name}", ".", "."]).write(self.folder / f"{name}.gguf")
         server = self.start("--models-dir", self.folder, "--models-max", 2, "-np", 2, "-c", 256, "--cache-ram", 1)
-        self.soak(server, self.visit_any, 2000 if IS_SANITIZED else 12000)  # Loads keep the heap growing until 5,000.
+        self.soak(server, self.visit_any, 2000 if is_sanitized() else 12000)  # Loads keep the heap growing until 5,000.
         self.assertGreater(server.notes().count("Unloading"), 40)
 
     def soak(self, server, visit, requests=2000):
@@ -127,7 +126,7 @@ class Soak(ServerTest):
             sizes.append(int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]) / 1024)
         print(f"{dict(kinds)}; MiB after each quarter: {[round(size, 1) for size in sizes]}")
         wait_for(lambda: len(os.listdir(process / "fd")) <= descriptors)
-        if not IS_SANITIZED:  # A sanitizer keeps a record of every thread that has ever run.
+        if not is_sanitized():  # A sanitizer keeps a record of every thread that has ever run.
             self.assertLess(sizes[-1], 1.05 * sizes[1])
         metrics = server.metrics()
         self.assertEqual(metrics['requests_total{outcome="failed"}'], 0)

@@ -60,6 +60,10 @@ def estimate_in(output):
     return [float(number) for number in re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", output).groups()]
 
 
+def is_sanitized():
+    return b"san_init" in MOE_RUN.read_bytes()
+
+
 class ProgramTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

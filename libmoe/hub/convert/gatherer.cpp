@@ -13,7 +13,7 @@ namespace {
 
 /// A model that also sees keeps its language model further in, and DeepSeek's own names have no prefix.
 std::string prefix_in(const Checkpoint& checkpoint) {
-    for (const std::string prefix : {"model.language_model.", "model.", ""}) {
+    for (std::string prefix : {"model.language_model.", "model.", ""}) {
         const auto next = checkpoint.lower_bound(prefix + "layers.");
         if (next != checkpoint.end() && next->first.starts_with(prefix + "layers.")) {
             return prefix;
