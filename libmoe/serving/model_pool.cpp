@@ -59,19 +59,24 @@ bool shares_gpu(const HostedModel& model, const Plan& plan, const Machine& machi
 }  // namespace
 
 /// The caller holds the lock. Null unless the model takes requests.
-ModelPool::Handle ModelPool::hand_out(const std::string& name, std::optional<double> idle_seconds) {
+ModelPool::Handle ModelPool::find(const std::string& name) const {
     const auto found = entries_.find(name);
-    if (found == entries_.end() || found->second.is_leaving) {
-        return nullptr;
+    return found == entries_.end() || found->second.is_leaving ? nullptr : found->second.model;
+}
+
+/// The caller holds the lock. Starts the model's idle time anew, with a new limit if one is given.
+void ModelPool::note_use(const std::string& name, std::optional<double> idle_seconds) {
+    if (find(name)) {
+        Entry& entry = entries_.at(name);
+        entry.since_used = {};
+        entry.idle_seconds = idle_seconds.value_or(entry.idle_seconds);
     }
-    found->second.since_used = {};
-    found->second.idle_seconds = idle_seconds.value_or(found->second.idle_seconds);
-    return found->second.model;
 }
 
 void ModelPool::with_model(const std::string& name, Errand errand, std::optional<double> idle_seconds) {
     std::unique_lock lock(mutex_);
-    Handle model = hand_out(name, idle_seconds);
+    note_use(name, idle_seconds);
+    Handle model = find(name);
     const bool is_stopping = is_stopping_;
     if (!model && !is_stopping && waiters_.size() < options_.queue_length) {
         waiters_.push_back({name, std::move(errand), idle_seconds});
@@ -89,7 +94,7 @@ void ModelPool::with_model(const std::string& name, Errand errand, std::optional
 
 void ModelPool::release(const std::string& name) {
     const std::lock_guard lock(mutex_);
-    hand_out(name, 0);
+    note_use(name, 0);
 }
 
 std::vector<ModelPool::Loaded> ModelPool::loaded() const {
@@ -214,7 +219,7 @@ void ModelPool::serve_first_waiter() {
         return;
     }
     const std::string name = waiters_.front().name;
-    Handle model = hand_out(name, std::nullopt);
+    Handle model = find(name);
     std::exception_ptr failure;
     loading_ = model ? "" : name;
     lock.unlock();
@@ -230,7 +235,7 @@ void ModelPool::serve_first_waiter() {
     std::vector<Errand> errands;
     std::erase_if(waiters_, [&](Waiter& waiter) {
         if (waiter.name == name) {
-            hand_out(name, waiter.idle_seconds);
+            note_use(name, waiter.idle_seconds);
             errands.push_back(std::move(waiter.errand));
         }
         return waiter.name == name;

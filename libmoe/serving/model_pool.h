@@ -79,7 +79,8 @@ private:
 
     using Test = std::function<bool(const HostedModel&)>;
 
-    Handle hand_out(const std::string& name, std::optional<double> idle_seconds);
+    Handle find(const std::string& name) const;
+    void note_use(const std::string& name, std::optional<double> idle_seconds);
     void serve_first_waiter();
     void unload_idle();
     void unload(const std::string& name, std::string_view why);

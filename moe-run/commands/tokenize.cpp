@@ -9,7 +9,7 @@
 namespace moe::program {
 
 void run(const TokenizeCommand& options) {
-    const std::optional<std::string> text = options.text_file ? read_text(*options.text_file) : options.text;
+    const std::optional<std::string> text = options.text_file ? read_bytes(*options.text_file) : options.text;
     if (!text) {
         throw bad_input("give the text with -f FILE or -p TEXT");
     }

@@ -25,7 +25,7 @@ struct WaitingForInput {
 
 }  // namespace
 
-std::string read_text(const std::string& path) {
+std::string read_bytes(const std::string& path) {
     stop_if_interrupted();
     const WaitingForInput waiting;
     const std::unique_ptr<FILE, int (*)(FILE*)> opened(path == "-" ? nullptr : std::fopen(path.c_str(), "rb"),
@@ -42,6 +42,16 @@ std::string read_text(const std::string& path) {
     return text;
 }
 
+std::string read_text(const std::string& path) {
+    const std::string bytes = read_bytes(path);
+    const std::string start = bytes.substr(0, 2);
+    if (start == "\xFF\xFE" || start == "\xFE\xFF" || start.find('\0') != std::string::npos) {
+        throw bad_input("{} is not text in UTF-8; save it as that, and not as UTF-16", path);
+    }
+    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+    return bytes.substr(bytes.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+}
+
 std::string read_document(const std::string& path) {
     constexpr size_t max_bytes = 32 * mebibyte;
     std::error_code error;
@@ -52,12 +62,11 @@ std::string read_document(const std::string& path) {
     if (size_bytes > max_bytes) {
         throw bad_input("{} has {}; expected at most {}", path, format_bytes(size_bytes), format_bytes(max_bytes));
     }
-    const std::string text = read_text(path);
+    std::string text = read_text(path);
     if (text.find('\0') != std::string::npos) {
         throw bad_input("{} is not text in UTF-8; convert it first", path);
     }
-    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-    return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+    return text;
 }
 
 std::optional<std::string> read_line() {

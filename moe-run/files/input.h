@@ -7,6 +7,9 @@
 namespace moe::program {
 
 /// All of a file or pipe. "-" is standard input.
+std::string read_bytes(const std::string& path);
+
+/// The same for text that a person saved. It drops a byte order mark, and refuses UTF-16.
 std::string read_text(const std::string& path);
 
 /// A regular file of text, small enough to be worth tokenizing.

@@ -16,13 +16,10 @@ using Section = boost::property_tree::ptree;
 
 Section sections_in(const std::string& path) try {
     std::string text = read_text(path);
-    if (text.find('\0') != std::string::npos) {
-        throw bad_input("{} is not UTF-8; save it as that, and not as UTF-16", path);
-    }
     if (text.find('\n') == std::string::npos) {
         std::ranges::replace(text, '\r', '\n');
     }
-    std::istringstream lines(std::string(jinja::strip(text, jinja::Side::left, "\uFEFF")));
+    std::istringstream lines(text);
     Section sections;
     read_ini(lines, sections);
     return sections;

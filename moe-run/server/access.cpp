@@ -92,8 +92,7 @@ std::vector<std::string> keys_in_list(std::string_view list) {
 
 /// One on each line, with comments after a # at its start.
 std::vector<std::string> keys_in_file(const std::string& path) {
-    const std::string text = read_text(path);
-    std::vector<std::string> lines = split_list(jinja::strip(text, jinja::Side::left, "\uFEFF"), "\r\n");
+    std::vector<std::string> lines = split_list(read_text(path), "\r\n");
     std::erase_if(lines, [](const std::string& line) { return lower_case(line).starts_with('#'); });
     return lines;
 }

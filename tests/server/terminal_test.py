@@ -82,6 +82,21 @@ class Chat(ProgramTest):
             "--json-schema: minProperties is not", run("-m", path, "-p", "q", "-j", '{"minProperties": 1}').stderr
         )
 
+    def test_saved_files_give_the_prompt_of_clean_ones(self):
+        model = TinyModel().write(self.folder / "model.gguf")
+        texts = {"-f": "one", "--system-prompt-file": "two", "--chat-template-file": self.template.read_text()}
+
+        def saved_as(encoding, names):
+            flags = ["-m", model, "-n", 1]
+            for name, text in texts.items():
+                (self.folder / f"file{name}").write_text(text, encoding if name in names else "utf-8")
+                flags += [name, self.folder / f"file{name}"]
+            return flags
+
+        self.assertEqual(*(sizes_in(self.succeed(*saved_as(each, texts)).stderr)[0] for each in ("utf-8", "utf-8-sig")))
+        for name, encoding in zip(texts, ("utf-16", "utf-16-le", "utf-16-be")):
+            self.assertIn(f"file{name} is not text in UTF-8", run(*saved_as(encoding, [name])).stderr)
+
     def test_piped_commands(self):
         flags = ("-m", TinyModel().write(self.folder / "model.gguf"), "-n", 1, "--temp", 0)
         (self.folder / "my notes.txt").write_text("X" * 500)
