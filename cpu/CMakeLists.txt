@@ -2,7 +2,7 @@ find_package(xsimd REQUIRED)
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 
 moe_library(moe_cpu
-    SOURCES attention.cpp backend.cpp experts.cpp index_search.cpp lead_trial.cpp matmul.cpp memory.cpp node_experts.cpp
+    SOURCES attention.cpp backend.cpp experts.cpp index_search.cpp prefetch_trial.cpp matmul.cpp memory.cpp node_experts.cpp
         residual.cpp row_attention.cpp small_operations.cpp workers.cpp kernels/kernels.cpp
     PUBLIC moe_core Threads::Threads
     PRIVATE PkgConfig::numa)

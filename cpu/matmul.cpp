@@ -23,7 +23,7 @@ void multiply_chunk(const Processor& processor, const Projection& projection, Ro
         outputs[token - tokens.begin] = projection.output[token];
     }
     processor.kernels.multiply({projection.weights, panels.begin, panels.end, tokens.size(), inputs, outputs, false,
-                                nullptr, processor.lead_bytes});
+                                nullptr, processor.prefetching});
 }
 
 /// The panels of a matrix that a node holds and multiplies.

@@ -33,7 +33,7 @@ size_t max_pieces(const Workload& workload) {
 
 NodeExperts::NodeExperts(const Processor& processor, int node, const Workload& workload)
     : kernels_(&processor.kernels),
-      lead_bytes_(&processor.lead_bytes),
+      prefetching_(&processor.prefetching),
       threads_(processor.workers.nodes()[node].threads) {
     const std::span<const int> memory = processor.workers.memory_of(node);
     pieces_ = Array<Piece>(max_pieces(workload), memory);
@@ -146,7 +146,7 @@ int NodeExperts::multiply_next(int index, Range steps, const std::byte* after_st
     const int taken = panels * width_steps;
     const std::byte* next =
         taken < steps.size() ? part.tiles + packed_bytes(part.type, part.rows, part.columns) : after_steps;
-    kernels_->multiply({part, 0, divide_up(part.rows, tile_rows), tokens, inputs, outputs, false, next, *lead_bytes_});
+    kernels_->multiply({part, 0, divide_up(part.rows, tile_rows), tokens, inputs, outputs, false, next, *prefetching_});
     return taken;
 }
 
@@ -208,7 +208,7 @@ void NodeExperts::lower(Range panels) {
         kernels_->multiply(
             {piece.weights.down, panels.begin, panels.end, tokens, inputs, outputs, index > 0 || !first_writes,
              next == nullptr ? nullptr : next->weights.down.tiles + panels.begin * next->down_panel_bytes,
-             *lead_bytes_});
+             *prefetching_});
     }
 }
 

@@ -58,7 +58,7 @@ private:
     std::byte* units_of(const Piece& piece, int token) const;
 
     const Kernels* kernels_;
-    const int* lead_bytes_;
+    const Prefetching* prefetching_;
     int threads_;
     Array<Piece> pieces_;
     Array<Raised> raised_;    ///< for pieces that several threads share

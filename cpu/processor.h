@@ -24,7 +24,7 @@ struct Processor {
 
     const Kernels& kernels;
     Workers workers;
-    int lead_bytes = usual_lead_bytes;  ///< of the prefetch; `choose_lead` times a few
+    Prefetching prefetching;  ///< `choose_prefetching` times a few ways
 };
 
 }  // namespace moe::cpu

@@ -91,7 +91,12 @@ MOE_HOST_DEVICE constexpr InputForm input_form(WeightType type) {
 size_t input_bytes(InputForm form, int columns);
 
 constexpr int max_product_tokens = 64;
-constexpr int usual_lead_bytes = 6900;
+
+/// How a kernel asks RAM for quantised weights. No result depends on it.
+struct Prefetching {
+    int lead_bytes = 6900;     ///< how far ahead, at least
+    bool two_streams = false;  ///< whether the two halves of the rows take turns, when there are few tokens
+};
 
 /// Some rows of a matrix, times some tokens.
 struct Product {
@@ -103,7 +108,7 @@ struct Product {
     float* const* outputs = nullptr;           ///< for each token, indexed by the matrix's row
     bool accumulate = false;
     const std::byte* next_weights = nullptr;  ///< what the thread reads next, if that is known
-    int lead_bytes = usual_lead_bytes;        ///< how far ahead it prefetches, at least
+    Prefetching prefetching = {};
 };
 
 constexpr int attention_tile_queries = 48;

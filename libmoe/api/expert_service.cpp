@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/stopwatch.h"
-#include "cpu/lead_trial.h"
+#include "cpu/prefetch_trial.h"
 #include "libmoe/api/boundary.h"
 #include "libmoe/api/expert_plan.h"
 #include "libmoe/api/planning.h"
@@ -158,7 +158,7 @@ void ExpertService::start() {
             views.push_back(layer.weights->view());
         }
     }
-    cpu::choose_lead(processor_, *runner_, views);
+    cpu::choose_prefetching(processor_, *runner_, views);
     const moe_statistics now = statistics();
     log(listener_, MOE_LOG_INFO,
         fmt::format("{} layers of experts take {} of RAM and {} of VRAM, and run on {} threads with {} kernels",

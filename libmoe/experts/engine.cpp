@@ -1,6 +1,6 @@
 #include "libmoe/experts/engine.h"
 
-#include "cpu/lead_trial.h"
+#include "cpu/prefetch_trial.h"
 
 namespace moe {
 
@@ -105,7 +105,7 @@ std::optional<std::string> ExpertEngine::finish_loading(const Progress& progress
             in_ram.push_back(layer.in_ram->view());
         }
     }
-    cpu::choose_lead(processor_, runner_, in_ram);
+    cpu::choose_prefetching(processor_, runner_, in_ram);
     std::optional<std::string> warning = pinner().finish(progress);
     for (auto& [backend, gpu] : gpus_) {
         gpu.fill_cache();

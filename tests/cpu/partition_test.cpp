@@ -25,19 +25,20 @@ public:
         }
     }
 
-    /// The error of each token. A second run must give the same bits.
+    /// The error of each token. A second run, which reads the weights in two streams, must give the same bits.
     std::vector<double> run(int tokens, int used) {
         const int hidden = experts_.layout.hidden;
         const std::vector<float> input = random_floats(random_, static_cast<size_t>(tokens) * hidden);
         const std::vector<Route> routes = experts_.random_routes(random_, tokens, used);
-        const auto compute = [&] {
+        const auto compute = [&](const cpu::Prefetching& prefetching) {
+            processor_.prefetching = prefetching;
             std::vector<float> output(input.size(), NAN);
             runner_.run({experts_.layout, slices_, slice_nodes_}, dense_rows(input.data(), tokens, hidden),
                         dense_rows(routes.data(), tokens, used), dense_rows(output.data(), tokens, hidden));
             return output;
         };
-        const std::vector<float> output = compute();
-        CHECK(compute() == output);
+        const std::vector<float> output = compute({});
+        CHECK(compute({.lead_bytes = 1, .two_streams = true}) == output);
         std::vector<double> errors;
         for (int token = 0; token < tokens; ++token) {
             const auto expected = experts_.output(std::span(input).subspan(token * hidden, hidden),
@@ -61,6 +62,7 @@ private:
 TEST_CASE("experts are right, and repeat exactly, wherever the threads' stretches end") {
     for (const ExpertLayout& layout : {ExpertLayout{768, 512, WeightType::q4_k, WeightType::q5_k, WeightType::q6_k},
                                        {608, 288, WeightType::q8_0, WeightType::f16, WeightType::q8_0},
+                                       {512, 288, WeightType::iq3_xxs, WeightType::q3_k, WeightType::mxfp4},
                                        {530, 275, WeightType::f32, WeightType::f32, WeightType::f32}}) {
         for (const std::vector<CpuNode>& nodes :
              {std::vector<CpuNode>{{0, {}, 7}, {0, {}, 22}}, {{0, {}, 9}}, {{0, {}, 5}, {0, {}, 61}, {0, {}, 1}}}) {

@@ -1,4 +1,4 @@
-// Walks a quantised matrix tile by tile, in memory order, and prefetches a little ahead.
+// Walks a quantised matrix tile by tile, in one or two streams of memory order, and prefetches a little ahead.
 #pragma once
 
 #include <algorithm>
@@ -32,32 +32,46 @@ struct Step {
     Prefetcher ahead;
 };
 
+/// A second stream follows the first at a fixed distance, through this product and into the next one.
 template <class Format, void (*AccumulateStep)(const Product&, const Step&, PanelSums*)>
 void multiply_panels(const Product& product) {
     constexpr int step_blocks = WideBlock::values / Format::block_values;
-    const int blocks = product.weights.columns / Format::block_values;
-    const size_t panel_bytes = static_cast<size_t>(blocks) * tile_bytes<Format>;
-    const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
-    const std::byte* end = product.weights.tiles + product.end_panel * panel_bytes;
     constexpr int step_bytes = step_blocks * tile_bytes<Format>;
-    const ptrdiff_t lead_bytes = std::min<ptrdiff_t>(round_up(product.lead_bytes, step_bytes), end - tiles);
+    const int blocks = product.weights.columns / Format::block_values;
+    const ptrdiff_t panel_bytes = static_cast<ptrdiff_t>(blocks) * tile_bytes<Format>;
+    const bool has_two = product.prefetching.two_streams && product.tokens <= register_tokens;
+    const int stream_panels = divide_up(product.end_panel - product.first_panel, has_two ? 2 : 1);
+    const ptrdiff_t stream_bytes = stream_panels * panel_bytes;
+    const std::byte* tiles = product.weights.tiles + product.first_panel * panel_bytes;
+    const std::byte* end = tiles + stream_bytes;
+    const ptrdiff_t lead_bytes =
+        std::min<ptrdiff_t>(round_up(product.prefetching.lead_bytes, step_bytes), stream_bytes);
     // What lies past the end is another thread's. Asking again for the last lines costs no traffic.
     const std::byte* next = product.next_weights != nullptr ? product.next_weights : end - lead_bytes;
     const auto read_after = [&](ptrdiff_t bytes) {
         return bytes < end - tiles ? tiles + bytes : next + (bytes - (end - tiles));
     };
     PanelSums sums[max_product_tokens];
-    for (int panel = product.first_panel; panel < product.end_panel; ++panel) {
-        for (int token = 0; token < product.tokens; ++token) {
-            sums[token].clear();
+    for (int panel = product.first_panel; panel < product.first_panel + stream_panels; ++panel) {
+        const int streams = panel + stream_panels < product.end_panel ? 2 : 1;
+        for (int index = 0; index < streams * product.tokens; ++index) {
+            sums[index].clear();
         }
         for (int block = 0; block < blocks; block += step_blocks) {
             const int count = std::min(step_blocks, blocks - block);
-            AccumulateStep(product, {tiles, block, count, {read_after(step_bytes), read_after(lead_bytes)}}, sums);
+            const Prefetcher ahead = {read_after(step_bytes), read_after(lead_bytes)};
+            MOE_ROLLED
+            for (ptrdiff_t stream = 0; stream < streams; ++stream) {
+                const ptrdiff_t apart = stream * stream_bytes;
+                AccumulateStep(product, {tiles + apart, block, count, ahead + apart}, sums + stream * product.tokens);
+            }
             tiles += count * tile_bytes<Format>;
         }
-        for (int token = 0; token < product.tokens; ++token) {
-            write_panel(product, panel, token, reinterpret_cast<const float*>(&sums[token]));
+        const PanelSums* finished = sums;
+        for (int own = panel; own < product.end_panel; own += stream_panels) {
+            for (int token = 0; token < product.tokens; ++token) {
+                write_panel(product, own, token, reinterpret_cast<const float*>(finished++));
+            }
         }
     }
 }

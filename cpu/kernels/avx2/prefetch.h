@@ -9,6 +9,9 @@
 // Emerald Rapids with one token of Q4_K, as shares of a plain read: 86 % into L1 alone, 93 % into L2 alone (also from
 // several places in turn), 77 % with every other line, and 100 % in two hops. Zen 4 reaches 89 to 105 % for the K
 // types. One token of Q8_0 there reaches 78 %, and 95 % with no prefetch, but that slows four tokens by a third.
+//
+// Zen 3 is otherwise. With one token of Q4_K it reaches 65 % in two hops that lie far apart, 80 % with both a single
+// step ahead, and 88 % if two such streams take turns. A plain read there is also a fifth faster in several streams.
 #pragma once
 
 #include "cpu/kernels/isa.h"
