@@ -27,19 +27,20 @@ template <class Format>
 void accumulate_step(const Product& product, const Step& step, PanelSums* sums) {
     constexpr int block_stripes = Format::block_values / ByteBlock::values;
     const int first_block = step.first_block * block_stripes;
+    const TileIndices indices(Format{}, step.tiles);
     if (product.tokens == 1) {
         const ByteBlock* input = reinterpret_cast<const ByteBlock*>(product.inputs[0]) + first_block;
         PanelSums running = *sums;
         for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
             constexpr Method how = lone_method_of<Format>();
-            accumulate_stripe<how>(PackedStripe<how, Format>{tile, within}, {input + stripe}, &running);
+            accumulate_stripe<how>(PackedStripe<how, Format>{tile, within, &indices}, {input + stripe}, &running);
         });
         *sums = running;
         return;
     }
     UnpackedStripe<method_of<Format>()> stripes[step_stripes];
     for_each_stripe<Format>(step, [&](int stripe, const std::byte* tile, int within) {
-        stripes[stripe].template unpack<Format>({tile, within});
+        stripes[stripe].template unpack<Format>({tile, within, &indices});
     });
     accumulate_unpacked(stripes, step.blocks * block_stripes, product, first_block, sums);
 }

@@ -1,7 +1,7 @@
 // The words of `core/formats/words.h`, for eight rows at once. With these, a format's own header is vector code.
 #pragma once
 
-#include "core/formats/codebooks.h"
+#include "core/formats/words.h"
 #include "cpu/kernels/avx2/lanes.h"
 
 namespace moe::cpu::avx2 {
@@ -29,11 +29,14 @@ struct HalfFields : Words {
     __m128i narrow;
 };
 
+class TileIndices;
+
 /// The blocks of half a tile.
 template <class Format>
 struct TileHalf {
     const std::byte* tile;
     int which;
+    const TileIndices* indices;
 
     MOE_INLINE Words word(int index) const { return load_word(tile, index, which); }
 
@@ -123,43 +126,6 @@ MOE_INLINE Octet<Signed> with_even_signs(const Octet<Words>& sizes, Words signs,
     const Words sevens = has_four ? pairs + (pairs & 0x3f803f80U) : signs >> 9 & 0x007f007fU;
     const Words eighths = look_up_bytes((sevens ^ sevens >> 4) & 0x0f0f0f0fU, 0x8000008000808000U, 0x0080800080000080U);
     return with_signs(sizes, sevens | eighths, has_four ? first_bit / 7 : first_bit / 16 * 2);
-}
-
-/// Gathers are slow on Broadwell, and so is moving a lane to a scalar register. So the indices come from memory, a
-/// word apart, and each entry is loaded into every lane and blended into its own.
-template <class Index>
-MOE_INLINE Words entries_of(const uint32_t* table, const volatile Index* indices) {
-    const auto entry = [&](int row) { return broadcast_word(table + indices[row * 4 / sizeof(Index)]); };
-    const auto two = [&](int row) { return _mm256_blend_epi32(entry(row), entry(row + 1), 0xaa); };
-    return _mm256_blend_epi32(_mm256_blend_epi32(two(0), two(2), 0xcc), _mm256_blend_epi32(two(4), two(6), 0xcc), 0xf0);
-}
-
-template <class Index>
-MOE_INLINE Octet<Words> entries_of(const Octet<uint32_t>* table, const volatile Index* indices) {
-    const auto entry = [&](int row) {
-        return _mm256_broadcast_sd(reinterpret_cast<const double*>(table + indices[row * 4 / sizeof(Index)]));
-    };
-    const auto four = [&](int row) {
-        return _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(entry(row), entry(row + 1), 0xa),
-                                                _mm256_blend_pd(entry(row + 4), entry(row + 5), 0xa), 0xc));
-    };
-    const __m256 outer = four(0);
-    const __m256 inner = four(2);
-    return {_mm256_castps_si256(_mm256_shuffle_ps(outer, inner, _MM_SHUFFLE(2, 0, 2, 0))),
-            _mm256_castps_si256(_mm256_shuffle_ps(outer, inner, _MM_SHUFFLE(3, 1, 3, 1)))};
-}
-
-template <class Book>
-MOE_INLINE auto look_up(Book /*book*/, Words indices) {
-    alignas(32) uint32_t of_row[8];
-    store_bytes(of_row, indices.lanes);
-    return entries_of(codebook<Book>(), of_row);
-}
-
-template <class Book, class Format>
-MOE_INLINE auto look_up(Book /*book*/, const TileHalf<Format>& blocks, int first_word, int byte) {
-    const auto* start = reinterpret_cast<const uint8_t*>(blocks.tile) + ptrdiff_t{first_word} * tile_line_bytes;
-    return entries_of(codebook<Book>(), start + byte / 4 * tile_line_bytes + blocks.which * sizeof(__m256i) + byte % 4);
 }
 
 }  // namespace moe::cpu::avx2

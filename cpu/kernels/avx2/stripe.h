@@ -3,8 +3,7 @@
 
 #include <bit>
 
-#include "cpu/kernels/avx2/panels.h"
-#include "cpu/kernels/avx2/row_words.h"
+#include "cpu/kernels/avx2/codebooks.h"
 
 namespace moe::cpu::avx2 {
 
@@ -109,7 +108,7 @@ struct GroupScales {
 template <Method How, class Format>
 struct PackedStripe {
     MOE_INLINE auto codes(int octet, int half) const {
-        const auto both = read_octet<Format>(TileHalf<Format>{tile, half}, index, octet);
+        const auto both = read_octet<Format>(TileHalf<Format>{tile, half, indices}, index, octet);
         if constexpr (rise<How, Format> == 0) {
             return both;
         } else {
@@ -117,11 +116,12 @@ struct PackedStripe {
         }
     }
     MOE_INLINE GroupScales<How> scales(int group, int half) const {
-        return GroupScales<How>::read(TileHalf<Format>{tile, half}, index, group);
+        return GroupScales<How>::read(TileHalf<Format>{tile, half, indices}, index, group);
     }
 
     const std::byte* tile;
     int index;
+    const TileIndices* indices;
 };
 
 /// A stripe in the L1 cache, for when several tokens will read it.
