@@ -1,6 +1,6 @@
 // Lists the kernels that one token of a model launches on a 3090 Ti, with its experts in RAM and a cache in VRAM.
 // After an empty line come those of a prompt's wave: an eighth of a layer's experts, with the visits of a whole batch.
-// The GPU is emulated and computes nothing, so the model's file may be hollow. bench/kernels.py reads the list.
+// The GPU is emulated and computes nothing, so the model's file may be hollow. bench/kernel_counts.py reads the list.
 #include <fmt/format.h>
 
 #include "gpu/gpu.h"

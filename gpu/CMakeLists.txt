@@ -20,7 +20,7 @@ target_compile_definitions(moe_gpu PRIVATE
     MOE_CUDA_ARCHITECTURES="$<JOIN:$<TARGET_PROPERTY:moe_gpu,CUDA_ARCHITECTURES>,$<COMMA>>")
 target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${MOE_NVCC_FLAGS}>)
 if(MOE_TESTS)
-    # bench/kernels.py and compute-sanitizer lead from machine code back to the source.
+    # bench/kernel_counts.py and compute-sanitizer lead from machine code back to the source.
     target_compile_options(moe_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
 endif()
 if(MOE_WERROR)

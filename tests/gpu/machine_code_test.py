@@ -1,4 +1,4 @@
-"""bench/kernels.py must see faults that are planted in compiled code."""
+"""bench/kernel_counts.py must see faults that are planted in compiled code."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import sys
 from harness import KEPT, ROOT, ProgramTest, main
 
 sys.path.insert(0, str(ROOT / "bench"))
-from kernels import faults_of  # noqa: E402
+from kernel_counts import faults_of  # noqa: E402
 from machine_code import loads_between_waits, read_library  # noqa: E402
 
 SOURCE = """
