@@ -16,6 +16,9 @@ using Section = boost::property_tree::ptree;
 
 Section sections_in(const std::string& path) try {
     std::string text = read_text(path);
+    if (text.find('\0') != std::string::npos) {  // PowerShell's >> appends UTF-16 to any file.
+        throw bad_input("{} is not UTF-8; save it as that, and not as UTF-16", path);
+    }
     if (text.find('\n') == std::string::npos) {
         std::ranges::replace(text, '\r', '\n');
     }

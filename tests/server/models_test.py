@@ -134,6 +134,7 @@ class Several(Pool):
             ("[a]\nm = x.gguf\napi-key = secret", "command line"),
             ("c = 64\n[a]\nm = x.gguf", "[*]"),
             ("[a]\nm = x.gguf".encode("utf-16"), "UTF-8"),
+            (b"[a]\nm = x.gguf\n" + "c = 512".encode("utf-16-le"), "UTF-8"),
         ):
             result = run("serve", "--port", 0, "--models-preset", self.presets(text))
             self.assertEqual(result.returncode, 2, result.stderr)
